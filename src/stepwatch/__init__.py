@@ -1,0 +1,30 @@
+"""Say where the time of a step loop on an accelerator goes, without slowing it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stepwatch import kernels
+from stepwatch.errors import StepwatchError
+
+if TYPE_CHECKING:
+    from stepwatch.api.watch import Watch, watch
+    from stepwatch.outputs.report import Report
+
+__version__ = "0.1.0"
+__all__ = ["Report", "StepwatchError", "Watch", "kernels", "watch"]
+
+# These load NumPy, so they wait until they are used.
+_LAZY = {"watch": "api.watch", "Watch": "api.watch", "Report": "outputs.report"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"stepwatch.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Turns logs into figures that say how far they can be trusted."""

@@ -1,0 +1,201 @@
+"""Finds the step boundaries of a program that marks none.
+
+Windows show which kernels make up a step. One of them, the anchor, is counted at every launch,
+also between windows, so its count gives the number of steps and when they began.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+from statistics import median_low
+
+import numpy as np
+
+from stepwatch.analysis.pattern import find_repetition
+from stepwatch.timeline.capture import Capture, Tick
+from stepwatch.timeline.model import Column, Timeline, concatenate
+
+_CAPTURES_SEARCHED, _SPANS_SEARCHED = 5, 100_000
+_MOST_BOUNDARIES, _FIRST_BOUNDARIES = 10_000, 64
+_WAITING = 0.8
+
+
+@dataclass
+class Boundaries:
+    """`steps[i]` steps had ended at `times[i]`."""
+
+    times: Column
+    steps: Column
+    kernels_a_step: int
+    exact: bool = True
+    single_steps: bool = False
+
+
+@dataclass
+class _Step:
+    kernels: Timeline  # some whole steps
+    period: int
+
+
+def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Boundaries | None:
+    """Those of the loop that ran for longest. None if no pattern of kernels repeats."""
+    chosen = np.unique(np.linspace(0, len(captures) - 1, _CAPTURES_SEARCHED).astype(int))
+    steps = [step for i in chosen if captures and (step := _find_step(captures[i].spans))]
+    if not steps:
+        return None
+    spans = concatenate([capture.spans for capture in captures])
+    launches = Counter(ticks[-1].launches if ticks else {})
+    anchors = {anchor: step for step in steps if (anchor := _choose_anchor(step, launches))}
+    found = [
+        _from_anchor(step, *anchor, spans, captures, ticks) for anchor, step in anchors.items()
+    ]
+    found = found or [_from_windows_alone(steps[-1], captures)]
+    longest = max(each.times[-1] - each.times[0] for each in found)
+    rivals = [each for each in found if each.times[-1] - each.times[0] >= 0.8 * longest]
+    return max(rivals, key=lambda each: each.kernels_a_step)  # a short window may see only layers
+
+
+def _find_step(spans: Timeline) -> _Step | None:
+    rows = np.flatnonzero(spans.extra["transfer"] == 0)[-_SPANS_SEARCHED:]
+    if not len(rows):
+        return None
+    threads = spans.extra["thread"][rows]
+    kernels = spans.select(rows[threads == np.bincount(threads).argmax()])
+    durations = (kernels.end - kernels.start) * kernels.extra["timed"]
+    # Grids tell the levels of a solver apart, but they never repeat while a sequence grows.
+    found = find_repetition(kernels.name << 24 | kernels.extra["grid"], durations)
+    by_name = find_repetition(kernels.name, durations)
+    if by_name and (not found or by_name.end - by_name.begin > 1.5 * (found.end - found.begin)):
+        found = by_name
+    if not found:
+        return None
+    end = found.end - (found.end - found.begin) % found.period
+    return _Step(kernels.select(slice(found.begin, end)), found.period)
+
+
+def _choose_anchor(step: _Step, launches: Counter[int]) -> tuple[int, Fraction] | None:
+    """A site and its launches a step. Set-up may use a kernel too, so the sites vote."""
+    sites, ordinals = step.kernels.extra["site"], step.kernels.extra["ordinal"]
+    rates: dict[int, Fraction] = {}
+    for site in dict.fromkeys(sites[sites > 0].tolist()):
+        rows = np.flatnonzero(sites == site)
+        firsts = rows[np.unique(ordinals[rows], return_index=True)[1]]
+        a_step = np.median(np.unique(firsts // step.period, return_counts=True)[1])
+        apart = np.diff(np.unique(firsts // step.period)).tolist()  # a graph can hold many steps
+        if len(apart) and launches[site]:
+            rates[site] = Fraction(int(a_step), median_low(apart))
+    votes = Counter(launches[site] // rate for site, rate in rates.items())
+    if not votes:
+        return None
+    steps = min(votes, key=lambda count: (-votes[count], count))
+    return min(
+        ((site, rate) for site, rate in rates.items() if launches[site] // rate == steps),
+        key=lambda anchor: anchor[1].numerator,
+    )
+
+
+def _launch_times(
+    ticks: Sequence[Tick], site: int, ordinals: Column, launched: Column
+) -> tuple[Column, Column]:
+    """Known points on the curve from launch number (in quarters) to time."""
+    times = np.array([tick.time for tick in ticks])
+    counts = np.array([tick.launches.get(site, 0) for tick in ticks])
+    moves = np.flatnonzero(np.diff(counts))
+    before, after = times[moves], times[moves + 1]
+    if len(moves) > 2:
+        # The loop began and ended part of the way through a tick, at its neighbour's pace.
+        pace, added = (after - before) / np.diff(counts)[moves], np.diff(counts)[moves]
+        before[0] = max(before[0], after[0] - pace[1] * added[0])
+        after[-1] = min(after[-1], before[-1] + pace[-2] * added[-1])
+    quarters = np.r_[4 * counts[moves] + 3, 4 * counts[moves + 1] + 1]
+    guessed = np.r_[before, after]
+    # Where a launch's own time is known, a guess beside it could only spoil it.
+    useful = ~np.isin((quarters + 2) // 4, ordinals)
+    quarters, times = np.r_[quarters[useful], 4 * ordinals], np.r_[guessed[useful], launched]
+    order = np.argsort(quarters, kind="stable")
+    return quarters[order], times[order]
+
+
+def _from_anchor(
+    step: _Step,
+    site: int,
+    rate: Fraction,
+    spans: Timeline,
+    captures: Sequence[Capture],
+    ticks: Sequence[Tick],
+) -> Boundaries:
+    rows = np.flatnonzero(spans.extra["site"] == site)
+    seen, firsts = np.unique(spans.extra["ordinal"][rows], return_index=True)
+    quarters, known = _launch_times(ticks, site, seen, spans.extra["launched"][rows[firsts]])
+    counts = np.r_[1, seen, [tick.launches.get(site, 0) for tick in ticks]]
+    groups = int(counts.max()) // rate.numerator  # a group is `rate.denominator` steps
+    begun = np.unique(np.clip((counts - 1) // rate.numerator, 0, groups - 1))
+    ordinals = begun * rate.numerator + 1
+    times = known[0] + np.interp(4 * ordinals, quarters, known - known[0]).astype(np.int64)
+    # A guessed boundary inside a window would claim work that the window never saw.
+    keep = np.isin(ordinals, seen) | ~_inside(captures, times)
+    keep[_FIRST_BOUNDARIES:] &= (
+        np.arange(len(keep))[_FIRST_BOUNDARIES:] % (len(keep) // _MOST_BOUNDARIES + 1) == 0
+    )
+    keep[[0, -1]] = True
+    times, steps = np.maximum.accumulate(times[keep]), begun[keep] * rate.denominator
+    pace = np.median(np.diff(times)[-9:] / np.diff(steps)[-9:]) if len(times) > 1 else 0
+    end = _end_of_last_step(step, int(times[-1]), int(pace * rate.denominator), spans, ticks)
+    steps = np.r_[steps, groups * rate.denominator]
+    return Boundaries(
+        np.r_[times, end], steps, step.period, True, bool((np.diff(steps) == 1).all())
+    )
+
+
+def _inside(captures: Sequence[Capture], times: Column) -> Column:
+    edges = [edge for capture in captures for edge in (capture.window, capture.until)]
+    return np.searchsorted(edges, times, "right") % 2 == 1  # type: ignore[no-any-return]
+
+
+def _end_of_last_step(
+    step: _Step, began: int, usual_ns: int, spans: Timeline, ticks: Sequence[Tick]
+) -> int:
+    """A usual step later, or when the device had finished it, if that was later."""
+    end = min(began + usual_ns, max(ticks[-1].time, began + 1))
+    first = int(spans.extra["launched"].searchsorted(began))
+    last_step = spans.select(slice(first, first + 2 * step.period))
+    ours = np.isin(last_step.name, step.kernels.name) & (last_step.extra["timed"] == 1)
+    if ours.any():
+        rows = np.flatnonzero(ours)[: step.period]
+        return max(
+            end, int(last_step.end[rows].max()), int(last_step.extra["launched"][rows].max()) + 1
+        )
+    for before, after in pairwise(ticks):
+        if before.time <= end < after.time or (
+            end <= before.time and before.time - end < after.time - before.time
+        ):
+            waited = after.waited - before.waited
+            end = max(end, before.time) + min(waited, after.time - max(end, before.time))
+            if waited >= _WAITING * (after.time - before.time):
+                end = after.time
+    return end
+
+
+def _from_windows_alone(step: _Step, captures: Sequence[Capture]) -> Boundaries:
+    """No kernel of the step is counted between windows, so gaps are filled at the windows' pace."""
+    names, counts = np.unique(step.kernels.name[: step.period], return_counts=True)
+    name, a_step = names[counts.argmin()], int(counts.min())
+    times: list[int] = []
+    steps: list[int] = []
+    for capture in captures:
+        begun = capture.spans.extra["launched"][capture.spans.name == name][::a_step]
+        launched, done = np.unique(begun, return_index=True)
+        if len(launched) > 1:
+            pace = (launched[-1] - launched[0]) / done[-1]
+            first = steps[-1] + max(1, round((launched[0] - times[-1]) / pace)) if times else 0
+            times += [*launched.tolist(), int(launched[-1] + pace * (len(begun) - done[-1]))]
+            steps += [*(first + done).tolist(), first + len(begun)]
+    if not times:
+        launched = step.kernels.extra["launched"]
+        times = [int(launched[0]), max(int(launched[-1]) + 1, int(step.kernels.end.max()))]
+        steps = [0, len(launched) // step.period]
+    return Boundaries(np.array(times), np.array(steps), step.period, exact=False)

@@ -1,0 +1,92 @@
+"""One device's share of a measurement: its time a step, its kernel table, and the doubts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from stepwatch.analysis import kernel_table
+from stepwatch.analysis.estimate import estimate
+from stepwatch.analysis.kernel_table import KernelTable
+from stepwatch.timeline.measurement import Measurement
+from stepwatch.timeline.work import Kernel, Tally, Totals, WorkLog
+
+_UNLIKE_SHARE = 0.1
+
+
+@dataclass
+class DeviceTime:
+    busy_ns: float | None  # over the steady steps
+    table: KernelTable
+    method: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def _on(device: int, totals: Totals) -> list[tuple[Kernel, Tally]]:
+    return [item for item in totals.kernels.items() if item[0].device == device]
+
+
+def _busy_ns(device: int, totals: Totals) -> float | None:
+    tallies = [tally for _, tally in _on(device, totals)]
+    if tallies and not any(tally.timed for tally in tallies):
+        return None
+    timed = sum(tally.total_ns for tally in tallies)
+    return totals.busy[device] * sum(map(kernel_table.whole_time, tallies)) / timed if timed else 0
+
+
+def _whole_run(measurement: Measurement, work: WorkLog) -> tuple[Totals, float]:
+    """Totals for every launch of the run, and the share of the steps that they rest on."""
+    steps = measurement.end.steps
+    whole = estimate(work, measurement.steps.rows, 0, steps)
+    if measurement.complete or not steps or (whole and whole.covered_steps > steps - 0.5):
+        return work.observed, 1.0
+    if whole is None:
+        return work.observed, 0.0
+    whole.totals.add(work.before_loop)
+    for kernel, seen in work.observed.kernels.items():
+        if seen.dispatches > whole.totals.kernels.get(kernel, Tally()).dispatches:
+            whole.totals.kernels[kernel] = seen
+    return whole.totals, whole.covered_steps / steps
+
+
+def device_time(
+    measurement: Measurement, work: WorkLog, device: int, first_step: int
+) -> DeviceTime:
+    facts, rows, end = work.facts, measurement.steps.rows, measurement.end
+    steady = estimate(work, rows, first_step, end.steps)
+    busy_ns = _busy_ns(device, steady.totals) if steady else None
+    if facts.lower_bound:
+        return DeviceTime(busy_ns, KernelTable([], [], 0), facts.method)
+
+    observed = _on(device, work.observed)
+    totals, coverage = _whole_run(measurement, work)
+    kernels, transfers = kernel_table.rows(_on(device, totals), measurement.shapes)
+    table = KernelTable(
+        kernels, transfers, coverage, kernel_table.count_untimed(observed), facts.dropped
+    )
+    warnings = []
+    seen = sum(tally.dispatches for _, tally in observed)
+    if table.untimed == seen:
+        busy_ns = None
+    if table.untimed:
+        warnings.append(
+            f"{table.untimed} of {seen:.0f} records had no valid stamps, and are left out of averages"
+        )
+    if table.dropped:
+        warnings.append(
+            f"{table.dropped} records were dropped: the table lacks them, and GPU time is scaled up for them"
+        )
+        busy_ns = busy_ns and busy_ns * (1 + table.dropped / seen)
+    if steady is None and end.steps:
+        warnings.append(
+            "no whole step was recorded, so the table holds only the launches that were seen"
+        )
+    if steady and steady.unlike_ns > _UNLIKE_SHARE * (end.time - rows[0].time):
+        warnings.append(
+            f"for {steady.unlike_ns / 1e9:.2g} s the loop ran at a pace that no window saw, so its GPU "
+            "time there is a guess: use exact mode or run for longer"
+        )
+    method = f"{facts.method}, every launch"
+    if coverage < 1:
+        windows = f"{work.windows} window{'s' * (work.windows != 1)}"
+        method = f"{facts.method}, sampled in {windows} covering {100 * coverage:.2g}% of the run"
+    return DeviceTime(busy_ns, table, method, warnings)

@@ -1,0 +1,85 @@
+"""Kernel names that people can read."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+
+_LONGEST = 72
+_NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\b\w+)::")
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_SAYS_NOTHING = re.compile(
+    r"void|bool|char|short|int|long|unsigned|signed|const|true|false|lambda|operator|auto|array"
+    r"|Array|TensorIterator\w*|\w*OffsetCalculator|\w+WithoutCast|gpu_kernel\w*|_\w*"
+)
+
+
+@cache
+def _demangler() -> Callable[[bytes], bytes | None]:
+    """The C++ runtime's own. Without one, names stay as they are."""
+    for name in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
+        try:
+            library = ctypes.CDLL(name)
+        except OSError:
+            continue
+        function, free = library["__cxa_demangle"], ctypes.CDLL(None).free
+        function.restype = ctypes.c_void_p
+        break
+    else:
+        return lambda mangled: None
+
+    def demangle(mangled: bytes) -> bytes | None:
+        address = function(mangled, None, None, ctypes.byref(ctypes.c_int()))
+        text = ctypes.string_at(address) if address else None
+        free(ctypes.c_void_p(address))
+        return text
+
+    return demangle
+
+
+@lru_cache(maxsize=4096)
+def demangled(name: str) -> str:
+    text = _demangler()(name.encode()) if name.startswith("_Z") else None
+    return text.decode(errors="replace") if text else name
+
+
+def _without_parameters(signature: str) -> str:
+    depth = 0
+    for at in range(len(signature) - 1, 0, -1):
+        depth += (signature[at] == ")") - (signature[at] == "(")
+        if not depth:
+            return signature[:at] if signature[at] == "(" else signature
+    return signature
+
+
+@lru_cache(maxsize=4096)
+def shortened(name: str) -> str:
+    """Drops the return type, namespaces and parameters. A long template keeps its telling words."""
+    full = demangled(name)
+    if full == name and not name.startswith("void ") and "::" not in name:
+        return name
+    short = _NAMESPACE.sub("", _without_parameters(full.removeprefix("void ")))
+    base, bracket, arguments = short.partition("<")
+    if len(short) <= _LONGEST or not bracket:
+        return short
+    words: list[str] = []
+    for word in dict.fromkeys(_WORD.findall(arguments)):
+        if not _SAYS_NOTHING.fullmatch(word) and (
+            not words or len(base) + len(", ".join([*words, word])) < _LONGEST
+        ):
+            words.append(word)
+    return f"{base}<{', '.join(words)}>" if words else base
+
+
+def readable(names: Iterable[str]) -> dict[str, str]:
+    """Short names that tell these apart. Where two would be alike, each gets a stable tag."""
+    short = {name: shortened(name) for name in names}
+    uses = Counter(short.values())
+    return {
+        name: text if uses[text] == 1 else f"{text} #{zlib.crc32(name.encode()) & 0xFFFF:04x}"
+        for name, text in short.items()
+    }

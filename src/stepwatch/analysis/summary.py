@@ -1,0 +1,199 @@
+"""The figures of a report: one summary for each device that did work."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from math import exp
+from typing import Literal
+
+from stepwatch.analysis.device_time import DeviceTime, device_time
+from stepwatch.analysis.estimate import recording_cost_ns
+from stepwatch.analysis.kernel_table import KernelTable
+from stepwatch.analysis.warmup import warmup_end
+from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.model import Timeline
+from stepwatch.timeline.steps import BUCKETS_PER_E, Row
+from stepwatch.timeline.work import WorkLog
+
+Bound = Literal["host", "gpu", "sync", "unknown"]
+PERCENTILES = (50, 90, 99)
+_GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
+_EVENTS_ARE_RIGHT = 0.9
+_BEHIND = 1.25
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Times are nanoseconds a steady step. `encode`, `wait` and the phases add up to `total`."""
+
+    device: DeviceId
+    steps: float
+    batches: int
+    wall_ns: int
+    warmup_steps: int
+    warmup_ns: int
+    total: float
+    encode: float
+    wait: float
+    phases: dict[str, float]
+    gpu: float | None
+    percentiles: dict[int, float]
+    single_steps: bool
+    step_source: str
+    steps_exact: bool
+    method: str
+    windows: int
+    overhead: float
+    still_attached: bool
+    table: KernelTable
+    warnings: list[str]
+    timeline: Timeline | None
+
+    @property
+    def busy(self) -> float:
+        return min(1, self.gpu / self.total) if self.gpu and self.total else 0
+
+    @property
+    def bound(self) -> Bound:
+        if not self.total or (self.gpu is None and self.device.backend != "cpu"):
+            return "unknown"
+        if self.busy >= _GPU_BOUND:
+            return "gpu"
+        return "sync" if self.gpu and self.wait >= _SYNC_BOUND * self.total else "host"
+
+    def per_second(self) -> Summary:
+        """The same run, with a second in place of a step."""
+        scale = 1e9 / self.total if self.total else 0
+        return replace(
+            self,
+            steps=self.wall_ns / 1e9,
+            batches=0,
+            total=self.total * scale,
+            encode=self.encode * scale,
+            wait=self.wait * scale,
+            gpu=self.gpu and self.gpu * scale,
+            percentiles={},
+        )
+
+
+def summarise(measurement: Measurement, find_warmup: bool = True) -> list[Summary]:
+    """The device that the user named comes first, and otherwise the busiest."""
+    rows = measurement.steps.rows
+    steady_row = warmup_end(rows, measurement.end) if find_warmup else 0
+    devices = _devices_at_work(measurement) or {measurement.device: []}
+    return [_summary(measurement, steady_row, *each) for each in devices.items()]
+
+
+def _devices_at_work(measurement: Measurement) -> dict[DeviceId, list[WorkLog]]:
+    found: dict[DeviceId, list[WorkLog]] = {}
+    busy: Counter[DeviceId] = Counter()
+    for work in measurement.work:
+        for index, busy_ns in work.observed.busy.items():
+            name = work.facts.devices.get(index, f"device {index}")
+            device = DeviceId(work.facts.backend, index, name)
+            found.setdefault(device, []).append(work)
+            busy[device] += round(busy_ns)
+    named = measurement.device
+    if named.number is not None:
+        return {named: next((logs for each, logs in found.items() if each[:2] == named[:2]), [])}
+    return {device: found[device] for device, _ in busy.most_common()}
+
+
+def _percentiles(durations: list[Counter[int]]) -> dict[int, float]:
+    merged: Counter[int] = Counter()
+    for each in durations:
+        merged.update(each)
+    found: dict[int, float] = {}
+    seen, total = 0, merged.total()
+    for bucket in sorted(merged):
+        seen += merged[bucket]
+        for percent in PERCENTILES:
+            if 100 * seen >= percent * total:
+                found.setdefault(percent, exp(bucket / BUCKETS_PER_E))
+    return found
+
+
+def _best_device_time(
+    measurement: Measurement, device: DeviceId, logs: list[WorkLog], steady: Row
+) -> DeviceTime:
+    """Kernel records where they give a figure, and otherwise events where those are right."""
+    steady_ns = measurement.end.time - steady.time
+    best = None
+    for work in logs:
+        found = device_time(measurement, work, device.number or 0, steady.steps)
+        if work.facts.lower_bound:
+            share = (found.busy_ns or 0) / max(1, steady_ns)
+            if best and best.busy_ns is not None:
+                break
+            if share < _EVENTS_ARE_RIGHT:
+                found.busy_ns = None
+                found.warnings.append(
+                    "events cannot tell GPU time from idle time in this loop: they show only "
+                    f"that the GPU was busy for at least {100 * share:.0f}% of it"
+                )
+            if best:
+                found.table, found.warnings = best.table, best.warnings + found.warnings
+        best = found
+    if best:
+        return best
+    if device.backend == "cpu":
+        return DeviceTime(None, KernelTable([], []), "host clock only")
+    return DeviceTime(None, KernelTable([], []), "host clock only", ["no device work was recorded"])
+
+
+def _summary(
+    measurement: Measurement, steady_row: int, device: DeviceId, logs: list[WorkLog]
+) -> Summary:
+    log, end = measurement.steps, measurement.end
+    start, steady = log.rows[0], log.rows[steady_row]
+    found = _best_device_time(measurement, device, logs, steady)
+    total, wait = float(end.time - steady.time), float(end.waited - steady.waited)
+    if found.busy_ns and found.busy_ns > total:
+        # The device went on working while the host did something else after its last mark.
+        catching_up = min(
+            found.busy_ns - total, max(0, start.time + measurement.wall_ns - end.time)
+        )
+        total, wait = total + catching_up, wait + catching_up
+    spent = zip_longest(end.phases, steady.phases, fillvalue=0)
+    phases = dict(zip(log.phase_names, (max(0, b - a) for b, a in spent), strict=False))
+    wait = min(max(0, wait), total)
+    fit = min(1, (total - wait) / (sum(phases.values()) or 1))
+    per_step = 1 / (end.steps - steady.steps) if end.steps else 0
+
+    related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
+    warnings = [
+        *measurement.notes,
+        *(note for w in related for note in w.facts.notes),
+        *found.warnings,
+    ]
+    if found.busy_ns and found.busy_ns > _BEHIND * total:
+        warnings.append(
+            "the host is running ahead of the GPU, so its time a step is too low so far"
+        )
+    cost = sum(w.facts.stall_ns + recording_cost_ns(w, log.rows) for w in measurement.work)
+    return Summary(
+        device=device,
+        steps=end.steps,
+        batches=end.batches,
+        wall_ns=measurement.wall_ns,
+        warmup_steps=steady.steps,
+        warmup_ns=steady.time - start.time,
+        total=total * per_step,
+        encode=max(0, total - wait - fit * sum(phases.values())) * per_step,
+        wait=wait * per_step,
+        phases={name: fit * phases.get(name, 0) * per_step for name in log.phase_names},
+        gpu=None if found.busy_ns is None else found.busy_ns * per_step,
+        percentiles=_percentiles(log.durations[steady_row:]),
+        single_steps=measurement.single_steps,
+        step_source=measurement.step_source,
+        steps_exact=measurement.steps_exact,
+        method=found.method,
+        windows=sum(w.windows for w in logs if not w.facts.lower_bound),
+        overhead=min(1, (cost + measurement.own_ns) / max(1, measurement.wall_ns)),
+        still_attached=measurement.still_attached,
+        table=found.table,
+        warnings=list(dict.fromkeys(warnings)),
+        timeline=next((w.sample() for w in logs if not w.facts.lower_bound), None),
+    )

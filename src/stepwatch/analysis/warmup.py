@@ -1,0 +1,37 @@
+"""Finds where warm-up ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stepwatch.timeline.steps import Row
+
+_SLOW = 1.1
+_FIRST_FEW_STEPS, _FIRST_FEW_SHARE = 5, 0.05
+_WORTH_SHOWING_NS = 5_000_000
+
+
+def warmup_end(rows: Sequence[Row], end: Row) -> int:
+    """The row from which the loop is steady: 0 if it is from the start.
+
+    Warm-up is the opening stretch, in the first half of the steps, that took longest beyond 1.1
+    times the pace of the second half. A hiccup among steady steps is not warm-up.
+    """
+    time = np.array([row.time - rows[0].time for row in rows])
+    steps = np.array([row.steps for row in rows])
+    half = int(np.searchsorted(steps, steps[-1] / 2, "right")) - 1
+    if half < 1:
+        return 0
+    pace = (time[-1] - time[half]) / (steps[-1] - steps[half])
+    time, steps = time[: half + 1], steps[: half + 1]
+    is_slow = np.diff(time) > _SLOW * pace * np.diff(steps)
+    slow_steps = np.r_[0, np.cumsum(np.diff(steps) * is_slow)]
+    plausible = (2 * slow_steps >= steps) | (
+        steps <= max(_FIRST_FEW_STEPS, _FIRST_FEW_SHARE * end.steps)
+    )
+    best = int(np.argmax(np.where(plausible, time - _SLOW * pace * steps, 0)))
+    lost = time[best] - pace * steps[best]
+    matters = lost >= 0.01 * (end.time - rows[0].time) or lost >= max(_WORTH_SHOWING_NS, 2 * pace)
+    return best if matters else 0

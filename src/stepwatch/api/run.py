@@ -1,0 +1,123 @@
+"""`stepwatch run`: measures a program that has never heard of us."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stepwatch.analysis.summary import Summary, summarise
+from stepwatch.analysis.unmarked import NO_PATTERN, summarise_unmarked
+from stepwatch.devices.cpu import processor_name
+from stepwatch.devices.protocol import Mode
+from stepwatch.measure import spool
+from stepwatch.measure.child import Child
+from stepwatch.outputs import terminal
+from stepwatch.outputs.files import Owner, RecordFiles
+from stepwatch.outputs.record import perf_record
+from stepwatch.outputs.report import Report
+from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.steps import Row, StepLog
+
+_TURN_SECONDS, _SAVE_EVERY_SECONDS = 0.05, 2
+
+
+def _unit(summary: Summary) -> str:
+    return "second" if summary.step_source == "the clock" else "step"
+
+
+class _Observer:
+    def __init__(
+        self, folder: Path, shapes: bool, files: RecordFiles | None, notes: list[str], pid: int
+    ) -> None:
+        self._spool, self._shapes, self._files = spool.Spool(folder), shapes, files
+        self._notes, self._pid = notes, pid
+        self._began = time.perf_counter_ns()
+        self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS / 2
+        self._failed = False
+
+    def take_turn(self) -> None:
+        """Nothing that goes wrong here may end the wait for the program."""
+        if self._failed:
+            return
+        try:
+            self._spool.read()
+            began = time.monotonic()
+            if self._files and began > self._save_at and not self._files.is_stream():
+                with suppress(OSError):  # the last save reports it
+                    self._save(self._results(final=False))
+                self._save_at = began + max(_SAVE_EVERY_SECONDS, 10 * (time.monotonic() - began))
+        except Exception as error:
+            self._failed = True
+            self._notes.append(f"measuring stopped early: {type(error).__name__}: {error}")
+
+    def finish(self) -> None:
+        self._save_at = float("inf")
+        self.take_turn()
+        results = self._results(final=True)
+        for owner, summary in results:
+            process = f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
+            terminal.show(Report(summary, _unit(summary), process * (len(results) > 1)))
+        try:
+            self._save(results)
+        except OSError as error:
+            terminal.show(terminal.warning(f"the perf record could not be written: {error}"))
+
+    def _save(self, results: list[tuple[Owner, Summary]]) -> None:
+        if self._files:
+            self._files.write([(owner, _record(summary)) for owner, summary in results])
+
+    def _results(self, final: bool) -> list[tuple[Owner, Summary]]:
+        results, unused_notes = [], []
+        for stream in self._spool.streams.values():
+            facts, notes = stream.decoder.facts, self._notes.copy()
+            if final and not facts.ended:
+                notes.append(
+                    "this process was killed or is still running, so its last moments are missing"
+                )
+            summaries = summarise_unmarked(stream.history, self._shapes, notes)
+            results += [
+                (Owner(stream.pid, facts.rank, facts.backend, s.device.number or 0), s)
+                for s in summaries
+            ]
+            unused_notes += [] if summaries else facts.notes
+        return results or [(Owner(self._pid, None, "cpu", 0), self._host_only(unused_notes))]
+
+    def _host_only(self, notes: list[str]) -> Summary:
+        log = StepLog(self._began)
+        log.add(Row(time.perf_counter_ns(), 1))
+        end, notes = log.rows[-1], [*self._notes, *notes]
+        # With a note, there may have been device work that we could not see.
+        device = (
+            DeviceId("unknown", None, "unknown")
+            if notes
+            else DeviceId("cpu", None, processor_name())
+        )
+        notes.append(f"no CUDA, OpenCL or WebGPU launch was seen: {NO_PATTERN}")
+        measurement = Measurement(
+            log, end, end.time - self._began, [], device, notes=notes, step_source="the clock"
+        )
+        return summarise(measurement)[0].per_second()
+
+
+def _record(summary: Summary) -> dict[str, object]:
+    record = perf_record(summary, _unit(summary))
+    record.setdefault("steps", 0)
+    return record
+
+
+def run(command: Sequence[str], mode: Mode, shapes: bool, files: RecordFiles | None) -> int:
+    """Returns the exit status, which is minus the signal for a program that one ended."""
+    with tempfile.TemporaryDirectory(prefix="stepwatch-", ignore_cleanup_errors=True) as folder:
+        environment, notes = spool.environment(Path(folder), mode)
+        with Child(command, environment) as child:
+            observer = _Observer(Path(folder), shapes, files, notes, child.pid)
+            while (status := child.wait(_TURN_SECONDS)) is None:
+                observer.take_turn()
+            try:
+                observer.finish()
+            except Exception as error:
+                terminal.show(terminal.warning(f"no report: {type(error).__name__}: {error}"))
+    return status

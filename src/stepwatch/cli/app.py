@@ -1,0 +1,50 @@
+"""The list of commands, and how their failures end."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from stepwatch import __version__
+from stepwatch.cli import demo, devices, run
+from stepwatch.cli.common import BAD_INPUT
+from stepwatch.errors import StepwatchError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(devices.devices)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stepwatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Say where the time of a step loop on an accelerator goes, without slowing it."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        app(
+            ["run", *run.separate(words[1:])] if words[:1] == ["run"] else words,
+            prog_name="stepwatch",
+        )
+    except StepwatchError as error:
+        print(f"stepwatch: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    sys.exit(0)

@@ -1,0 +1,87 @@
+"""`stepwatch run`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from typing import Annotated, NoReturn
+
+import typer
+
+from stepwatch.cli.common import PerfJson
+from stepwatch.errors import BadArgumentError
+
+_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json")
+
+
+class Kernels(StrEnum):
+    SAMPLED = "sampled"
+    EXACT = "exact"
+    OFF = "off"
+
+
+def separate(words: list[str]) -> list[str]:
+    """Our options, then `--`, then the whole command, so that no parser reads the program's."""
+    at = 0
+    while (
+        at < len(words)
+        and words[at].startswith("-")
+        and words[at] != "--"
+        and words[at][:2] != "-m"
+    ):
+        at += 2 if words[at] in _OPTIONS_WITH_A_VALUE else 1
+    ours, command = words[:at], words[at:]
+    if not command or command[0] == "--":
+        return words
+    if command == ["-m"]:
+        raise BadArgumentError("-m needs the name of a module")
+    if command[0].startswith("-m") or _is_script(command[0]):
+        command = [sys.executable, *command]
+    return [*ours, "--", *command]
+
+
+def _is_script(path: str) -> bool:
+    if path.endswith((".py", ".pyw", ".pyz")):
+        if not os.path.exists(path):
+            raise BadArgumentError(f"cannot run {path}: no such file")
+        return True
+    return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+
+
+def _exit_as(status: int) -> NoReturn:
+    if status < 0:
+        import resource
+
+        sys.stderr.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the program's core is the one to keep
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise typer.Exit(status if status >= 0 else 128 - status)
+
+
+def run(
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PROGRAM [ARGS]", help="script.py, -m module, or -- and any command."
+        ),
+    ],
+    kernels: Annotated[
+        Kernels,
+        typer.Option(help="Record launches within the overhead budget, all of them, or none."),
+    ] = Kernels.SAMPLED,
+    shapes: Annotated[bool, typer.Option("--shapes", help="Keep each grid size apart.")] = False,
+    perf_json: PerfJson = None,
+) -> None:
+    """Measure an unchanged program and its children, and exit as it does."""
+    from stepwatch.api import run as api
+    from stepwatch.devices.protocol import Mode, overhead_budget
+    from stepwatch.outputs.files import RecordFiles
+
+    overhead_budget()
+    files = None if perf_json is None else RecordFiles(perf_json)
+    _exit_as(api.run(command, Mode.parse(kernels.value), shapes, files))

@@ -1,0 +1,1 @@
+"""Devices, and the sources that see the work a program gives them."""

@@ -1,0 +1,1 @@
+"""CUDA: streams through the driver API, kernel times from a native CUPTI sampler."""

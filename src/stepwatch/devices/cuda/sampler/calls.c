@@ -1,0 +1,121 @@
+/* Counts launches by kernel, and adds up the time that each thread is blocked on the GPU. */
+#include "sampler.h"
+
+#include <pthread.h>
+
+enum { THREADS = 256, SITES = 4096, SITE_PROBES = 16 };
+#define LONGEST_FREE_LAUNCH (10 * US)
+#define LONGEST_FREE_CALL (20 * US)
+
+/* A site is one kernel or one executable graph. Site 0 means none. */
+typedef struct {
+    _Atomic uintptr_t handle;
+    _Atomic int64_t launches;
+    int64_t reported;
+} Site;
+
+atomic_bool queue_is_deep;
+static Site sites[SITES];
+static Thread threads[THREADS];
+static __thread Thread *current;
+static pthread_key_t at_thread_exit;
+
+static void release_thread(void *thread) {
+    current = NULL;
+    ((Thread *)thread)->taken = false;
+}
+
+__attribute__((constructor)) static void create_key(void) {
+    pthread_key_create(&at_thread_exit, release_thread);
+}
+
+Thread *this_thread(void) {
+    static __thread Thread overflow;
+    if (current) return current;
+    for (int i = 1; i < THREADS; i++) {
+        if (atomic_exchange(&threads[i].taken, true)) continue;
+        threads[i].index = i;
+        threads[i].launches = false;
+        pthread_setspecific(at_thread_exit, &threads[i]);
+        return current = &threads[i];
+    }
+    return current = &overflow;
+}
+
+EXPORT Thread *sw_thread(void) { return this_thread(); }
+
+static uint16_t site_of(uintptr_t handle) {
+    uint32_t first = handle * UINT64_C(0x9E3779B97F4A7C15) >> 40;
+    for (uint32_t probe = 0; probe < SITE_PROBES; probe++) {
+        uint16_t site = 1 + (first + probe) % (SITES - 1);
+        uintptr_t found = sites[site].handle;
+        if (!found && atomic_compare_exchange_strong(&sites[site].handle, &found, handle)) return site;
+        if (found == handle) return site;
+    }
+    return 0;
+}
+
+/* Returns the time, or 0 for a launch that cannot block and so is not worth two clock reads. */
+int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle) {
+    if (is_launch(kind)) {
+        thread->launches = true;
+        thread->copy_ns = 0;
+        thread->site = site_of(handle);
+        thread->ordinal = ++sites[thread->site].launches;
+        return queue_is_deep || gate_is_on ? now_ns() : 0;
+    }
+    int64_t now = now_ns();
+    if (kind == SYNC) atomic_store_explicit(&thread->waiting_since, now, memory_order_relaxed);
+    return now;
+}
+
+void call_end(Thread *thread, CallKind kind, int64_t began) {
+    if (!began) return;
+    int64_t took = now_ns() - began, blocked = took;
+    if (is_launch(kind)) {
+        blocked = queue_is_deep ? max64(0, took - LONGEST_FREE_LAUNCH) : 0;
+    } else if (kind == ASYNC_COPY && took < LONGEST_FREE_CALL) {
+        /* A short copy is a launch, unless a sync follows: then the pair is one blocking read. */
+        thread->copy_ns = took;
+        return;
+    } else {
+        blocked += thread->copy_ns;
+        thread->copy_ns = 0;
+        thread->waited_long += max64(0, took - LONGEST_FREE_CALL);
+    }
+    atomic_store_explicit(&thread->waiting_since, 0, memory_order_relaxed);
+    thread->waited += blocked;
+}
+
+int64_t oldest_launch_in_progress(void) {
+    int64_t oldest = INT64_MAX;
+    for (int i = 1; i < THREADS; i++) {
+        int64_t since = threads[i].launching_since;
+        if (since) oldest = min64(oldest, since);
+    }
+    return oldest;
+}
+
+/* A call that was under way at a detach never reported its end. */
+void forget_launches_in_progress(void) {
+    for (int i = 1; i < THREADS; i++) threads[i].launching_since = 0;
+}
+
+/* The launch counts, and the wait of whichever launching thread waited most since the last tick. */
+void emit_tick(void) {
+    static int64_t waited;
+    int64_t now = now_ns(), most = 0;
+    for (uint16_t site = 1; site < SITES; site++) {
+        int64_t launches = sites[site].launches;
+        if (launches == sites[site].reported) continue;
+        sites[site].reported = launches;
+        emit_to(TO_SPOOL, (Record){.type = COUNT, .site = site, .value = launches});
+    }
+    for (Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
+        int64_t total = thread->waited, since = thread->waiting_since;
+        if (since) total += now - since;
+        if (thread->launches) most = max64(most, total - thread->reported);
+        thread->reported = max64(total, thread->reported);
+    }
+    emit_to(TO_SPOOL, (Record){.type = TICK, .time = now, .value = waited += most});
+}

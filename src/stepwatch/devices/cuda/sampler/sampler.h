@@ -1,0 +1,107 @@
+/* The CUDA sampler's parts. docs/method.md explains the method. No CUDA header is needed. */
+#pragma once
+#define _GNU_SOURCE
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define US INT64_C(1000)
+#define MS INT64_C(1000000)
+
+static inline int64_t now_ns(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * 1000 * MS + t.tv_nsec;
+}
+static inline void nap(int64_t ns) { nanosleep(&(struct timespec){0, ns}, NULL); }
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* output.c: the record stream. devices/wire.py describes each field. */
+
+enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END };
+enum { KERNEL, COPY, FILL };
+enum { COUNTED = 1 };
+enum { TO_MEMORY, TO_SPOOL, SINKS };
+
+typedef struct {
+    uint8_t type, kind, flags, device;
+    uint16_t thread, site;
+    uint32_t text, lane, grid[3], spare;
+    int64_t time, start, end, value;
+} Record;
+
+void output_open(int sink);
+void output_close(int sink);
+void emit(Record record);
+void emit_to(int sink, Record record);
+uint32_t intern(const char *text);
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool spool_write(const char *folder);
+
+/* calls.c: what the program's threads do in the driver. */
+
+typedef enum { OTHER, LAUNCH, LAUNCH_EX, LAUNCH_GRAPH, SYNC, ASYNC_COPY } CallKind;
+
+typedef struct {
+    _Atomic int64_t waited;      /* read by Python, as is the next field */
+    _Atomic int64_t waited_long; /* what is too long to be the latency of a call */
+    _Atomic int64_t waiting_since, launching_since;
+    int64_t copy_ns, reported, ordinal;
+    uint16_t index, site;
+    bool launches, in_tap;
+    atomic_bool taken;
+} Thread;
+
+extern atomic_bool queue_is_deep;
+static inline bool is_launch(CallKind kind) { return kind >= LAUNCH && kind <= LAUNCH_GRAPH; }
+Thread *this_thread(void);
+int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle);
+void call_end(Thread *thread, CallKind kind, int64_t began);
+int64_t oldest_launch_in_progress(void);
+void forget_launches_in_progress(void);
+void emit_tick(void);
+
+/* taps.c: counting and timing calls while CUPTI is detached. */
+
+void *driver_symbol(const char *name);
+CallKind kind_of_call(const char *name);
+void taps_install(void);
+
+/* gate.c: letting the queue run shallow before an attach. */
+
+extern atomic_bool gate_is_on;
+extern _Atomic int64_t gate_held_ns;
+void gate_start(void);
+void gate_hold(void *stream);
+void gate_saw_launch(int64_t took_ns);
+bool gate_found_shallow(void);
+bool gate_was_used(void);
+
+/* cupti.c: one window of activity records. */
+
+typedef struct {
+    int64_t opened, covered; /* every launch between these two times has been delivered */
+    _Atomic int64_t activities, last_novelty, lag, untapped;
+    atomic_bool saw_graph;
+} Window;
+
+extern Window window;
+extern _Atomic int64_t recording_cost_ns, longest_recurrence;
+bool cupti_attach(const char *candidates);
+bool cupti_flush(void);
+void cupti_flush_unfinished(void);
+int64_t cupti_detach(int64_t patience_ns);
+bool cupti_was_taken_over(void);
+bool cupti_can_detach(void);
+void cupti_abandon(void);
+
+/* activity.c: reading CUPTI's records. */
+
+void activity_reset(int64_t clock_offset);
+void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, bool counted);
+int64_t activity_read(const uint8_t *record, bool forced);

@@ -1,0 +1,186 @@
+/* Sees launches and waits while CUPTI is detached, for a few nanoseconds a call.
+ *
+ * CUDA libraries look the driver's functions up once and keep the addresses in their own data.
+ * Each such address is swapped for that of a tap, which counts the call and passes it on
+ * unchanged. No code is rewritten. Calls that go another way show up as `untapped` in windows.
+ */
+#include "sampler.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static const struct {
+    const char *name;
+    CallKind kind;
+} CALLS[] = {
+    {"cuLaunchKernel", LAUNCH},         {"cuLaunchCooperativeKernel", LAUNCH},
+    {"cuLaunchKernelEx", LAUNCH_EX},    {"cuGraphLaunch", LAUNCH_GRAPH},
+    {"cuCtxSynchronize", SYNC},         {"cuStreamSynchronize", SYNC},
+    {"cuEventSynchronize", SYNC},       {"cuMemFree", SYNC},
+    {"cuMemcpy", SYNC},                 {"cuMemcpyHtoD", SYNC},
+    {"cuMemcpyDtoH", SYNC},             {"cuMemcpy2D", SYNC},
+    {"cuMemcpy2DUnaligned", SYNC},      {"cuMemcpy3D", SYNC},
+    {"cuMemcpyAsync", ASYNC_COPY},      {"cuMemcpyHtoDAsync", ASYNC_COPY},
+    {"cuMemcpyDtoHAsync", ASYNC_COPY},  {"cuMemcpy2DAsync", ASYNC_COPY},
+};
+
+/* All of them take at most 11 integers or pointers, so on 64-bit Linux one signature fits. */
+typedef uintptr_t Word;
+#define PARAMETERS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k
+#define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k
+typedef int (*Function)(PARAMETERS);
+
+typedef struct {
+    Function real;
+    CallKind kind;
+    bool per_thread; /* the variant in which stream 0 is the thread's own default stream */
+} Tap;
+
+enum { TAPS = 128, STREAM_IN_LAUNCH_CONFIG = 4, PER_THREAD_STREAM = 2, LARGEST_SEGMENT = 128 << 20 };
+static Tap taps[TAPS];
+static size_t tap_count;
+
+static __attribute__((noinline)) int pass_on(const Tap *tap, PARAMETERS) {
+    Thread *thread = this_thread();
+    if (thread->in_tap) return tap->real(ARGUMENTS);
+    thread->in_tap = true;
+    bool gated = gate_is_on && is_launch(tap->kind) && a;
+    if (gated) {
+        Word stream = tap->kind == LAUNCH      ? i
+                      : tap->kind == LAUNCH_EX ? ((Word *)a)[STREAM_IN_LAUNCH_CONFIG]
+                                               : b;
+        gate_hold((void *)(!stream && tap->per_thread ? PER_THREAD_STREAM : stream));
+    }
+    int64_t began = call_begin(thread, tap->kind, tap->kind == LAUNCH_EX ? b : a);
+    int result = tap->real(ARGUMENTS);
+    if (gated && began) gate_saw_launch(now_ns() - began);
+    call_end(thread, tap->kind, began);
+    thread->in_tap = false;
+    return result;
+}
+
+/* Each tap needs an address of its own. The numbers are octal. */
+#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
+#define SIXTY_FOUR(X, n) \
+    EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
+    EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
+#define DEFINE(n) static int tap_##n(PARAMETERS) { return pass_on(&taps[n], ARGUMENTS); }
+#define LIST(n) tap_##n,
+SIXTY_FOUR(DEFINE, 00) SIXTY_FOUR(DEFINE, 01)
+static const Function ENTRIES[TAPS] = {SIXTY_FOUR(LIST, 00) SIXTY_FOUR(LIST, 01)};
+
+void *driver_symbol(const char *name) {
+    static void *driver;
+    if (!driver) driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    return driver ? dlsym(driver, name) : NULL;
+}
+
+/* Suffixes such as _v2 and _ptsz do not change a call's kind. */
+CallKind kind_of_call(const char *name) {
+    size_t length = strcspn(name, "_");
+    for (size_t i = 0; i < COUNT_OF(CALLS); i++)
+        if (!strncmp(name, CALLS[i].name, length) && !CALLS[i].name[length]) return CALLS[i].kind;
+    return OTHER;
+}
+
+static void add_tap(void *real, CallKind kind, bool per_thread) {
+    for (size_t i = 0; i < tap_count; i++)
+        if (taps[i].real == (Function)real) return;
+    if (real && tap_count < TAPS) taps[tap_count++] = (Tap){(Function)real, kind, per_thread};
+}
+
+static void find_driver_functions(void) {
+    static const char *SUFFIXES[] = {"", "_v2", "_ptsz", "_ptds", "_v2_ptsz", "_v2_ptds"};
+    static const int VERSIONS[] = {11080, 12000, 13000};
+    int (*look_up)(const char *, void **, int, uint64_t) = driver_symbol("cuGetProcAddress");
+    for (size_t call = 0; call < COUNT_OF(CALLS); call++) {
+        for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++) {
+            char name[64];
+            snprintf(name, sizeof name, "%s%s", CALLS[call].name, SUFFIXES[i]);
+            add_tap(driver_symbol(name), CALLS[call].kind, strstr(name, "_pt"));
+        }
+        for (size_t i = 0; look_up && i < 2 * COUNT_OF(VERSIONS); i++) {
+            void *real = NULL;
+            if (!look_up(CALLS[call].name, &real, VERSIONS[i / 2], 1 + i % 2))
+                add_tap(real, CALLS[call].kind, i % 2);
+        }
+    }
+}
+
+static void swap_addresses(Word from, Word to) {
+    Word lowest = UINTPTR_MAX, highest = 0;
+    for (size_t i = 0; i < tap_count; i++) {
+        if ((Word)taps[i].real < lowest) lowest = (Word)taps[i].real;
+        if ((Word)taps[i].real > highest) highest = (Word)taps[i].real;
+    }
+    for (_Atomic Word *at = (_Atomic Word *)((from + 7) & ~(Word)7); (Word)(at + 1) <= to; at++) {
+        Word found = atomic_load_explicit(at, memory_order_relaxed);
+        if (found < lowest || found > highest) continue;
+        for (size_t i = 0; i < tap_count; i++)
+            if (found == (Word)taps[i].real) {
+                atomic_compare_exchange_strong(at, &found, (Word)ENTRIES[i]);
+                break;
+            }
+    }
+}
+
+/* Only memory that the kernel lists as writable now is touched: a program may protect its data. */
+typedef struct {
+    size_t count;
+    Word ranges[16384][2];
+} Writable;
+
+static void list_writable(Writable *writable) {
+    writable->count = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) return;
+    char rights[5];
+    Word *range = writable->ranges[0];
+    while (writable->count < COUNT_OF(writable->ranges) &&
+           fscanf(maps, "%lx-%lx %4s%*[^\n]", range, range + 1, rights) == 3)
+        if (rights[0] == 'r' && rights[1] == 'w') range = writable->ranges[++writable->count];
+    fclose(maps);
+}
+
+static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
+    (void)size;
+    const Writable *writable = list;
+    const char *name = object->dlpi_name;
+    if (strstr(name, "/libcuda.so") || strstr(name, "/libcupti") || strstr(name, "/libnvidia-")) return 0;
+    Word page = sysconf(_SC_PAGESIZE), sealed_from = 0, sealed_to = 0;
+    const ElfW(Phdr) *parts = object->dlpi_phdr, *end = parts + object->dlpi_phnum;
+    for (const ElfW(Phdr) *part = parts; part < end; part++) {
+        if (part->p_type != PT_GNU_RELRO) continue;
+        sealed_from = (object->dlpi_addr + part->p_vaddr) & -page;
+        sealed_to = (object->dlpi_addr + part->p_vaddr + part->p_memsz) & -page;
+    }
+    for (const ElfW(Phdr) *part = parts; part < end; part++) {
+        Word from = object->dlpi_addr + part->p_vaddr, to = from + part->p_memsz;
+        if (part->p_type != PT_LOAD || !(part->p_flags & PF_W)) continue;
+        if (from <= (Word)taps && (Word)taps < to) return 0;
+        /* A library that another thread is loading may be sealed at any moment. */
+        if (from < sealed_to) from = sealed_to;
+        to = min64(to, from + LARGEST_SEGMENT);
+        for (size_t i = 0; i < writable->count; i++)
+            swap_addresses(max64(from, writable->ranges[i][0]), min64(to, writable->ranges[i][1]));
+    }
+    /* The executable itself was sealed long ago. It keeps its direct imports there. */
+    void *sealed = (void *)sealed_from;
+    size_t length = sealed_to - sealed_from;
+    if (!name[0] && length && !mprotect(sealed, length, PROT_READ | PROT_WRITE)) {
+        swap_addresses(sealed_from, sealed_to);
+        mprotect(sealed, length, PROT_READ);
+    }
+    return 0;
+}
+
+void taps_install(void) {
+    static Writable writable;
+    if (!tap_count) find_driver_functions();
+    list_writable(&writable);
+    dl_iterate_phdr(tap_object, &writable);
+}

@@ -1,0 +1,315 @@
+/* Decides when CUPTI is attached, on a thread of its own. Also the library's entry points. */
+#include "sampler.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CLOSED = -1, OFF, SAMPLED, EXACT };
+enum { DETACHED, ATTACHED, UNAVAILABLE };
+#define TICK_NS (10 * MS)
+#define SHALLOW_NS (25 * MS)  /* the longest queue that a detach may wait for */
+#define TOLERATED_DEBT (2 * MS)
+#define HOPELESS_DEBT (2000 * MS)
+#define TYPICAL_ATTACH (20 * MS)
+#define YIELDED "another profiler started and CUPTI was handed over to it, so kernels are no longer sampled"
+
+EXPORT _Atomic int64_t sw_marks; /* `watch` adds one for each step boundary that it stamps */
+EXPORT atomic_int sw_state;
+
+static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
+static int modes[SINKS] = {CLOSED, CLOSED};
+static char *spool, *candidates;
+static double budget = 0.01;
+static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
+static bool running, driver_is_up, marked, yielded, exiting, forked;
+static int64_t started, last_turn, next_tick, next_write, next_scan, scan_gap, scanned_untapped;
+static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
+static int64_t marks_at_open, marks_passed;
+
+static int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
+static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
+static void at_exit(void);
+
+static void report_cost(void) {
+    emit((Record){.type = COST, .time = now_ns(), .start = stall_ns + gate_held_ns, .end = recording_cost_ns});
+}
+
+static bool name_devices(void) {
+    int (*get_count)(int *) = driver_symbol("cuDeviceGetCount"), count = 0;
+    int (*get_name)(char *, int, int) = driver_symbol("cuDeviceGetName");
+    char name[128];
+    if (!get_count || !get_name || get_count(&count)) return false;
+    for (int device = 0; device < count; device++)
+        if (!get_name(name, sizeof name, device)) emit((Record){.type = DEVICE, .device = device, .text = intern(name)});
+    return true;
+}
+
+/* An attach before the loop has begun is not charged to the loop. */
+static void attach(bool charge) {
+    int64_t began = now_ns();
+    window_cost = spent() - (charge ? 0 : TYPICAL_ATTACH);
+    sw_state = cupti_attach(candidates) ? ATTACHED : UNAVAILABLE;
+    gate_is_on = false;
+    if (charge) stall_ns += now_ns() - began;
+    windows++;
+    debt = marks_passed = scanned_untapped = 0;
+    marks_at_open = sw_marks;
+    /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
+    atexit(at_exit);
+}
+
+static void detach(int64_t patience_ns) {
+    int64_t took = cupti_can_detach() ? cupti_detach(patience_ns) : -1;
+    if (took < 0) return;
+    sw_state = DETACHED;
+    queue_is_deep = false;
+    stall_ns += took;
+    window_cost = spent() - window_cost;
+    closed = now_ns();
+    report_cost();
+}
+
+static bool window_holds_whole_steps(int64_t now) {
+    if (marked && modes[TO_MEMORY] > OFF) {
+        if (!marks_passed && sw_marks >= marks_at_open + 3) marks_passed = now;
+        if (!marks_passed || window.covered < marks_passed) return false;
+    }
+    if (modes[TO_SPOOL] <= OFF) return true;
+    /* With no marks, the step has to be seen repeating. The first window also holds the set-up. */
+    int64_t needed = max64(windows == 1 ? 8000 : 2000, max64(4 * longest_recurrence, 2 * window.last_novelty));
+    return window.activities >= needed;
+}
+
+/* Libraries are loaded and look their functions up at any time, so untapped calls prompt a scan. */
+static void tap_newcomers(int64_t now, bool last_chance) {
+    if (window.untapped == scanned_untapped || (now < next_scan && !(last_chance && windows < 4))) return;
+    taps_install();
+    scanned_untapped = window.untapped;
+    scan_gap = 2 * scan_gap + 20 * MS;
+    next_scan = now_ns() + scan_gap;
+}
+
+static void while_attached(int64_t now) {
+    bool idle = cupti_flush();
+    if (cupti_was_taken_over()) {
+        note("another tool took CUPTI's records over, so kernels are no longer sampled");
+        cupti_abandon();
+        sw_state = UNAVAILABLE;
+        queue_is_deep = false;
+        return;
+    }
+    bool shallow = idle || now - window.covered < SHALLOW_NS;
+    queue_is_deep = !idle && (!shallow || window.lag > 2 * MS);
+    bool enough = window_holds_whole_steps(now) || debt > HOPELESS_DEBT;
+    bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS
+                                             : mode() == SAMPLED && debt > TOLERATED_DEBT && enough);
+    bool tapped_before = window.untapped == scanned_untapped;
+    int64_t scan_was_due = next_scan;
+    tap_newcomers(now, done && shallow && scan_gap < 1000 * MS);
+    /* After a scan the window stays for a moment, to learn which calls the new taps see. */
+    if (done && shallow && (tapped_before || next_scan == scan_was_due)) detach(20 * MS);
+}
+
+static void while_detached(int64_t now) {
+    if (mode() <= OFF) {
+        gate_is_on = false;
+        if (modes[TO_SPOOL] == OFF && now > next_scan) taps_install(), next_scan = now + (now - started) + 100 * MS;
+        return;
+    }
+    if (gate_is_on) {
+        /* A program whose launches pass no tap never meets the gate. */
+        bool bypassed = !gate_was_used() && window.untapped && now - gate_began > 100 * MS;
+        if (gate_found_shallow() || bypassed) attach(true);
+        return;
+    }
+    /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
+    bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
+    if (due || mode() == EXACT) gate_began = now, gate_start();
+}
+
+static void feed_spool(int64_t now) {
+    if (modes[TO_SPOOL] == CLOSED) return;
+    if (now >= next_tick) emit_tick(), next_tick = now + min64((now - started) / 2000, 100 * MS);
+    if (now < next_write) return;
+    next_write = now + 100 * MS;
+    if (spool_write(spool)) return;
+    modes[TO_SPOOL] = CLOSED; /* `stepwatch run` has gone, or the disk is full */
+    output_close(TO_SPOOL);
+}
+
+static void take_turn(void) {
+    int64_t now = now_ns(), earned = budget * (now - last_turn), cost = spent() - charged;
+    charged += cost;
+    last_turn = now;
+    credit = min64(credit + earned, sw_state == ATTACHED ? max64(credit, 0) : window_cost) - cost;
+    static int64_t recorded;
+    debt = max64(0, debt + recording_cost_ns - recorded - earned);
+    recorded = recording_cost_ns;
+    if (cost) report_cost();
+    if (sw_state == ATTACHED)
+        while_attached(now);
+    else if (sw_state == DETACHED)
+        while_detached(now);
+    feed_spool(now);
+}
+
+static void *run(void *unused) {
+    (void)unused;
+    pthread_setname_np(pthread_self(), "stepwatch");
+    /* Inside cuInit the driver answers no question yet, so this waits for the first turn. */
+    bool named = false;
+    for (;;) {
+        nap(gate_is_on && gate_was_used() ? MS / 2 : TICK_NS);
+        pthread_mutex_lock(&control);
+        running = !exiting && (max64(modes[TO_MEMORY], modes[TO_SPOOL]) > CLOSED || sw_state == ATTACHED);
+        if (running && !named) named = name_devices();
+        if (running) take_turn();
+        bool ended = !running;
+        pthread_mutex_unlock(&control);
+        if (ended) return NULL;
+    }
+}
+
+static void in_forked_child(void) {
+    forked |= driver_is_up; /* CUDA does not survive a fork, and neither do our locks and thread */
+    gate_is_on = false;
+    if (!forked) modes[TO_MEMORY] = CLOSED, output_close(TO_MEMORY);
+}
+
+__attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, in_forked_child); }
+
+/* Starts serving a reader once the driver is up. The caller holds `control`. */
+static void serve(void) {
+    if (!driver_is_up || max64(modes[TO_MEMORY], modes[TO_SPOOL]) == CLOSED) return;
+    if (!running) {
+        const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
+        if (percent && atof(percent) > 0) budget = atof(percent) / 100;
+        forced_gap = gap ? atoi(gap) * MS : 0;
+        started = last_turn = now_ns();
+        credit = windows = next_scan = scan_gap = 0;
+        taps_install();
+        atexit(at_exit);
+    }
+    if (sw_state == DETACHED && mode() > OFF) attach(false);
+    if (running) return;
+    sigset_t all, before; /* the program's signals must go to the program's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    running = !pthread_create(&thread, NULL, run, NULL);
+    if (running) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static bool drain(int64_t timeout_ns) {
+    for (int64_t began = now_ns(); sw_state == ATTACHED && !cupti_flush(); nap(200 * US))
+        if (now_ns() - began >= timeout_ns) return false;
+    return true;
+}
+
+static bool enter(void) { return !forked && !pthread_mutex_lock(&control); }
+static void leave(void) { pthread_mutex_unlock(&control); }
+
+static void at_exit(void) {
+    if (!enter()) return;
+    if (!exiting && modes[TO_SPOOL] != CLOSED) {
+        emit_tick();
+        if (!drain(5000 * MS)) {
+            note("the program ended with work still queued, which is left out");
+            cupti_flush_unfinished();
+        }
+        name_devices();
+        report_cost();
+        emit_tick();
+        emit_to(TO_SPOOL, (Record){.type = END, .time = now_ns()});
+        spool_write(spool);
+    }
+    exiting = true;
+    gate_is_on = false;
+    leave();
+}
+
+/* For a program that is about to leave through _exit. */
+EXPORT void sw_exit(void) { at_exit(); }
+
+static void report_rank(void) {
+    static const char *VARIABLES[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
+        const char *rank = getenv(VARIABLES[i]);
+        if (rank) return emit_to(TO_SPOOL, (Record){.type = RANK, .text = intern(rank)});
+    }
+}
+
+/* The driver calls this from cuInit when CUDA_INJECTION64_PATH names this library. */
+EXPORT int InitializeInjection(void) {
+    if (driver_is_up || !enter()) return 1;
+    const char *folder = getenv("STEPWATCH_SPOOL"), *kernels = getenv("STEPWATCH_KERNELS");
+    const char *paths = getenv("STEPWATCH_CUPTI");
+    if (!candidates) candidates = strdup(paths ? paths : "");
+    if (folder && !spool && (spool = strdup(folder))) {
+        modes[TO_SPOOL] = !kernels ? SAMPLED : !strcmp(kernels, "exact") ? EXACT : !strcmp(kernels, "off") ? OFF : SAMPLED;
+        output_open(TO_SPOOL);
+        if (yielded) note(YIELDED);
+        report_rank();
+    }
+    driver_is_up = true;
+    serve();
+    window.opened = 0; /* nothing can have been launched yet, so the window misses nothing */
+    leave();
+    return 1;
+}
+
+/* Opens the stream to Python, or changes its mode. Until the driver is up, nothing else happens. */
+EXPORT void sw_start(int new_mode, bool has_marks, bool up, const char *cupti_paths) {
+    if (!enter()) return;
+    if (!candidates) candidates = strdup(cupti_paths);
+    if (modes[TO_MEMORY] == CLOSED) {
+        output_open(TO_MEMORY);
+        if (sw_state == UNAVAILABLE) sw_state = DETACHED;
+        if (yielded && modes[TO_SPOOL] != CLOSED) note(YIELDED), sw_state = UNAVAILABLE;
+        else yielded = false;
+    }
+    modes[TO_MEMORY] = new_mode;
+    marked = has_marks;
+    marks_at_open = sw_marks;
+    marks_passed = 0;
+    driver_is_up |= up;
+    serve();
+    if (up) name_devices();
+    report_cost();
+    leave();
+}
+
+/* Collects finished work. True when there is no other. */
+EXPORT bool sw_drain(void) {
+    if (!enter()) return true;
+    bool drained = drain(0);
+    report_cost();
+    leave();
+    return drained;
+}
+
+/* Behind a deep queue the detach is left to our thread, for when the queue has run down. */
+EXPORT void sw_stop(void) {
+    if (!enter()) return;
+    modes[TO_MEMORY] = CLOSED;
+    if (mode() <= OFF) gate_is_on = false;
+    if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
+    output_close(TO_MEMORY);
+    leave();
+}
+
+/* Another profiler is about to start: hand CUPTI over, and stay away. */
+EXPORT void sw_yield(void) {
+    if (!enter()) return;
+    if (mode() > OFF && sw_state != UNAVAILABLE) note(YIELDED);
+    yielded = true;
+    gate_is_on = false;
+    drain(5000 * MS);
+    if (sw_state == ATTACHED) detach(0);
+    if (sw_state == ATTACHED) cupti_abandon();
+    sw_state = UNAVAILABLE;
+    leave();
+}

@@ -1,0 +1,130 @@
+"""Device time from events alone, for when kernel records cannot be had.
+
+The time between two events includes the time that the stream stood empty, so it is not execution
+time. What events do know is when the device was certainly busy: from the moment an event is
+recorded until the stream reaches it. That lower bound is all that this source reports.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from stepwatch.devices import wire
+from stepwatch.devices.protocol import Clock, Mode, Source
+from stepwatch.devices.wire import Type
+
+_PROBE_EVERY_NS = 4_000_000
+_MOST_PENDING = 256
+_LATENCY_NS = 10_000  # an event this much later than an idle stream's proves nothing
+
+
+class Events(Protocol):
+    def record_pair(self) -> tuple[Any, Any] | None:
+        """An event on the loop's stream and one on an idle stream. None when that is unsafe now."""
+
+    def record(self) -> Any:
+        """An event on the loop's stream alone, or None."""
+
+    def device(self) -> tuple[int, str]:
+        """The index and name of the device that pairs are recorded on."""
+
+    def is_done(self, event: Any) -> bool: ...
+
+    def elapsed_ms(self, earlier: Any, later: Any) -> float:
+        """In float32, so only neighbours are ever subtracted."""
+
+    def close(self) -> None: ...
+
+    def long_waits_ns(self) -> int:
+        """How long this thread has been blocked on the device, less each call's latency."""
+
+
+class _Probe(NamedTuple):
+    queued: Any
+    idle: Any
+    time: int
+    waited: int
+
+
+class EventSource(Source):
+    method = "events, which are right only while the stream never runs dry"
+    lower_bound = True
+
+    def __init__(
+        self, backend: str, events: Events, now: Clock, needed: Callable[[], bool]
+    ) -> None:
+        self.backend, self._events, self._now, self._needed = backend, events, now, needed
+        self._lock = threading.Lock()
+        self._writer = wire.Writer()
+        self._probes: deque[_Probe] = deque()
+        self._due = self._opened = self._device_time = self._cost = self._device = 0
+        self._unprobed_mark = False
+        self._fence: Any = None
+
+    def configure(self, mode: Mode, marked: bool) -> None:
+        """Probes follow marks, whatever the mode."""
+
+    def mark(self, now: int) -> None:
+        self._unprobed_mark = True
+        if now >= self._due:
+            self._due = now + _PROBE_EVERY_NS
+            if self._needed() and len(self._probes) < _MOST_PENDING:
+                self._probe(now)
+            elif self._probes:
+                with self._lock:
+                    self._collect()
+
+    def _probe(self, now: int) -> None:
+        with self._lock:
+            pair = self._events.record_pair()
+            self._unprobed_mark = False
+            if pair is None:
+                return
+            if not self._opened:
+                self._opened = self._device_time = now
+                self._device, name = self._events.device()
+                self._writer.add(Type.DEVICE, device=self._device, text=name)
+            self._probes.append(_Probe(*pair, now, self._events.long_waits_ns()))
+            self._collect()
+            self._cost += self._now() - now
+            self._writer.add(Type.COST, end=self._cost)
+
+    def _collect(self) -> None:
+        events, probes = self._events, self._probes
+        while len(probes) > 1 and all(map(events.is_done, probes[1][:2])):
+            before, probe = probes.popleft(), probes[0]
+            span = round(1e6 * events.elapsed_ms(before.queued, probe.queued))
+            backlog = round(1e6 * events.elapsed_ms(probe.idle, probe.queued)) - _LATENCY_NS
+            certain = max(0, min(span, max(backlog, probe.waited - before.waited)))
+            end = self._device_time = self._device_time + max(0, span)
+            self._writer.add(
+                Type.SPAN, time=before.time, start=end - certain, end=end, device=self._device
+            )
+            self._writer.add(Type.COVERED, start=self._opened, time=probe.time)
+
+    def drain(self) -> bool:
+        if self._probes and self._unprobed_mark and len(self._probes) < _MOST_PENDING:
+            self._probe(self._now())
+        with self._lock:
+            # Between windows nothing else knows whether the stream has run dry.
+            self._fence = self._fence or self._events.record()
+            if self._fence and not self._events.is_done(self._fence):
+                return False
+            self._fence = None
+            self._collect()
+            return len(self._probes) <= 1
+
+    def take(self) -> bytes:
+        with self._lock:
+            return self._writer.take()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._probes.clear()
+            self._events.close()

@@ -1,0 +1,100 @@
+"""A pyopencl queue as a device."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from stepwatch.devices.opencl.source import SOURCE
+from stepwatch.devices.protocol import Device, Source, Submission
+from stepwatch.devices.stamps import union_ns
+from stepwatch.errors import DeviceUnavailableError
+
+_GPU = 4
+
+
+class OpenClDevice(Device):
+    backend = "opencl"
+
+    def __init__(self, queue: Any) -> None:
+        self._native = queue
+        self.name = queue.device.name.strip()
+        self.is_gpu = bool(queue.device.type & _GPU)
+        self._lane = SOURCE.lane(queue)
+        self.index = self._lane.device
+        self.clock = SOURCE.method if self._lane.clock else None
+        self._patched = False
+
+    @property
+    def native(self) -> Any:
+        return self._native
+
+    def open(self, timed: bool = True) -> Submission:
+        if not timed or not self.clock:
+            return Submission(self.native)
+        if not self._patched:
+            self._patched = True
+            SOURCE.patches.acquire()
+        SOURCE.open_submissions += 1
+        self._lane.submission = []
+        return Submission(self.native, self._lane.submission)
+
+    def abandon(self, submission: Submission) -> None:
+        if submission.stamps is not None:
+            self._lane.submission = None
+            SOURCE.open_submissions -= 1
+
+    def commit(self, submission: Submission) -> None:
+        self.abandon(submission)
+        submission.fence = sys.modules["pyopencl"].enqueue_marker(self.native)
+        self.native.flush()
+
+    def wait(self, submission: Submission | None = None) -> None:
+        if submission:
+            submission.fence.wait()
+        else:
+            self.native.finish()
+
+    def device_ns(self, submission: Submission) -> int | None:
+        if submission.stamps is None:
+            return None
+        return union_ns([self._lane.span(event, time) for time, event in submission.stamps])
+
+    def sources(self) -> Sequence[Source]:
+        return sources()
+
+    def close(self) -> None:
+        if self._patched:
+            self._patched = False
+            SOURCE.patches.release()
+
+
+def discover() -> Sequence[Device]:
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise DeviceUnavailableError(
+            f"pyopencl cannot be imported ({error}): pip install 'pyopencl[pocl]'"
+        ) from error
+    profiled = cl.command_queue_properties.PROFILING_ENABLE
+    try:
+        found = [
+            OpenClDevice(cl.CommandQueue(cl.Context([device]), properties=profiled))
+            for platform in cl.get_platforms()
+            for device in platform.get_devices()
+        ]
+    except cl.Error as error:
+        raise DeviceUnavailableError(f"no OpenCL driver works ({error}): install PoCL") from error
+    if not found:
+        raise DeviceUnavailableError("no OpenCL driver has a device: install PoCL")
+    return sorted(found, key=lambda device: not device.is_gpu)
+
+
+def adopt(candidate: object) -> Device | None:
+    cl = sys.modules.get("pyopencl")
+    return OpenClDevice(candidate) if cl and isinstance(candidate, cl.CommandQueue) else None
+
+
+def sources() -> Sequence[Source]:
+    return [SOURCE]

@@ -1,0 +1,106 @@
+"""Replacing a library's functions for a while, whenever that library is imported."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Wrap = Callable[[Any], Any]
+_INHERITED = object()
+
+
+class _NotifyingLoader:
+    def __init__(self, spec: ModuleSpec, loaded: Callable[[ModuleType], None]) -> None:
+        self._spec, self._loaded = spec, loaded
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._loaded(module)
+
+
+class _ImportWatcher:
+    def __init__(self, name: str, loaded: Callable[[ModuleType], None]) -> None:
+        self._name, self._loaded = name, loaded
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec and spec.loader:
+                spec.loader = _NotifyingLoader(spec, self._loaded)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class Patches:
+    """Applies `install` to a module for as long as anyone holds this. It never imports it."""
+
+    def __init__(self, module: str, install: Callable[[Patches, Any], None]) -> None:
+        self._module, self._install = module, install
+        self._watcher = _ImportWatcher(module, self._apply)
+        self._undo: list[tuple[Any, str, Any, Any]] = []
+        self._holders = 0
+        self._lock = threading.RLock()
+        self.failure: str | None = None
+
+    def acquire(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders > 1:
+                return
+            if module := sys.modules.get(self._module):
+                self._apply(module)
+            else:
+                sys.meta_path = [self._watcher, *sys.meta_path]
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                # A new list, since another thread may be walking the old one.
+                sys.meta_path = [each for each in sys.meta_path if each is not self._watcher]
+                self._restore()
+
+    def wrap(self, owner: Any, name: str, wrap: Wrap) -> None:
+        """Replaces an attribute. A function also changes in modules that imported it by name."""
+        original = getattr(owner, name)
+        replacement = wrap(original)
+        owners = [owner]
+        if isinstance(owner, ModuleType):
+            modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
+            owners += [m for m in modules if m is not owner and vars(m).get(name) is original]
+        for each in owners:
+            self._undo.append((each, name, vars(each).get(name, _INHERITED), replacement))
+            setattr(each, name, replacement)
+
+    def _apply(self, module: ModuleType) -> None:
+        with self._lock:
+            if not self._holders or self._undo:
+                return
+            try:
+                self._install(self, module)
+            except Exception as error:  # the user's import must succeed whatever we find
+                self._restore()
+                self.failure = f"this version of {self._module} cannot be measured: {error}"
+
+    def _restore(self) -> None:
+        while self._undo:
+            owner, name, original, replacement = self._undo.pop()
+            if vars(owner).get(name) is not replacement:
+                continue  # someone has wrapped ours, which from now on only passes calls on
+            if original is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)

@@ -1,0 +1,230 @@
+"""The part that sources written in Python share: windows, launch counts and output."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stepwatch.devices import waits, wire
+from stepwatch.devices.protocol import Clock, Mode, Source, overhead_budget
+from stepwatch.devices.wire import Type
+
+_TOLERATED_DEBT_NS = 10_000_000
+_HOPELESS_DEBT_NS = 2_000_000_000
+_MARKS_A_WINDOW = 3
+_LAUNCHES_A_WINDOW = 500  # enough to see a step repeat where nobody marks it
+_MOST_SITES = 4096
+
+
+class Site:
+    """One kernel's name and launch count."""
+
+    __slots__ = ("id", "kind", "launches", "name", "reported")
+
+    def __init__(self, id: int, name: str, kind: int) -> None:
+        self.id, self.name, self.kind = id, name, kind
+        self.launches = self.reported = 0
+
+
+class Launch(NamedTuple):
+    site: Site
+    ordinal: int
+    time: int
+    grid: Sequence[int]
+    thread: int
+
+
+class Recorder(Source):
+    """Hooks count every launch, and time it while `recording`. Subclasses collect the stamps."""
+
+    def __init__(self, now: Clock = time.perf_counter_ns) -> None:
+        self.now = now
+        self.recording = False
+        self.cost_ns = 0  # hooks add the time they take
+        self.lock = threading.RLock()
+        self.on_first_use: Callable[[], None] | None = None
+        self._mode: Mode | None = None
+        self._sites: dict[str, Site] = {}
+        self._devices: dict[object, tuple[int, str]] = {}
+        self._threads: dict[int, int] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._writer = wire.Writer()
+        self._notes: set[str] = set()
+        self._marked = self._used = False
+        self._opened = self._closed = self._covered = self._turn = self.now()
+        self._debt = self._window_cost = self._reported_cost = 0
+        self._marks = self._spans = self._busy_ns = self._waited = self.cost_ns = 0
+        self._waits = waits.by_thread()
+        for site in self._sites.values():
+            site.launches = site.reported = 0
+
+    def collect(self, draining: bool) -> int | None:
+        """Emits finished work. Returns the launch time of the oldest that is unfinished."""
+        raise NotImplementedError
+
+    def failure(self) -> str | None:
+        """Why the hooks could not be installed."""
+        return None
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+
+    def site(self, name: str, kind: int = wire.KERNEL) -> Site:
+        if name not in self._sites:
+            with self.lock:
+                counted = kind == wire.KERNEL and len(self._sites) < _MOST_SITES
+                self._sites.setdefault(
+                    name, Site(len(self._sites) + 1 if counted else 0, name, kind)
+                )
+        return self._sites[name]
+
+    def count(self, site: Site) -> int:
+        """Returns the launch's number."""
+        launches = site.launches = site.launches + 1
+        if not launches & (launches - 1):  # ticks lie close together where a loop begins
+            with self.lock:
+                first, self._used = not self._used, True
+                self._tick()
+            if first and self.on_first_use:
+                self.on_first_use()
+        return launches
+
+    def device_index(self, key: object, name: str) -> int:
+        with self.lock:
+            if key not in self._devices:
+                self._devices[key] = (len(self._devices) % 256, name)
+                self._writer.add(Type.DEVICE, device=self._devices[key][0], text=name)
+            return self._devices[key][0]
+
+    def note(self, text: str) -> None:
+        with self.lock:
+            if text not in self._notes:
+                self._notes.add(text)
+                self.say(Type.NOTE, text)
+
+    def say(self, type: Type, text: str = "") -> None:
+        with self.lock:
+            self._writer.add(type, text=text)
+
+    def emit(
+        self, launch: Launch, span: tuple[int, int], device: int, lane: int = 0, flags: int = 0
+    ) -> None:
+        site, (start, end) = launch.site, span
+        self._spans += 1
+        self._busy_ns += end - start
+        self._writer.add(
+            Type.SPAN,
+            text=site.name,
+            kind=site.kind,
+            site=site.id,
+            flags=flags | (wire.COUNTED if site.id else 0),
+            value=launch.ordinal,
+            time=launch.time,
+            grid=launch.grid,
+            thread=self._threads.setdefault(launch.thread, len(self._threads) % 65536),
+            start=start,
+            end=end,
+            device=device,
+            lane=lane,
+        )
+
+    def count_dropped(self, spans: int) -> None:
+        with self.lock:
+            self._writer.add(Type.DROPPED, value=spans)
+
+    def open_window(self) -> None:
+        """Also restarts an open one, after a launch that could not be recorded."""
+        with self.lock:
+            self.recording = True
+            self._opened = self._covered = self.now()
+            self._debt = self._window_cost = self._marks = self._spans = 0
+
+    def configure(self, mode: Mode, marked: bool) -> None:
+        with self.lock:
+            if self._mode is None:
+                self._reset()
+            self._mode, self._marked, self._marks = mode, marked, 0
+            self._budget = overhead_budget()
+            for index, name in self._devices.values():
+                self._writer.add(Type.DEVICE, device=index, text=name)
+            if mode is Mode.OFF:
+                self._close_window()
+            elif not self.recording:
+                self.open_window()
+
+    def stop(self) -> None:
+        with self.lock:
+            self._close_window()
+            self._mode = None
+
+    def mark(self, now: int) -> None:
+        self._marks += 1
+
+    def drain(self) -> bool:
+        with self.lock:
+            return self._gather(draining=True)
+
+    def take(self) -> bytes:
+        with self.lock:
+            if failure := self.failure():
+                self.note(failure)
+            elif not self._used:
+                self._turn = self.now()
+                return b""
+            began = self.now()
+            self._gather(draining=False)
+            self.cost_ns += self.now() - began
+            self._keep_to_budget()
+            self._tick()
+            return self._writer.take()
+
+    def _gather(self, draining: bool) -> bool:
+        limit = self.now() if self.recording else self._closed
+        oldest = self.collect(draining)
+        covered = limit if oldest is None else min(limit, oldest)
+        if covered > self._covered:
+            self._covered = covered
+            self._writer.add(Type.COVERED, start=self._opened, time=covered)
+        return oldest is None
+
+    def _close_window(self) -> None:
+        if self.recording:
+            self.recording, self._closed = False, self.now()
+
+    def _keep_to_budget(self) -> None:
+        now = self.now()
+        elapsed, self._turn = now - self._turn, now
+        # Host time spent while the device had work to do anyway slows nothing.
+        cost = min(self.cost_ns, max(0, elapsed - self._busy_ns))
+        self._busy_ns = max(0, self._busy_ns - elapsed)
+        self.cost_ns = 0
+        if self.recording or self._covered < self._closed:
+            self._window_cost += cost
+            self._reported_cost += cost
+            self._debt = max(0, self._debt + cost - int(self._budget * elapsed))
+            self._writer.add(Type.COST, end=self._reported_cost)
+        if self._mode is not Mode.SAMPLED:
+            return
+        if self.recording:
+            enough = self._spans >= _LAUNCHES_A_WINDOW
+            if self._marked:
+                enough &= self._marks >= _MARKS_A_WINDOW
+            if self._debt > (_TOLERATED_DEBT_NS if enough else _HOPELESS_DEBT_NS):
+                self._close_window()
+        elif self._covered >= self._closed and (
+            (now - self._closed) * self._budget >= self._window_cost
+        ):
+            self.open_window()
+
+    def _tick(self) -> None:
+        for site in self._sites.values():
+            if site.id and site.launches != site.reported:
+                site.reported = site.launches
+                self._writer.add(Type.COUNT, site=site.id, value=site.reported)
+        before, self._waits = self._waits, waits.by_thread()
+        self._waited += max((ns - before.get(t, 0) for t, ns in self._waits.items()), default=0)
+        self._writer.add(Type.TICK, time=self.now(), value=self._waited)

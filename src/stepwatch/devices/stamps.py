@@ -1,0 +1,32 @@
+"""Raw device stamps, turned into nanoseconds near the host's clock."""
+
+from __future__ import annotations
+
+UNTIMED = (0, 0)
+
+
+class DeviceClock:
+    def __init__(self, period_ns: float | None) -> None:
+        self.period_ns = period_ns
+        self._origin: tuple[int, int] | None = None
+
+    def convert(self, start: int, end: int, launched: int) -> tuple[int, int]:
+        """A span in nanoseconds, or UNTIMED for a zero or reversed pair or an unknown period."""
+        if not self.period_ns or not 0 < start <= end:
+            return UNTIMED
+        # Counting from the first stamp keeps large tick counts out of floating point.
+        ticks, host = self._origin = self._origin or (start, launched)
+        began = host + round((start - ticks) * self.period_ns)
+        ended = began + round((end - start) * self.period_ns)
+        return (began, ended) if began > 0 and ended < 1 << 62 else UNTIMED
+
+
+def union_ns(spans: list[tuple[int, int]]) -> int | None:
+    """One submission's device time. None if any of its spans is untimed."""
+    if UNTIMED in spans:
+        return None
+    total = reached = 0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total

@@ -1,0 +1,1 @@
+"""WebGPU through wgpu-py."""

@@ -1,0 +1,299 @@
+"""Sees wgpu-py's passes and dispatches, and stamps each pass."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+from weakref import WeakSet
+
+from stepwatch.devices import waits, wire
+from stepwatch.devices.patching import Patches
+from stepwatch.devices.protocol import Mode
+from stepwatch.devices.recorder import Launch, Recorder
+from stepwatch.devices.stamps import UNTIMED
+from stepwatch.devices.webgpu import native
+from stepwatch.devices.webgpu.queries import PAIRS_A_SET, Pass, Queries
+
+Function = Callable[..., Any]
+_READ_EVERY_NS = 50_000_000
+NO_STAMPS = "a WebGPU device has no clock: request it with required_features=['timestamp-query']"
+_OWN_STAMPS = "some WebGPU passes write the program's own timestamps, so they have no time here"
+
+
+class Encoded:
+    """The passes of one encoder. It dies with the encoder's command buffer, submitted or not."""
+
+    def __init__(self, queries: Queries, timed: bool = False) -> None:
+        self.queries, self.timed = queries, timed
+        self.passes: list[Pass] = []
+        self.submitted = False
+
+    def __del__(self) -> None:
+        if not self.submitted:
+            self.queries.give_back(self.passes)
+
+
+class WebGpuSource(Recorder):
+    backend = "webgpu"
+    method = "WebGPU pass timestamps"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = Patches(native.BACKEND_MODULE, self._install)
+        # Held across calls into wgpu, which can block. `take` never needs it.
+        self._submitting = threading.RLock()
+        self._unsubmitted: WeakSet[Encoded] = WeakSet()
+        self._in_flight: dict[Queries, int] = {}  # when the oldest unread pass began
+        self._done: deque[tuple[Pass, int]] = deque()
+        self._used_queues: set[Any] = set()  # since the last drain
+        self._fences: dict[Any, native.Signal] = {}
+        self._first_main = 0
+
+    def queries(self, device: Any) -> Queries:
+        queries: Queries | None = vars(device).get("_stepwatch_queries")
+        if queries is None:
+            info = device.adapter.info
+            name = f"{info['device']} ({info['backend_type']})"
+            index = self.device_index(tuple(map(str, info.values())), name)
+            queries = device._stepwatch_queries = Queries(device, index, name)
+        return queries
+
+    def configure(self, mode: Mode, marked: bool) -> None:
+        if self._mode is None:
+            self.patches.acquire()
+            self._done.clear()
+        super().configure(mode, marked)
+
+    def stop(self) -> None:
+        super().stop()
+        self.patches.release()
+        self._in_flight.clear()
+        self._used_queues.clear()
+        self._fences.clear()
+
+    def drain(self) -> bool:
+        for queue in list(self._used_queues):
+            device = native.device_of(queue)
+            self._used_queues.discard(queue)
+            self._fences[device] = native.when_work_is_done(device)
+        for device, fence in list(self._fences.items()):
+            native.poll(device)
+            if fence.done:
+                self._fences.pop(device, None)
+                self.fetch(device)
+        return super().drain() and not self._fences
+
+    def fetch(self, device: Any) -> None:
+        """Reads the stamps of everything submitted so far, waiting for them."""
+        queries = self.queries(device)
+
+        def all_read() -> bool:
+            native.poll(device)
+            with self._submitting:
+                self._read(queries)
+                oldest = queries.oldest()
+            return oldest is None or oldest > began
+
+        began = perf_counter_ns()
+        with self._submitting:
+            if queries.unread:
+                native.submit(device, queries.encode_readback(device))
+                queries.map()
+        waits.poll_until(all_read)
+
+    def failure(self) -> str | None:
+        return self.patches.failure
+
+    def collect(self, draining: bool) -> int | None:
+        # Passes move from one of these to the next, so they are looked at in that order.
+        unsubmitted = [] if draining else list(self._unsubmitted)
+        waiting = [each.passes[0].began for each in unsubmitted if each.passes]
+        waiting += list(self._in_flight.values())
+        while self._done:
+            self._emit_pass(*self._done.popleft())
+        return min(waiting, default=None)
+
+    def _emit_pass(self, done: Pass, device: int) -> None:
+        (start, end), count = done.span or UNTIMED, len(done.launches)
+        for i, launch in enumerate(done.launches):
+            share = (start + (end - start) * i // count, start + (end - start) * (i + 1) // count)
+            self.emit(launch, share, device, flags=wire.SHARED if count > 1 else 0)
+
+    def _read(self, queries: Queries) -> None:
+        done = queries.read()
+        if self._mode is None:
+            return
+        self._done.extend((each, queries.index) for each in done)
+        oldest = queries.oldest()
+        if oldest is None:
+            self._in_flight.pop(queries, None)
+        else:
+            self._in_flight[queries] = oldest
+
+    def _install(self, patches: Patches, backend: Any) -> None:
+        native.check_version()
+        wrap = patches.wrap
+        wrap(backend.GPUAdapter, "request_device_async", self._wrap_request_device)
+        wrap(backend.GPUDevice, "create_compute_pipeline", self._wrap_new_pipeline)
+        wrap(backend.GPUCommandEncoder, "begin_compute_pass", partial(self._wrap_pass, False))
+        wrap(backend.GPUCommandEncoder, "begin_render_pass", partial(self._wrap_pass, True))
+        wrap(backend.GPUCommandEncoder, "finish", self._wrap_finish)
+        wrap(backend.GPUComputePassEncoder, "set_pipeline", self._wrap_set_pipeline)
+        wrap(backend.GPUComputePassEncoder, "dispatch_workgroups", self._wrap_dispatch)
+        wrap(backend.GPUComputePassEncoder, "dispatch_workgroups_indirect", self._wrap_indirect)
+        wrap(backend.GPUQueue, "submit", self._wrap_submit)
+        wrap(backend.GPUPromise, "sync_wait", waits.counted_as_wait)
+        wrap(backend.GPUDevice, "_poll_wait", waits.counted_as_wait)
+
+    def _wrap_request_device(self, request: Function) -> Function:
+        def with_a_clock(adapter: Any, *, required_features: Any = (), **kwargs: Any) -> Any:
+            if self._mode and "timestamp-query" in adapter.features:
+                required_features = [*required_features, "timestamp-query"]
+            return request(adapter, required_features=required_features, **kwargs)
+
+        return with_a_clock
+
+    def _wrap_new_pipeline(self, create: Function) -> Function:
+        def create_named(device: Any, **kwargs: Any) -> Any:
+            pipeline, stage = create(device, **kwargs), kwargs["compute"]
+            entry, module = stage.get("entry_point"), stage["module"]
+            # Most entry points are called main, which tells no two apart.
+            name = pipeline.label or (entry if entry != "main" else module.label or None)
+            if name:
+                pipeline._stepwatch_site = self.site(name)
+            elif entry:
+                first = self._first_main = self._first_main or module.uid
+                suffix = "" if module.uid == first else f" (module {module.uid})"
+                pipeline._stepwatch_site = self.site(entry + suffix)
+            return pipeline
+
+        return create_named
+
+    def _wrap_set_pipeline(self, set_pipeline: Function) -> Function:
+        def remember(encoder: Any, pipeline: Any) -> None:
+            set_pipeline(encoder, pipeline)
+            try:
+                encoder._stepwatch_site = pipeline._stepwatch_site
+            except AttributeError:
+                site = self.site(pipeline.label or f"unlabelled pipeline {pipeline.uid}")
+                encoder._stepwatch_site = pipeline._stepwatch_site = site
+
+        return remember
+
+    def _wrap_pass(self, renders: bool, begin: Function) -> Function:
+        def begin_pass(encoder: Any, **kwargs: Any) -> Any:
+            encoded = vars(encoder).get("_stepwatch_encoded")
+            stamped = None
+            if self.recording or (encoded and encoded.timed):
+                encoded, stamped = self._stamp(encoder, encoded, kwargs)
+            opened = begin(encoder, **kwargs)
+            if stamped:
+                encoded.passes.append(stamped)
+                opened._stepwatch_pass = stamped
+            if renders:
+                opened._stepwatch_site = self.site(kwargs.get("label") or "render pass")
+                self._count(opened, ())
+            return opened
+
+        return begin_pass
+
+    def _stamp(self, encoder: Any, encoded: Encoded | None, kwargs: Any) -> tuple[Encoded, Pass]:
+        began, device = perf_counter_ns(), native.device_of(encoder)
+        with self._submitting:
+            if encoded is None:
+                encoded = encoder._stepwatch_encoded = Encoded(self.queries(device))
+            with self.lock:
+                self._unsubmitted.add(encoded)
+            slot = None
+            if not encoded.queries.clock.period_ns:
+                self.note(NO_STAMPS)
+            elif kwargs.get("timestamp_writes"):
+                self.note(_OWN_STAMPS)
+            elif reserved := encoded.queries.reserve(device):
+                slot, kwargs["timestamp_writes"] = reserved
+        # wgpu-py takes about as long again to pass the stamps on.
+        self.cost_ns += 2 * (perf_counter_ns() - began)
+        return encoded, Pass(slot, began)
+
+    def _count(self, encoder: Any, grid: tuple[int, ...]) -> None:
+        state = vars(encoder)
+        site = state.get("_stepwatch_site") or self.site("unknown pipeline")
+        ordinal = self.count(site)
+        if stamped := state.get("_stepwatch_pass"):
+            stamped.launches.append(Launch(site, ordinal, perf_counter_ns(), grid, get_ident()))
+        elif self.recording:
+            self.open_window()  # this pass began before the window did
+
+    def _wrap_dispatch(self, dispatch: Function) -> Function:
+        def dispatch_workgroups(
+            encoder: Any,
+            workgroup_count_x: int,
+            workgroup_count_y: int = 1,
+            workgroup_count_z: int = 1,
+        ) -> None:
+            grid = (workgroup_count_x, workgroup_count_y, workgroup_count_z)
+            dispatch(encoder, *grid)
+            self._count(encoder, grid)
+
+        return dispatch_workgroups
+
+    def _wrap_indirect(self, dispatch: Function) -> Function:
+        def dispatch_workgroups_indirect(encoder: Any, *args: Any, **kwargs: Any) -> None:
+            dispatch(encoder, *args, **kwargs)
+            self._count(encoder, ())
+
+        return dispatch_workgroups_indirect
+
+    def _wrap_finish(self, finish: Function) -> Function:
+        def finish_encoding(encoder: Any, **kwargs: Any) -> Any:
+            commands = finish(encoder, **kwargs)
+            if encoded := vars(encoder).pop("_stepwatch_encoded", None):
+                commands._stepwatch_encoded = encoded
+            return commands
+
+        return finish_encoding
+
+    def _wrap_submit(self, submit: Function) -> Function:
+        def submit_commands(queue: Any, command_buffers: Any) -> None:
+            buffers = list(command_buffers)
+            lots = [lot for each in buffers if (lot := vars(each).get("_stepwatch_encoded"))]
+            submit(queue, buffers)
+            if self._mode is not None:
+                self._used_queues.add(queue)
+            if lots or self._in_flight:
+                self._after_submit(queue, lots)
+
+        return submit_commands
+
+    def _after_submit(self, queue: Any, lots: list[Encoded]) -> None:
+        began, device = perf_counter_ns(), native.device_of(queue)
+        with self._submitting:
+            queries = self.queries(device)
+            for lot in lots:
+                lot.submitted = True
+                queries.unread += lot.passes
+                if lot.passes and self._mode is not None:
+                    oldest = self._in_flight.get(queries, began)
+                    self._in_flight[queries] = min(oldest, lot.passes[0].began)
+                with self.lock:
+                    self._unsubmitted.discard(lot)
+            if began - queries.last_read > _READ_EVERY_NS or len(queries.unread) > PAIRS_A_SET // 2:
+                queries.last_read = began
+                self._read(queries)
+                if queries.unread:
+                    commands = queries.encode_readback(device)
+                    self.cost_ns += perf_counter_ns() - began
+                    native.submit(
+                        device, commands
+                    )  # some drivers block here on the program's own work
+                    began = perf_counter_ns()
+                    queries.map()
+        self.cost_ns += perf_counter_ns() - began
+
+
+SOURCE = WebGpuSource()

@@ -1,0 +1,92 @@
+"""The stream of records that every source writes, the C sampler included.
+
+A chunk is a header, its records, and then the texts that are new, each ended by a zero byte. Texts
+are numbered in the order they appear. The stream lives only while a program runs: it is no stored
+format. This module needs only the standard library, because it runs inside other people's programs.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+
+class Type(IntEnum):
+    SPAN = 0  # launched at `time`, ran from `start` to `end`; launch number `value` of `site`
+    COVERED = 1  # all launches from `start`, when the window opened, to `time` have been sent
+    DROPPED = 2  # `value` spans were lost
+    TICK = 3  # at `time` the program had waited for `value` ns; it closes the counts before it
+    COUNT = 4  # `site` has been launched `value` times
+    COST = 5  # so far, stalls took `start` ns and recording took `end` ns
+    DEVICE = 6  # `device` is called `text`
+    NOTE = 7  # `text` is a warning for the user
+    RANK = 8  # `text` is the process's rank
+    END = 9  # the program ended at `time`, and nothing is missing
+
+
+KERNEL, COPY, FILL = range(3)
+COUNTED, SHARED = 1, 2
+
+HEADER = struct.Struct("=II")  # records, bytes of text
+RECORD = struct.Struct("=4B2H6I4q")
+FIELDS = (
+    *("type", "kind", "flags", "device", "thread", "site", "text", "lane"),
+    *("grid_x", "grid_y", "grid_z", "spare", "time", "start", "end", "value"),
+)
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+def split(data: bytes) -> Iterator[tuple[bytes, list[str]]]:
+    """The records and new texts of each chunk."""
+    at = 0
+    while at < len(data):
+        count, text_bytes = HEADER.unpack_from(data, at)
+        texts_at = at + HEADER.size + count * RECORD.size
+        texts = data[texts_at : texts_at + text_bytes].decode(errors="replace").split("\0")
+        yield data[at + HEADER.size : texts_at], texts[:-1]
+        at = texts_at + text_bytes
+
+
+class Writer:
+    """Builds chunks. The caller keeps other threads out."""
+
+    def __init__(self) -> None:
+        self._records: list[bytes] = []
+        self._ids: dict[str, int] = {}
+        self._new_texts: list[str] = []
+
+    def _intern(self, text: str) -> int:
+        if text not in self._ids:
+            self._ids[text] = len(self._ids)
+            self._new_texts.append(text.replace("\0", " "))
+        return self._ids[text]
+
+    def add(
+        self,
+        type: Type,
+        *,
+        text: str = "",
+        time: int = 0,
+        start: int = 0,
+        end: int = 0,
+        value: int = 0,
+        device: int = 0,
+        lane: int = 0,
+        site: int = 0,
+        thread: int = 0,
+        kind: int = KERNEL,
+        flags: int = 0,
+        grid: Sequence[int] = (),
+    ) -> None:
+        x, y, z = (*(min(int(size), 0xFFFF_FFFF) for size in grid), 0, 0, 0)[:3]
+        head = (type, kind, flags, device, thread, site, self._intern(text), lane)
+        self._records.append(RECORD.pack(*head, x, y, z, 0, time, start, end, value))
+
+    def take(self) -> bytes:
+        if not self._records:
+            return b""
+        texts = "".join(f"{text}\0" for text in self._new_texts).encode(errors="replace")
+        chunk = b"".join([HEADER.pack(len(self._records), len(texts)), *self._records, texts])
+        self._records, self._new_texts = [], []
+        return chunk

@@ -1,0 +1,218 @@
+"""Step marks and phases: the only code of ours that runs in every step."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from threading import get_ident
+
+from stepwatch.devices import waits
+from stepwatch.devices.protocol import Clock
+from stepwatch.errors import BadArgumentError
+from stepwatch.timeline.steps import Row, StepLog
+
+_ALWAYS_STAMPED = 256
+_STRIDE_NS = 2_000_000
+_SHORTEST_STRIDE, _LONGEST_STRIDE = 4, 8192
+_RECENT_NS = 200_000_000
+
+
+class Marks:
+    """Counts every step, and reads the clock only about once a millisecond.
+
+    Slow steps are all stamped. Among fast ones, a stride of them passes unstamped and then a
+    single one is timed, so that percentiles are of single steps.
+    """
+
+    def __init__(
+        self, now: Clock, native_waits: Callable[[], Sequence[int]], on_stamp: Callable[[int], None]
+    ) -> None:
+        self.now, self._native_waits, self._on_stamp = now, native_waits, on_stamp
+        self.lock = threading.RLock()
+        self.thread = 0  # the loop's: the first to mark a step or enter a phase
+        self.phases_on_other_threads = False
+        self.stamps = self.switches = 0
+        self._phases: dict[str, Phase] = {}
+        self._phase_ns = [0]  # the first is for time in no phase
+        self._open_phases = [0]
+        self._extra_steps = self._weighed_steps = 0
+        self._creator = get_ident()
+        self._follow_waits(0)
+        self.log = StepLog(now())
+        self._resumed = self._switched = self.log.rows[0].time
+        self.step, self._count, self._set_due = self._counter()
+
+    def _counter(self) -> tuple[Callable[..., None], Callable[[], int], Callable[[int], None]]:
+        # Closure variables are the cheapest state that Python has.
+        count = due = 0
+        stamp = self._stamp
+
+        def step(steps: int = 1) -> None:
+            """Marks the end of a step, or of a batch of `steps`."""
+            nonlocal count
+            if steps != 1:
+                if not self._add_batch(steps):
+                    return
+            elif count < due:
+                count += 1
+                return
+            count += 1
+            stamp()
+
+        def set_due(skipped: int) -> None:
+            nonlocal due
+            due = count + skipped
+
+        return step, lambda: count, set_due
+
+    def _follow_waits(self, so_far: int) -> None:
+        self._waits, self._more_waits = waits.cell(), self._native_waits()
+        self._wait_base = self._waits[0] + self._more_waits[0] - so_far
+
+    def waited(self) -> int:
+        return self._waits[0] + self._more_waits[0] - self._wait_base
+
+    def steps(self) -> int:
+        return self._count() + self._extra_steps
+
+    def is_loop_thread(self) -> bool:
+        if not self.thread:
+            self.thread = get_ident()
+            if self.thread != self._creator:
+                self._follow_waits(0)
+        return self.thread == get_ident()
+
+    def count_as_wait(self, action: Callable[[], None]) -> None:
+        before, began = self.waited(), self.now()
+        try:
+            action()
+        finally:
+            if get_ident() == (self.thread or self._creator):
+                self._wait_base -= self.now() - began - (self.waited() - before)
+
+    def stamp_next(self) -> None:
+        """Ends a stride early, in case the steps have become slow."""
+        self._set_due(0)
+
+    def _add_batch(self, steps: int) -> bool:
+        try:
+            steps = operator.index(steps)
+        except TypeError:
+            steps = -1
+        if steps < 0:
+            raise BadArgumentError("the number of steps must be a whole number, 0 or more")
+        self._extra_steps += max(0, steps - 1)
+        return steps > 0
+
+    def row(self, now: int) -> Row:
+        phases = self._phase_ns.copy()
+        phases[self._open_phases[-1]] += now - self.waited() - self._switched
+        return Row(now, self.steps(), self._count(), self.waited(), tuple(phases[1:]))
+
+    def _stamp(self) -> None:
+        with self.lock:
+            now = self.now()
+            self.is_loop_thread()
+            before, row = self.log.rows[-1], self.row(now)
+            batches = row.batches - before.batches
+            if not batches:
+                return  # another thread's stamp took this mark in
+            step_ns = (now - self._resumed) / (row.steps - before.steps)
+            if batches == 1:
+                self.log.add(row, step_ns, row.steps - self._weighed_steps)
+                self._weighed_steps = row.steps
+                self._set_due(self._stride(row.batches, step_ns))
+            else:
+                self.log.add(row)
+                self._set_due(0)
+            self.stamps += 1
+        self._on_stamp(now)
+        self._resumed = self.now()
+
+    def _stride(self, marks: int, step_ns: float) -> int:
+        stride = min(_STRIDE_NS / max(step_ns, 1), _LONGEST_STRIDE)
+        if marks < _ALWAYS_STAMPED or stride < _SHORTEST_STRIDE:
+            return 0
+        # An uneven stride cannot fall in time with something that happens every nth step.
+        return int(stride * (0.5 + self.stamps * 0.6180339887 % 1))
+
+    def settle(self, log: StepLog) -> None:
+        """Adds the marks of an unfinished stride to `log`: this one's, or a copy of it."""
+        now, last = self.now(), log.rows[-1]
+        row = self.row(now)
+        if row.steps == last.steps:
+            return
+        if now - last.time > _RECENT_NS and last.steps:
+            # They came soon after the last stamp, or `stamp_next` would have caught one.
+            pace = (last.time - log.mark_times[-2]) / (last.steps - log.mark_steps[-2])
+            ended = min(now, last.time + round(pace * (row.steps - last.steps)))
+            row = last._replace(time=ended, steps=row.steps, batches=row.batches)
+        log.add(row)
+
+    def phase(self, name: str) -> Phase | None:
+        return self._phases.get(name)
+
+    def add_phase(self, name: str) -> Phase:
+        with self.lock:
+            if name not in self._phases:
+                self._phase_ns.append(0)
+                self.log.phase_names.append(name)
+                self._phases[name] = Phase(self, len(self._phase_ns) - 1)
+            return self._phases[name]
+
+
+class Phase:
+    """Time in a phase leaves out waits for the device, and phases inside it."""
+
+    __slots__ = ("_index", "_marks")
+
+    def __init__(self, marks: Marks, index: int) -> None:
+        self._marks, self._index = marks, index
+
+    def __enter__(self) -> None:
+        marks = self._marks
+        if marks.thread == get_ident() or marks.is_loop_thread():
+            self._switch()
+            marks._open_phases.append(self._index)
+            marks.switches += 1
+        else:
+            marks.phases_on_other_threads = True
+
+    def __exit__(self, *exception: object) -> None:
+        marks = self._marks
+        if marks.thread == get_ident():
+            self._switch()
+            marks._open_phases.pop()
+
+    def _switch(self) -> None:
+        marks = self._marks
+        active = marks.now() - marks._waits[0] - marks._more_waits[0] + marks._wait_base
+        marks._phase_ns[marks._open_phases[-1]] += active - marks._switched
+        marks._switched = active
+
+
+@cache
+def unit_costs() -> tuple[float, float, float]:
+    """What a mark, a stamp and a phase cost on this machine, in nanoseconds."""
+    marks = Marks(time.perf_counter_ns, lambda: (0,), lambda now: None)
+    phase = marks.add_phase("calibration")
+
+    def enter_and_exit() -> None:
+        with phase:
+            pass
+
+    def cost(action: Callable[[], None], skipped: int) -> float:
+        timings = []
+        for _ in range(3):
+            marks._set_due(skipped)
+            began = time.perf_counter_ns()
+            for _ in range(50):
+                action()
+            timings.append((time.perf_counter_ns() - began) / 50)
+        return min(timings)
+
+    stamp = cost(marks.step, 0)
+    return cost(marks.step, 50), stamp, cost(enter_and_exit, 0)

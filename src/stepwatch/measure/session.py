@@ -1,0 +1,133 @@
+"""The measuring of one marked loop."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepwatch.devices.protocol import Device, Mode, Source
+from stepwatch.measure import feed
+from stepwatch.measure.marks import Marks, unit_costs
+from stepwatch.measure.subscription import Subscription, drain
+from stepwatch.timeline.capture import Capture
+from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.steps import Row, StepLog
+from stepwatch.timeline.work import WorkLog
+
+_PATIENCE_NS, _HURRIED_PATIENCE_NS = 120_000_000_000, 2_000_000_000
+_TURN_NS = round(feed.TURN_SECONDS * 1e9)
+
+
+class Session:
+    """Joins the host's marks with the work that the sources see. `device` gives the clock."""
+
+    def __init__(
+        self, device: Device, subject: DeviceId, sources: Sequence[Source], mode: Mode, shapes: bool
+    ) -> None:
+        self._device, self._subject, self._shapes = device, subject, shapes
+        self._in_real_time = device.host_clock is time.perf_counter_ns
+        self._subscriptions = [Subscription(source, mode, True, self._add) for source in sources]
+        self._notes: list[str] = []
+        self._final: Measurement | None = None
+        with feed.lock:
+            for each in self._subscriptions:
+                each.feed.pump()
+            self._cpu_before = feed.collector.cpu_ns
+            if self._in_real_time:
+                feed.collector.add(self._take_turn)
+            self.marks = Marks(device.host_clock, self._native_waits, self._on_stamp)
+            self._start = self._last_turn = self.marks.log.rows[0].time
+            for each in self._subscriptions:
+                each.begin(self._start)
+        self._on_stamp(self._start)
+
+    def _native_waits(self) -> Sequence[int]:
+        cells = (each.source.wait_cell() for each in self._subscriptions)
+        return next((cell for cell in cells if cell is not None), (0,))
+
+    def _add(self, log: WorkLog, capture: Capture) -> None:
+        with self.marks.lock:
+            log.add(capture, self.marks.log)
+
+    def _on_stamp(self, now: int) -> None:
+        for each in self._subscriptions:
+            each.feed.mark(now)
+        if not self._in_real_time and now - self._last_turn > _TURN_NS:
+            self._last_turn = now
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        self.marks.stamp_next()
+        for each in self._subscriptions:
+            each.feed.pump()
+
+    def wait(self) -> None:
+        """Waits for the work that the sources have seen."""
+        drain(self._subscriptions, self._device.host_clock, self._device.pause, 1 << 62)
+
+    def snapshot(self) -> Measurement:
+        """The run so far. The caller holds `feed.lock` while it reads this."""
+        if self._final:
+            return self._final
+        self._take_turn()
+        with self.marks.lock:
+            log = self.marks.log.copy()
+            self.marks.settle(log)
+        return self._measurement(log, log.rows[-1], self.marks.now())
+
+    def close(self, interrupted: bool) -> None:
+        """`interrupted`: the last step did not end, so its time is left out and we hurry."""
+        marks = self.marks
+        with marks.lock:
+            marks.settle(marks.log)
+            last, row = marks.log.rows[-1], marks.row(marks.now())
+            log = marks.log.copy()
+        self._on_stamp(row.time)
+        waited = 0
+        try:
+            patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
+            waited, finished = drain(self._subscriptions, marks.now, self._device.pause, patience)
+            if not finished:
+                self._notes.append("the device was still working at the end: that work is left out")
+        finally:
+            with feed.lock:
+                end = _with_tail(last, last if interrupted else row, waited)
+                final = self._measurement(log, end, row.time + waited)
+                feed.collector.remove(self._take_turn)
+                for each in self._subscriptions:
+                    each.leave()
+                self._final = replace(final, still_attached=self._is_attached())
+                self._subscriptions = []
+
+    def _is_attached(self) -> bool:
+        return any(each.source.is_attached() for each in self._subscriptions)
+
+    def _measurement(self, log: StepLog, end: Row, now: int) -> Measurement:
+        marks, notes, own_ns = self.marks, self._notes.copy(), 0
+        if marks.phases_on_other_threads:
+            notes.append("phases on threads other than the loop's overlap it, and were not timed")
+        if self._in_real_time:
+            uses = (end.batches, marks.stamps, marks.switches)
+            own_ns = round(sum(n * cost for n, cost in zip(uses, unit_costs(), strict=True)))
+            own_ns += feed.collector.cpu_ns - self._cpu_before
+        work = [each.log() for each in self._subscriptions]
+        return Measurement(
+            log,
+            end,
+            now - self._start,
+            work,
+            self._subject,
+            self._shapes,
+            own_ns=own_ns,
+            notes=notes,
+            still_attached=self._is_attached(),
+        )
+
+
+def _with_tail(last: Row, closing: Row, drained: int) -> Row:
+    """After the last mark, waits and phases belong to the loop. Other host time does not."""
+    tail = closing.waited - last.waited + sum(closing.phases) - sum(last.phases) + drained
+    return last._replace(
+        time=last.time + tail, waited=closing.waited + drained, phases=closing.phases
+    )

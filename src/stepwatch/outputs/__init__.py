@@ -1,0 +1,1 @@
+"""Shows analyses to people and programs."""

@@ -1,0 +1,145 @@
+"""Reports as text."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from stepwatch.analysis.kernel_table import KernelRow, KernelTable
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.verdict import verdict
+
+_MOST_ROWS = 15
+_PLAIN_WIDTH = 120
+
+
+def text(words: str, style: str = "") -> Text:
+    """No markup is read, and no control character reaches the terminal."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in words), style)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2}f}"
+
+
+def duration(ns: float) -> str:
+    scale, unit = (1e9, "s") if ns >= 1e9 else (1e6, "ms") if ns >= 1e6 else (1e3, "µs")
+    return f"{_number(ns / scale)} {unit}"
+
+
+def _count(number: float, unit: str) -> str:
+    return f"{number:,.0f} {unit}{'s' * (number != 1)}"
+
+
+def grid(*headings: str) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    table.add_column(text(headings[0]), overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(text(heading), justify="right", no_wrap=True)
+    return table
+
+
+def _breakdown(summary: Summary, unit: str) -> Table:
+    table = grid("host", f"µs/{unit}", "share")
+
+    def add(name: str, ns: float, style: str = "") -> None:
+        table.add_row(text(name), _number(ns / 1e3), f"{ns / summary.total:.1%}", style=style)
+
+    add("encode and commit", summary.encode)
+    add("GPU wait", summary.wait)
+    for name, ns in summary.phases.items():
+        add(name, ns)
+    add("total", summary.total, "bold")
+    table.add_row()
+    if summary.gpu is None:
+        table.add_row("GPU execution", "unavailable", "")
+    else:
+        table.add_row(
+            "GPU execution", _number(summary.gpu / 1e3), f"{summary.busy:.1%} busy", style="bold"
+        )
+    return table
+
+
+def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Group:
+    rows = sorted(table.kernels + table.transfers, key=lambda row: -row.total_ns)
+    shown, rest = rows[:most_rows], rows[len(rows[:most_rows]) :]
+    if rest:
+        count, total_ns = sum(row.count for row in rest), sum(row.total_ns for row in rest)
+        shown.append(KernelRow(f"({len(rest)} more)", "", (), count, total_ns, False))
+    lines = grid("kernel", "dispatches", "GPU time", "each", "share")
+    for row in shown:
+        times = ["-"] * 3
+        if row.total_ns:
+            about = "~" * row.estimated
+            times = [about + duration(ns) for ns in (row.total_ns, row.total_ns / row.count)]
+            times.append(f"{row.total_ns / table.total_ns:.1%}")
+        lines.add_row(text(row.label), f"{row.count:,}", *times)
+    remarks = {
+        "~ estimated: dispatches in one pass share its time equally": any(
+            r.estimated for r in shown
+        ),
+        f"sampled: scaled up from {100 * table.coverage:.2g}% of the run": 0 < table.coverage < 1,
+        f"incomplete: {table.untimed:,} records without valid stamps, {table.dropped:,} dropped": table.incomplete,
+    }
+    return Group(
+        lines, *(text(f"  {remark}", "dim") for remark, applies in remarks.items() if applies)
+    )
+
+
+def warning(words: str) -> Text:
+    return text(f"warning: {words}", "yellow")
+
+
+def render(summary: Summary, unit: str, process: str = "") -> Group:
+    run = duration(summary.wall_ns)
+    if summary.step_source != "the clock":
+        run = f"{'about ' * (not summary.steps_exact)}{_count(summary.steps, unit)} in {run}"
+    if 0 < summary.batches < summary.steps:
+        run += f" ({summary.batches:,} batch{'es' * (summary.batches != 1)})"
+    parts: list[RenderableType] = [
+        text(verdict(summary, unit), "bold"),
+        text(f"{run} on {summary.device.name} ({summary.device.backend}{process})"),
+    ]
+    if summary.total:
+        parts += ["", _breakdown(summary, unit)]
+    if summary.table.kernels or summary.table.transfers:
+        parts += ["", kernel_table(summary.table)]
+    parts.append("")
+    if summary.percentiles:
+        figures = ", ".join(f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items())
+        averaged = "" if summary.single_steps else f" (of means over runs of {unit}s)"
+        parts.append(text(f"{unit} time: {figures}{averaged}"))
+    if summary.warmup_steps:
+        warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
+        parts.append(text(f"warm-up: {warmup}, left out of the times a {unit}"))
+    elif summary.percentiles:
+        parts.append(text("warm-up: none seen"))
+    found = f"; a {unit} is {summary.step_source}" if "pattern" in summary.step_source else ""
+    parts.append(text(f"method: {summary.method}{found}"))
+    attached = "; the profiler is still attached" * summary.still_attached
+    parts.append(text(f"overhead of measuring: {summary.overhead:.2%}{attached}"))
+    return Group(*parts, *map(warning, summary.warnings))
+
+
+def as_text(content: RenderableType) -> str:
+    console = Console(
+        width=_PLAIN_WIDTH, color_system=None, force_jupyter=False, legacy_windows=False
+    )
+    with console.capture() as captured:
+        console.print(content, soft_wrap=True)
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+
+def show(content: RenderableType) -> None:
+    """Prints to standard error. A closed or narrow-minded one is no reason to fail."""
+    stream = sys.stderr
+    with suppress(OSError, ValueError, AttributeError):
+        if stream.isatty():
+            Console(file=stream).print(content)
+        else:
+            stream.write(as_text(content))
+            stream.flush()

@@ -1,0 +1,1 @@
+"""The data that sources produce and analyses read."""

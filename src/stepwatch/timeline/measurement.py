@@ -1,0 +1,32 @@
+"""Everything that is known about one loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stepwatch.timeline.steps import Row, StepLog
+from stepwatch.timeline.work import WorkLog
+
+
+class DeviceId(NamedTuple):
+    backend: str
+    number: int | None
+    name: str
+
+
+@dataclass
+class Measurement:
+    steps: StepLog
+    end: Row  # the last boundary, plus the waits and phases that came after it
+    wall_ns: int
+    work: list[WorkLog]
+    device: DeviceId  # with no number, only what to report if no device did any work
+    shapes: bool = False
+    complete: bool = False  # every launch was recorded, though the segments may not show it
+    own_ns: int = 0  # the time that marking steps and adding them up took
+    notes: list[str] = field(default_factory=list)
+    single_steps: bool = True  # step times are of single steps, not means over several
+    step_source: str = "marks"
+    steps_exact: bool = True
+    still_attached: bool = False

@@ -1,0 +1,63 @@
+"""The host's side of a loop, in memory that grows with the logarithm of its length."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from math import log
+from typing import NamedTuple
+
+BUCKETS_PER_E = 500  # step times are kept to 0.1%
+_ROW_GROWTH = 1.02
+_RECENT_MARKS = 1 << 15
+
+
+class Row(NamedTuple):
+    """Running totals at a step boundary. Times are nanoseconds, and phases exclude waiting."""
+
+    time: int
+    steps: int = 0
+    batches: int = 0
+    waited: int = 0
+    phases: tuple[int, ...] = ()
+
+
+class StepLog:
+    """Rows that lie close together early on, where warm-up ends, and further apart later."""
+
+    def __init__(self, start: int) -> None:
+        self.rows = [Row(start)]
+        self.durations: list[Counter[int]] = []  # between rows i and i + 1: bucket to steps
+        self.phase_names: list[str] = []
+        self.mark_times = array("q", [start])
+        self.mark_steps = array("q", [0])
+        self._row_is_final = True
+
+    def add(self, row: Row, step_ns: float = 0, weight: int = 0) -> None:
+        """Adds a boundary, and a step time that stands for `weight` steps."""
+        if self._row_is_final:
+            self.rows.append(row)
+            self.durations.append(Counter())
+        else:
+            self.rows[-1] = row
+        if weight:
+            self.durations[-1][round(BUCKETS_PER_E * log(max(step_ns, 1)))] += weight
+        opened, start = self.rows[-2], self.rows[0].time
+        self._row_is_final = (
+            row.steps >= opened.steps * _ROW_GROWTH
+            or row.time - start > (opened.time - start) * _ROW_GROWTH
+        )
+        self.mark_times.append(row.time)
+        self.mark_steps.append(row.steps)
+        if len(self.mark_times) > 2 * _RECENT_MARKS:
+            del self.mark_times[:_RECENT_MARKS], self.mark_steps[:_RECENT_MARKS]
+
+    def copy(self) -> StepLog:
+        """A log that later boundaries leave alone."""
+        other = StepLog(0)
+        other.rows = self.rows.copy()
+        other.durations = [*self.durations[:-1], *map(Counter.copy, self.durations[-1:])]
+        other.phase_names = self.phase_names.copy()
+        other.mark_times, other.mark_steps = self.mark_times[:], self.mark_steps[:]
+        other._row_is_final = self._row_is_final
+        return other

@@ -1,0 +1,66 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from stepwatch.devices import registry
+from stepwatch.errors import DeviceUnavailableError
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+if SWIFTSHADER.exists() and not Path("/dev/nvidiactl").exists():
+    os.environ.setdefault("VK_ICD_FILENAMES", str(SWIFTSHADER))
+
+
+def real_device(name):
+    try:
+        return registry.discover(name)[0]
+    except DeviceUnavailableError as error:
+        if os.environ.get("CI") and name != "cuda":
+            pytest.fail(f"CI must have a device for {name}: {error}")
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    return real_device("opencl")
+
+
+@pytest.fixture(scope="session")
+def webgpu():
+    return real_device("webgpu")
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    return real_device("cuda")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return real_device("cpu")
+
+
+@pytest.fixture(scope="session")
+def fake_cuda(tmp_path_factory):
+    """The environment in which a process finds the fake driver and the real sampler."""
+    folder, sources = tmp_path_factory.mktemp("fake_cuda"), Path(__file__).with_name("fake_cuda")
+    library = ("-shared", "-fPIC", "-Wl,-Bsymbolic")
+    for source, output, flags in (
+        ("driver.c", "libcuda.so.1", (*library, "-Wl,-soname,libcuda.so.1")),
+        ("runtime.c", "libfakeruntime.so", library),
+        ("runtime.c", "program", ()),
+    ):
+        command = ["cc", "-O1", "-pthread", *flags, sources / source, "-ldl", "-o", folder / output]
+        subprocess.run(command, check=True)
+    return {
+        "LD_LIBRARY_PATH": str(folder),
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(sources), os.environ.get("PYTHONPATH")])),
+        "STEPWATCH_CUPTI": str(folder / "libcuda.so.1"),
+        "XDG_CACHE_HOME": str(folder / "cache"),
+    }

@@ -1,0 +1,34 @@
+/* Plays the CUDA runtime: it looks the driver's functions up once and keeps them in its own data.
+ * As a program, it runs `runtime STEPS KERNEL_NS SYNC_EVERY`. */
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct { const char *name; int64_t ns; } Kernel;
+static int (*volatile launch_kernel)(const Kernel *, unsigned), (*volatile launch_graph)(const Kernel *);
+static int (*volatile synchronize)(void *);
+
+void start(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    launch_kernel = dlsym(driver, "cuLaunchKernel");
+    launch_graph = dlsym(driver, "cuGraphLaunch");
+    synchronize = dlsym(driver, "cuStreamSynchronize");
+    ((int (*)(unsigned))dlsym(driver, "cuInit"))(0);
+}
+void launch(const Kernel *kernel) { launch_kernel(kernel, 8); }
+void replay(const Kernel *graph) { launch_graph(graph); }
+void finish(void) { synchronize(0); }
+
+int main(int count, char **words) {
+    Kernel fill = {"_Z4fillPf", 3000}, advect = {"_Z6advectPfi", atoi(words[2])}, clamp = {"_Z5clampPf", 500};
+    int steps = atoi(words[1]), sync_every = atoi(words[3]);
+    start();
+    launch(&fill), launch(&clamp);
+    for (int step = 1; step <= steps; step++) {
+        launch(&advect), launch(&clamp);
+        if (sync_every && step % sync_every == 0) finish();
+    }
+    launch(&fill), finish();
+    return puts("done") < 0;
+}

@@ -1,0 +1,288 @@
+"""The real sampler against a fake driver. tests/gpu runs it against the real one."""
+
+import textwrap
+
+import pytest
+from helpers import counts, mean_us, python, record_of_run, results_of, script
+
+PRELUDE = """
+from fake import *
+import stepwatch
+tiny, slow = kernels(tiny=1_000), kernels(slow=500_000)
+"""
+LAUNCH_BOUND = """
+start()
+with stepwatch.watch() as w:
+    for _ in range(60_000):
+        launch(tiny)
+        w.step()
+    attached_in_loop = flag("attached").value
+say(record=w.report().to_dict(), in_loop=attached_in_loop, after=flag("attached").value)
+"""
+
+
+@pytest.fixture
+def on_fake(fake_cuda):
+    def run(code, **env):
+        return results_of(PRELUDE + textwrap.dedent(code), env=fake_cuda | env)
+
+    return run
+
+
+def test_case_5_a_launch_bound_loop_is_sampled_and_left_detached(on_fake):
+    seen = on_fake(LAUNCH_BOUND)
+    record = seen["record"]
+    assert seen["after"] == 0
+    assert not record["profiler_attached"]
+    assert record["gpu_exec_us_per_step"] == pytest.approx(1)
+    assert (record["backend"], record["device"], record["bound"]) == ("cuda", "Fake GPU", "host")
+    assert counts(record) == {"tiny": 60_000}
+    assert 0 < record["kernel_coverage_pct"] < 60
+
+
+def test_case_19_a_full_queue_is_never_detached_from(on_fake):
+    seen = on_fake("""
+        start()
+        for _ in (w := stepwatch.watch(range(2500))):
+            launch(slow)
+        say(record=w.report().to_dict(), attaches=flag("attaches").value)
+    """)
+    assert seen["attaches"] == 1
+    assert seen["record"]["bound"] == "gpu"
+    assert seen["record"]["gpu_exec_us_per_step"] == pytest.approx(500)
+    assert counts(seen["record"]) == {"slow": 2500}
+
+
+def test_a_queue_that_fills_between_windows_is_thinned_before_the_next(on_fake):
+    seen = on_fake(
+        """
+        start()
+        with stepwatch.watch() as w:
+            while flag("attached").value:
+                launch(tiny), w.step()
+            worst = 0
+            while not flag("attached").value:
+                began = time.perf_counter()
+                launch(slow), w.step()
+                worst = max(worst, time.perf_counter() - began)
+        say(worst=worst)
+        """,
+        STEPWATCH_SOAK_MS="100",
+    )
+    assert seen["worst"] < 1024 * 500e-6 / 2
+
+
+def test_case_1_a_blocking_call_is_wait_in_any_phase(on_fake):
+    record = on_fake("""
+        start()
+        work = kernels(work=9_000_000)
+        for _ in (w := stepwatch.watch(range(30))):
+            with w.phase("load"):
+                finish()
+            launch(work)
+        say(**w.report().to_dict())
+    """)
+    assert record["gpu_exec_us_per_step"] == pytest.approx(9000)
+    assert record["load_us_per_step"] < record["gpu_wait_spin_us_per_step"] / 10
+
+
+def test_case_6_zero_stamps_are_counted_and_left_out(on_fake):
+    record = on_fake("""
+        start()
+        flag("zero_every").value = 10
+        for _ in (w := stepwatch.watch(range(100), kernels="exact")):
+            launch(slow)
+        say(**w.report().to_dict())
+    """)
+    assert (record["invalid_records"], record["kernels_incomplete"]) == (10, True)
+    assert mean_us(record["kernels"][0]) == pytest.approx(500)
+
+
+def test_case_7_another_tool_is_left_alone_and_events_claim_no_busy_gpu(on_fake):
+    seen = on_fake('flag("other_tool").value = 1' + LAUNCH_BOUND)
+    record = seen["record"]
+    assert record["steps"] == 60_000
+    assert "another tool" in record["warnings"][0]
+    assert "events" in record["gpu_method"]
+    assert (record["gpu_exec_recorded"], record["gpu_util_pct"]) == (False, 0)
+
+
+def test_case_7_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton" / "profiler.py").write_text(
+        "import fake\ndef start(): return fake.flag('attached').value"
+    )
+    seen = on_fake(
+        """
+        start()
+        for step in (w := stepwatch.watch(range(200))):
+            launch(slow)
+            if step == 100:
+                import triton.profiler
+                was_attached = triton.profiler.start()
+        say(was_attached=was_attached, record=w.report().to_dict())
+        """,
+        PYTHONPATH=f"{tmp_path}:{fake_cuda['PYTHONPATH']}",
+    )
+    assert seen["was_attached"] == 0
+    assert "handed over" in seen["record"]["warnings"][0]
+    assert seen["record"]["gpu_exec_us_per_step"] == pytest.approx(500)
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ({"CC": "no-such-compiler", "XDG_CACHE_HOME": "/proc/none"}, "no C compiler"),
+        ({"CC": "false", "XDG_CACHE_HOME": "/proc/none"}, "could not be built"),
+        ({"STEPWATCH_CUPTI": "/no/libcupti.so"}, "CUPTI was not found"),
+        ({"CUDA_INJECTION64_PATH": "/opt/nsight.so"}, "another tool"),
+    ],
+)
+def test_without_the_sampler_events_time_a_stream_that_never_runs_dry(on_fake, env, reason):
+    record = on_fake(
+        """
+        start()
+        for _ in (w := stepwatch.watch(range(1500))):
+            launch(slow)
+        say(**w.report().to_dict())
+        """,
+        **env,
+    )
+    assert reason in record["warnings"][0]
+    assert record["gpu_exec_us_per_step"] == pytest.approx(500, rel=0.05)
+    assert (record["bound"], record["kernels"]) == ("gpu", [])
+
+
+def test_case_8_a_graph_from_before_gives_exact_rows(on_fake):
+    seen = on_fake(
+        """
+        start()
+        graph = kernels(a=3000, b=2000, c=1000)
+        for _ in range(100):
+            replay(graph)
+        say(rows=stepwatch.kernels.report())
+        """,
+        STEPWATCH_PROFILE="1",
+    )
+    assert seen["rows"] == [["a", 100, 300e-6], ["b", 100, 200e-6], ["c", 100, 100e-6]]
+
+
+@pytest.mark.parametrize("other_tool", [0, 1])
+def test_case_10_captures_stay_valid(on_fake, other_tool):
+    seen = on_fake(
+        f"""
+        flag("other_tool").value = {other_tool}
+        start()
+        for _ in stepwatch.watch(range(300)):
+            for _ in range(40):
+                launch(tiny)
+            driver.cuStreamBeginCapture_v2()
+            for _ in stepwatch.watch(range(2), quiet=True):
+                launch(tiny), spin(0.0005)
+            driver.cuStreamEndCapture()
+        say(broken=flag("capture_broken").value)
+        """,
+        STEPWATCH_SOAK_MS="1",
+    )
+    assert seen == {"broken": 0}
+
+
+def test_four_threads_survive_many_windows(on_fake):
+    seen = on_fake(
+        """
+        import threading
+        start()
+        def work():
+            while flag("attaches").value < 20:
+                launch(tiny)
+        with stepwatch.watch() as w:
+            threads = [threading.Thread(target=work) for _ in range(4)]
+            for thread in threads:
+                thread.start()
+            while flag("attaches").value < 20:
+                time.sleep(0.001), w.step()
+        say(**w.report().to_dict())
+        """,
+        STEPWATCH_SOAK_MS="1",
+    )
+    assert seen["gpu_windows"] >= 15
+    assert seen["invalid_records"] == 0
+    assert mean_us(seen["kernels"][0]) == pytest.approx(1)
+
+
+def test_a_driver_that_starts_inside_the_loop_is_followed_from_its_first_launch(on_fake):
+    seen = on_fake("""
+        import os
+        with stepwatch.watch(kernels="exact") as w:
+            untouched = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+            start()
+            for _ in range(50):
+                launch(slow), w.step()
+        say(untouched=untouched, left=os.environ.get("CUDA_INJECTION64_PATH"), **w.report().to_dict())
+    """)
+    assert (seen["untouched"], seen["left"]) == (3, None)
+    assert (counts(seen), seen["kernel_coverage_pct"]) == ({"slow": 50}, 100)
+
+
+def test_a_forked_child_prints_nothing_and_exits(fake_cuda):
+    code = """
+        import os, sys
+        start()
+        for step in stepwatch.watch(range(3)):
+            launch(slow)
+            if step == 1 and not os.fork():
+                sys.exit()
+        print(os.wait()[1])
+    """
+    result = python(PRELUDE + textwrap.dedent(code), env=fake_cuda)
+    assert result.stdout == "0\n"
+    assert result.stderr.count("Bound by") == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "kernel_ns", "sync_every", "bound"),
+    [(100_000, 1_000, 0, "host"), (1500, 400_000, 0, "gpu"), (40_000, 8_000, 1, "sync")],
+)
+def test_run_counts_the_steps_of_an_executable(
+    fake_cuda, tmp_path, steps, kernel_ns, sync_every, bound
+):
+    record = record_of_run(tmp_path, "--", "program", steps, kernel_ns, sync_every, env=fake_cuda)
+    assert (record["steps"], record["step_count_exact"]) == (steps, True)
+    assert record["gpu_exec_us_per_step"] == pytest.approx(kernel_ns / 1e3 + 0.5, rel=0.01)
+    assert counts(record)["advect"] == pytest.approx(steps, abs=2)
+    assert record["bound"] == bound or (bound == "sync" and record["gpu_wait_spin_us_per_step"] > 3)
+
+
+def test_run_counts_the_steps_inside_graphs(fake_cuda, tmp_path):
+    program = script(
+        tmp_path,
+        """
+        from fake import *
+        start()
+        graph = (Kernel * 17)(*[(b"a", 1000), (b"b", 2000)] * 8)
+        for _ in range(20_000):
+            replay(graph)
+        finish()
+        """,
+    )
+    record = record_of_run(tmp_path, program, env=fake_cuda)
+    assert record["steps"] == 160_000
+    assert record["gpu_exec_us_per_step"] == pytest.approx(3, rel=0.01)
+    assert record["kernel_coverage_pct"] < 100
+
+
+def test_run_says_when_launches_cannot_be_counted(fake_cuda, tmp_path):
+    program = script(
+        tmp_path,
+        """
+        from fake import *
+        driver.cuInit(0)
+        tiny = kernels(tiny=1000)
+        for _ in range(100_000):
+            driver.cuLaunchKernel(tiny, 1)
+        """,
+    )
+    record = record_of_run(tmp_path, program, env=fake_cuda)
+    assert not record["step_count_exact"]
+    assert "--kernels exact" in record["warnings"][0]
+    assert record_of_run(tmp_path, "--kernels", "exact", program, env=fake_cuda)["steps"] == 100_000
