@@ -164,20 +164,25 @@ def _end_of_last_step(
     first = int(spans.extra["launched"].searchsorted(began))
     last_step = spans.select(slice(first, first + 2 * step.period))
     ours = np.isin(last_step.name, step.kernels.name) & (last_step.extra["timed"] == 1)
-    if ours.any():
-        rows = np.flatnonzero(ours)[: step.period]
-        return max(
-            end, int(last_step.end[rows].max()), int(last_step.extra["launched"][rows].max()) + 1
-        )
-    for before, after in pairwise(ticks):
-        if before.time <= end < after.time or (
-            end <= before.time and before.time - end < after.time - before.time
-        ):
-            waited = after.waited - before.waited
-            end = max(end, before.time) + min(waited, after.time - max(end, before.time))
-            if waited >= _WAITING * (after.time - before.time):
-                end = after.time
-    return end
+    rows = np.flatnonzero(ours)[: step.period]
+    if len(rows):
+        launched = int(last_step.extra["launched"][rows].max())
+        end = max(end, int(last_step.end[rows].max()), launched + 1)
+    # The host's last wait shows how long the queue took to run down, also between windows.
+    return _end_of_wait(end, ticks)
+
+
+def _end_of_wait(time: int, ticks: Sequence[Tick]) -> int:
+    """When the host stopped waiting, if it was waiting at about `time`."""
+    later = [pair for pair in pairwise(ticks) if pair[1].time > time]
+    shares = [(b.waited - a.waited) / max(1, b.time - a.time) for a, b in later]
+    skipped = int(len(later) > 1 and shares[0] < _WAITING <= shares[1])
+    for (before, after), share in list(zip(later, shares, strict=True))[skipped:]:
+        if share < _WAITING:
+            was_waiting = before.time >= time
+            return before.time + after.waited - before.waited if was_waiting else time
+        time = after.time
+    return time
 
 
 def _from_windows_alone(step: _Step, captures: Sequence[Capture]) -> Boundaries:

@@ -81,7 +81,7 @@ def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, f
 
 
 def recording_cost_ns(work: WorkLog, rows: Sequence[Row]) -> float:
-    """How much slower steps ran inside windows than outside. Else the source's own bound."""
+    """How much slower steps ran inside windows than outside, or the source's figure if higher."""
     segments = sorted((s for s in work.segments if s.steps), key=_pace)
     inside = sum(segment.steps for segment in segments)
     outside = rows[-1].steps - inside
@@ -90,4 +90,5 @@ def recording_cost_ns(work: WorkLog, rows: Sequence[Row]) -> float:
     outside_ns = rows[-1].time - rows[0].time - sum(s.until - s.since for s in segments)
     seen = 0
     median = next(s for s in segments if (seen := seen + s.steps) >= inside / 2)
-    return inside * max(0, _pace(median) - (outside_ns - work.facts.stall_ns) / outside)
+    slower_by = _pace(median) - (outside_ns - work.facts.stall_ns) / outside
+    return max(inside * slower_by, work.facts.recording_ns)

@@ -16,6 +16,7 @@ _HOPELESS_DEBT_NS = 2_000_000_000
 _MARKS_A_WINDOW = 3
 _LAUNCHES_A_WINDOW = 500  # enough to see a step repeat where nobody marks it
 _MOST_SITES = 4096
+_LARGEST_GRID = 0xFFFF_FFFF
 
 
 class Site:
@@ -113,24 +114,24 @@ class Recorder(Source):
     def emit(
         self, launch: Launch, span: tuple[int, int], device: int, lane: int = 0, flags: int = 0
     ) -> None:
-        site, (start, end) = launch.site, span
+        site, ordinal, launched, grid, thread = launch
         self._spans += 1
-        self._busy_ns += end - start
-        self._writer.add(
+        self._busy_ns += span[1] - span[0]
+        x, y, z = (*grid, 0, 0, 0)[:3]
+        if max(x, y, z) > _LARGEST_GRID:
+            x = y = z = 0
+        thread = self._threads.setdefault(thread, len(self._threads) % 65536)
+        flags |= wire.COUNTED if site.id else 0
+        head = (
             Type.SPAN,
-            text=site.name,
-            kind=site.kind,
-            site=site.id,
-            flags=flags | (wire.COUNTED if site.id else 0),
-            value=launch.ordinal,
-            time=launch.time,
-            grid=launch.grid,
-            thread=self._threads.setdefault(launch.thread, len(self._threads) % 65536),
-            start=start,
-            end=end,
-            device=device,
-            lane=lane,
+            site.kind,
+            flags,
+            device,
+            thread,
+            site.id,
+            self._writer.intern(site.name),
         )
+        self._writer.add_fields(*head, lane, x, y, z, 0, launched, *span, ordinal)
 
     def count_dropped(self, spans: int) -> None:
         with self.lock:

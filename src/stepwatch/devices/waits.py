@@ -10,16 +10,18 @@ from threading import get_ident
 from typing import Any
 
 # Thread ids are reused, so this stays small.
-_cells: defaultdict[int, list[int]] = defaultdict(lambda: [0])
+_cells: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
 
 
 def cell() -> list[int]:
-    """Holds the calling thread's wait in nanoseconds. Only differences mean anything."""
+    """The calling thread's wait so far in nanoseconds, and when a wait in progress began, or 0."""
     return _cells[get_ident()]
 
 
 def by_thread() -> dict[int, int]:
-    return {thread: waited for thread, (waited,) in _cells.copy().items()}
+    """Each thread's wait, including one in progress."""
+    now, cells = time.perf_counter_ns(), _cells.copy().items()
+    return {thread: waited + (since and now - since) for thread, (waited, since) in cells}
 
 
 def counted_as_wait(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,11 +30,13 @@ def counted_as_wait(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         waited = cell()
-        before, began = waited[0], time.perf_counter_ns()
+        if waited[1]:
+            return function(*args, **kwargs)  # a wait inside a wait counts once
+        waited[1] = time.perf_counter_ns()
         try:
             return function(*args, **kwargs)
         finally:
-            waited[0] = before + time.perf_counter_ns() - began  # nested waits count once
+            waited[:] = waited[0] + time.perf_counter_ns() - waited[1], 0
 
     return wrapper
 

@@ -8,7 +8,7 @@ format. This module needs only the standard library, because it runs inside othe
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import IntEnum
 
 
@@ -56,7 +56,7 @@ class Writer:
         self._ids: dict[str, int] = {}
         self._new_texts: list[str] = []
 
-    def _intern(self, text: str) -> int:
+    def intern(self, text: str) -> int:
         if text not in self._ids:
             self._ids[text] = len(self._ids)
             self._new_texts.append(text.replace("\0", " "))
@@ -72,16 +72,14 @@ class Writer:
         end: int = 0,
         value: int = 0,
         device: int = 0,
-        lane: int = 0,
         site: int = 0,
-        thread: int = 0,
-        kind: int = KERNEL,
-        flags: int = 0,
-        grid: Sequence[int] = (),
     ) -> None:
-        x, y, z = (*(min(int(size), 0xFFFF_FFFF) for size in grid), 0, 0, 0)[:3]
-        head = (type, kind, flags, device, thread, site, self._intern(text), lane)
-        self._records.append(RECORD.pack(*head, x, y, z, 0, time, start, end, value))
+        head = (type, KERNEL, 0, device, 0, site, self.intern(text))
+        self.add_fields(*head, 0, 0, 0, 0, 0, time, start, end, value)
+
+    def add_fields(self, *fields: int) -> None:
+        """Takes all of FIELDS in order, for callers in a hurry."""
+        self._records.append(RECORD.pack(*fields))
 
     def take(self) -> bytes:
         if not self._records:

@@ -15,13 +15,13 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.timeline.steps import Row, StepLog
 
 _ALWAYS_STAMPED = 256
-_STRIDE_NS = 2_000_000
-_SHORTEST_STRIDE, _LONGEST_STRIDE = 4, 8192
+_STRIDE_NS = 4_000_000
+_SHORTEST_STRIDE, _LONGEST_STRIDE = 4, 32768
 _RECENT_NS = 200_000_000
 
 
 class Marks:
-    """Counts every step, and reads the clock only about once a millisecond.
+    """Counts every step, and reads the clock only a few hundred times a second.
 
     Slow steps are all stamped. Among fast ones, a stride of them passes unstamped and then a
     single one is timed, so that percentiles are of single steps.

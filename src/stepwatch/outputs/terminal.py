@@ -112,6 +112,8 @@ def render(summary: Summary, unit: str, process: str = "") -> Group:
     if summary.percentiles:
         figures = ", ".join(f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items())
         averaged = "" if summary.single_steps else f" (of means over runs of {unit}s)"
+        if summary.gpu and summary.percentiles[50] < summary.gpu / 2:
+            averaged += " on the host, which runs ahead of the GPU"
         parts.append(text(f"{unit} time: {figures}{averaged}"))
     if summary.warmup_steps:
         warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"

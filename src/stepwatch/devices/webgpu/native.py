@@ -64,6 +64,16 @@ def _callback_info(status_type: str, signal: Signal) -> dict[str, Any]:
     }
 
 
+def prepare() -> None:
+    """cffi takes some 20 ms over each type the first time it sees it. Keep that out of the loop."""
+    for name in ("QuerySetDescriptor", "PassTimestampWrites", "BufferDescriptor"):
+        _library()[0].typeof(f"WGPU{name} *")
+    for name in ("void *", "uintptr_t"):
+        _library()[0].typeof(name)
+    _callback("WGPUQueueWorkDoneStatus")
+    _callback("WGPUMapAsyncStatus")
+
+
 def device_of(item: Any) -> Any:
     """The device of an encoder or a queue."""
     return item._device

@@ -137,6 +137,7 @@ class WebGpuSource(Recorder):
 
     def _install(self, patches: Patches, backend: Any) -> None:
         native.check_version()
+        native.prepare()
         wrap = patches.wrap
         wrap(backend.GPUAdapter, "request_device_async", self._wrap_request_device)
         wrap(backend.GPUDevice, "create_compute_pipeline", self._wrap_new_pipeline)

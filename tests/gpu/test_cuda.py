@@ -1,0 +1,277 @@
+"""The cases that need a real NVIDIA GPU. Each runs in a process of its own, as CUPTI has one owner."""
+
+import textwrap
+from importlib.util import find_spec
+
+import pytest
+from helpers import counts, mean_us, record_of_run, results_of, script
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(
+        not (find_spec("cupy") and find_spec("torch")), reason="needs CuPy and PyTorch"
+    ),
+    pytest.mark.usefixtures("cuda"),
+]
+
+SPIN = r'''
+import json, time
+import cupy, numpy
+
+_spin = cupy.RawKernel(r"""
+extern "C" __global__ void spin(long long ns) {
+    long long began, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(began));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - began < ns);
+}""", "spin")
+
+def spin(us):
+    _spin((1,), (1,), (numpy.int64(us * 1000),))
+
+def pause(us):
+    end = time.perf_counter() + us / 1e6
+    while time.perf_counter() < end:
+        pass
+
+def say(**results):
+    print(json.dumps(results))
+
+spin(1)
+cupy.cuda.Device().synchronize()
+'''
+TORCH = """
+import json, time, torch, stepwatch
+
+def say(**results):
+    print(json.dumps(results))
+"""
+SOAK = {"STEPWATCH_SOAK_MS": "1"}
+
+
+def with_cupy(code, **env):
+    return results_of(f"{SPIN}import stepwatch\n{textwrap.dedent(code)}", env=env)
+
+
+def with_torch(code, **env):
+    return results_of(TORCH + textwrap.dedent(code), env=env)
+
+
+def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
+    record = with_torch("""
+        batch = torch.ones(1000)
+        for _ in (w := stepwatch.watch(range(100))):
+            with w.phase("load"):
+                time.sleep(0.001)
+                batch.cuda()
+            torch.cuda._sleep(18_000_000)
+        say(**w.report().to_dict())
+    """)
+    assert record["bound"] == "gpu"
+    assert record["gpu_exec_us_per_step"] == pytest.approx(record["total_us_per_step"], rel=0.03)
+    assert record["load_us_per_step"] < 1500 < 6000 < record["gpu_wait_spin_us_per_step"]
+
+
+def test_case_2_a_short_kernel_after_a_pause_is_host_bound():
+    record = with_cupy("""
+        for _ in (w := stepwatch.watch(range(3000))):
+            pause(200), spin(5)
+        say(**w.report().to_dict())
+    """)
+    assert record["bound"] == "host"
+    assert record["gpu_exec_us_per_step"] == pytest.approx(5.5, abs=1)
+
+
+def test_case_5_and_7_we_detach_so_a_later_profiler_works_and_then_we_leave_it_alone():
+    seen = with_torch("""
+        x = torch.ones(256, device="cuda")
+
+        def loop(steps):
+            for _ in (w := stepwatch.watch(range(steps))):
+                x.add_(1)
+            return w.report().to_dict()
+
+        def kernels(profile):
+            return sum(e.count for e in profile.key_averages() if "elementwise" in e.key)
+
+        before = loop(20_000)
+        with stepwatch.watch(kernels="exact") as outer:
+            x.add_(1), outer.step()
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as first:
+                for _ in range(100):
+                    x.add_(1), outer.step()
+                torch.cuda.synchronize()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as second:
+            during = loop(1000)
+            torch.cuda.synchronize()
+        say(before=before, outer=outer.report().to_dict(), during=during, after=loop(1000),
+            traced=[kernels(first), kernels(second)])
+    """)
+    assert seen["traced"] == [100, 1000]
+    assert seen["before"]["gpu_exec_recorded"]
+    assert not seen["before"]["profiler_attached"]
+    assert "handed over" in seen["outer"]["warnings"][0]
+    for record in (seen["during"], seen["after"]):
+        assert "another tool" in record["warnings"][0]
+        assert (record["steps"], record["gpu_util_pct"]) == (1000, 0)
+
+
+def test_case_7_under_run_the_programs_own_trace_is_intact(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import torch
+        x = torch.ones(256, device="cuda")
+        for _ in range(200):
+            x.add_(1)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(100):
+                x.add_(1)
+            torch.cuda.synchronize()
+        assert sum(e.count for e in profile.key_averages() if "elementwise" in e.key) == 100
+        """,
+    )
+    record = record_of_run(tmp_path, program)
+    assert record["steps"] == 300
+    assert "handed over" in record["warnings"][0]
+
+
+def test_case_8_a_graph_captured_before_we_attach_gives_three_rows_of_100():
+    record = with_torch("""
+        x, graph = torch.ones(256, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.add_(1), x.sin_(), x.neg_()
+        for _ in (w := stepwatch.watch(range(100), kernels="exact")):
+            graph.replay()
+        say(**w.report().to_dict())
+    """)
+    assert list(counts(record).values()) == [100, 100, 100]
+
+
+def test_the_profile_starts_before_the_library_is_imported():
+    code = (
+        "import stepwatch"
+        + SPIN
+        + "[spin(10) for _ in range(99)]; say(rows=stepwatch.kernels.report())"
+    )
+    rows = results_of(code, env={"STEPWATCH_PROFILE": "shapes"})["rows"]
+    assert rows == [["spin [1x1x1]", 100, pytest.approx(0.00105, rel=0.1)]]
+
+
+CAPTURES = """
+    x, stream, graphs, rounds = cupy.zeros(64), cupy.cuda.Stream(non_blocking=True), [], 0
+    x += 0
+    with stream, stepwatch.watch() as w:
+        while {more}:
+            for _ in range(20):
+                stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+                for _ in range(10):
+                    x += 1
+                    w.step()
+                graphs = [*graphs[-40:], stream.end_capture()]
+                graphs[-1].launch(), graphs[0].launch()
+                stream.synchronize()
+                rounds += 1
+                w.step()
+    say(rounds=rounds, total=float(x[0]), **w.report().to_dict())
+"""
+
+
+def test_case_10_graphs_are_captured_and_replayed_through_200_windows():
+    seen = with_cupy(CAPTURES.format(more='w.report().to_dict()["gpu_windows"] < 200'), **SOAK)
+    assert seen["total"] == 20 * seen["rounds"]
+    assert seen["invalid_records"] == 0
+
+
+def test_case_10_captures_stay_valid_when_events_do_the_timing():
+    seen = with_cupy(CAPTURES.format(more="rounds < 1000"), STEPWATCH_CUPTI="/none")
+    assert seen["total"] == 20 * seen["rounds"]
+
+
+def test_four_threads_launch_through_200_windows():
+    seen = with_torch(
+        """
+        import threading
+        stop, results = threading.Event(), []
+
+        def work():
+            with torch.cuda.stream(torch.cuda.Stream()):
+                x, launches = torch.zeros(64, dtype=torch.int64, device="cuda"), 0
+                while not stop.is_set():
+                    x.add_(1)
+                    launches += 1
+                results.append(x[0].item() == launches)
+
+        torch.cuda.init()
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        with stepwatch.watch() as w:
+            [thread.start() for thread in threads]
+            while w.report().to_dict()["gpu_windows"] < 200:
+                for _ in range(100):
+                    time.sleep(0.002), w.step()
+            stop.set()
+            [thread.join() for thread in threads]
+        say(results=results, **w.report().to_dict())
+        """,
+        **SOAK,
+    )
+    assert seen["results"] == [True] * 4
+    assert seen["invalid_records"] == 0
+    assert 0.5 < mean_us(seen["kernels"][0]) < 3
+
+
+FULL_QUEUE = """
+worst = 0
+for _ in {steps}:
+    began = time.perf_counter()
+    spin(1000)
+    worst = max(worst, time.perf_counter() - began)
+"""
+A_QUEUES_LENGTH = 1024 * 1000e-6
+
+
+@pytest.mark.parametrize("env", [{}, {"STEPWATCH_CUPTI": "/none"}], ids=["records", "events"])
+def test_case_19_a_full_queue_is_gpu_bound_and_no_launch_waits_for_it(env):
+    loop = FULL_QUEUE.format(steps="(w := stepwatch.watch(range(2000)))")
+    seen = with_cupy(loop + "say(worst=worst, **w.report().to_dict())", **env)
+    assert (seen["bound"], seen["gpu_util_pct"] >= 97) == ("gpu", True)
+    assert seen["total_us_per_step"] == pytest.approx(1000, rel=0.03)
+    assert seen["worst"] < A_QUEUES_LENGTH / 4
+
+
+def test_case_19_under_run(tmp_path):
+    check = f"assert worst < {A_QUEUES_LENGTH / 4}"
+    record = record_of_run(
+        tmp_path, script(tmp_path, SPIN + FULL_QUEUE.format(steps="range(1999)") + check)
+    )
+    assert (record["bound"], record["gpu_util_pct"] >= 97, record["steps"]) == ("gpu", True, 2000)
+
+
+def test_case_19_when_the_queue_fills_between_windows():
+    loop = textwrap.indent(FULL_QUEUE.format(steps="range(2500)") + "    w.step()\n", "    ")
+    opening = "with stepwatch.watch() as w:\n    for _ in range(10_000):\n        spin(0), w.step()"
+    seen = with_cupy(
+        opening + loop + "say(worst=worst, **w.report().to_dict())", STEPWATCH_BUDGET="3"
+    )
+    assert seen["worst"] < A_QUEUES_LENGTH / 4
+    assert seen["gpu_windows"] >= 2
+    assert seen["bound"] == "gpu"
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_batch_runs_on_the_users_stream(library):
+    seen = with_cupy(f"""
+        import {library} as library
+        stream, x = library.cuda.Stream(), library.ones(64, **({{"device": "cuda"}} if "{library}" == "torch" else {{}}))
+        x += 0
+        current = getattr(library.cuda, "current_stream", None) or library.cuda.get_current_stream
+        with stepwatch.watch(device=stream) as w:
+            for _ in range(10):
+                with w.batch(steps=8) as native:
+                    assert native == stream == current()
+                    for _ in range(8):
+                        x += 1
+                w.wait()
+        say(restored=current() != stream, **w.report().to_dict())
+    """)
+    assert seen["restored"]
+    assert (seen["steps"], seen["batches"], list(counts(seen).values())) == (80, 10, [80])
