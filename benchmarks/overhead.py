@@ -1,81 +1,127 @@
 """How much each tool slows a launch-bound loop: two tiny PyTorch ops a step.
 
-Every run under a tool lies between two plain runs in the same process, and is divided by their
-mean. torch.profiler and Proton never let go of CUPTI, so each gets a process of its own.
+A shared host's speed drifts by far more than the effect, so two processes take turns on one core:
+the subject for 2,000 steps, and a reference that no tool touches for 500. The slowdown is the ratio
+of their paces while the tool is on, over the same ratio before. So is the figure for afterwards.
 """
 
 import argparse
-import json
+import contextlib
+import multiprocessing
 import os
-import statistics
-import sys
 import tempfile
 import time
 
-import torch
-from common import last_json_line, print_table, spread
-from loops import launch_bound
+from common import print_table, spread
 
-import stepwatch
-
-CHUNK = 500
+TURNS = {"subject": 2000, "reference": 500}
 
 
-def chunk_times(step, chunks, mark=None):
-    stamps = [time.perf_counter()]
-    for _ in range(chunks):
-        if mark:
-            for _ in range(CHUNK):
-                step()
-                mark()
-        else:
-            for _ in range(CHUNK):
-                step()
-        stamps.append(time.perf_counter())
-    torch.cuda.synchronize()
-    return [(b - a) * 1e6 / CHUNK for a, b in zip(stamps, stamps[1:])]
+@contextlib.contextmanager
+def nothing(results):
+    yield None
 
 
-def with_stepwatch(step, chunks):
-    with stepwatch.watch(quiet=True) as w:
-        times = chunk_times(step, chunks, w.step)
-    return times, w.report().to_dict()
+@contextlib.contextmanager
+def stepwatch(results):
+    from stepwatch import watch
+
+    with watch(quiet=True) as w:
+        yield w
+    results.update(w.report().to_dict())
 
 
-def with_torch_profiler(step, chunks):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-        return chunk_times(step, chunks), None
+@contextlib.contextmanager
+def torch_profiler(results):
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]):
+        yield None
 
 
-def with_proton(step, chunks):
+@contextlib.contextmanager
+def proton(results):
     from triton import profiler
 
     with tempfile.TemporaryDirectory() as folder:
         profiler.start(os.path.join(folder, "profile"))
-        times = chunk_times(step, chunks)
+        yield None
         profiler.finalize()
-    return times, None
 
 
-def measure(tool, seconds, rounds):
+TOOLS = {tool.__name__: tool for tool in (nothing, stepwatch, torch_profiler, proton)}
+
+
+def take_turns(pipe, step, steps, w, cores):
+    """Only this thread is pinned, and only during its turns."""
+    os.sched_setaffinity(0, {max(cores)})
+    pipe.send("ready")
+    while pipe.recv():
+        began = time.perf_counter()
+        if w:
+            for _ in range(steps):
+                step()
+                w.step()
+        else:
+            for _ in range(steps):
+                step()
+        pipe.send(time.perf_counter() - began)
+    os.sched_setaffinity(0, cores)
+
+
+def worker(pipe, steps):
+    from loops import launch_bound, seconds_a_step
+
     step = launch_bound()
-    chunks = round(seconds * 1e6 / CHUNK / statistics.median(chunk_times(step, 50)))
-    plain, observed, records = [chunk_times(step, chunks)], [], []
-    for _ in range(rounds):
-        times, record = globals()[f"with_{tool}"](step, chunks)
-        observed.append(times)
-        records.append(record)
-        plain.append(chunk_times(step, chunks))
-    return {"plain": plain, "observed": observed, "records": records}
+    seconds_a_step(step, range(5000))
+    while tool := pipe.recv():
+        results = {}
+        with TOOLS[tool](results) as w:
+            take_turns(pipe, step, steps, w, os.sched_getaffinity(0))
+        pipe.send(results)
+
+
+def pace_ratio(subject, reference, tool, seconds):
+    pipes, spent = (subject, reference), [0, 0]
+    for pipe, its_tool in zip(pipes, (tool, "nothing"), strict=True):
+        pipe.send(its_tool)
+        pipe.recv()
+    while spent[0] < seconds:
+        for i, pipe in enumerate(pipes):
+            pipe.send(True)
+            spent[i] += pipe.recv()
+    for pipe in pipes:
+        pipe.send(False)
+    results, _ = subject.recv(), reference.recv()
+    return spent[0] / spent[1], results
+
+
+def start(role):
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=worker, args=(theirs, TURNS[role]), daemon=True).start()
+    return ours
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--tool")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("tools", nargs="*", default=list(TOOLS))
     options = parser.parse_args()
-    print(json.dumps(measure(options.tool, options.seconds, options.rounds)))
+    reference, rows = start("reference"), []
+    subjects = [start("subject") for _ in options.tools]  # a profiler never leaves its process
+    for subject in subjects:
+        pace_ratio(subject, reference, "nothing", 0.05)
+    for tool, subject in zip(options.tools, subjects, strict=True):
+        # The peers' cost is plain at once, and they keep every record in memory.
+        seconds = options.seconds if tool in ("stepwatch", "nothing") else options.seconds / 10
+        before, _ = pace_ratio(subject, reference, "nothing", seconds)
+        runs = [pace_ratio(subject, reference, tool, seconds) for _ in range(options.rounds)]
+        after, _ = pace_ratio(subject, reference, "nothing", seconds)
+        claimed = [record["overhead_pct"] for _, record in runs if record]
+        during = spread([ratio / before for ratio, _ in runs])
+        rows.append([tool, during, f"{after / before:.3f}", spread(claimed, 2) if claimed else ""])
+    print_table(["tool", "slowdown", "afterwards", "own figure, %"], *rows)
 
 
 if __name__ == "__main__":

@@ -80,15 +80,17 @@ def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, f
             yield steps, max(1, after.time - before.time) / (after.steps - before.steps)
 
 
-def recording_cost_ns(work: WorkLog, rows: Sequence[Row]) -> float:
-    """How much slower steps ran inside windows than outside, or the source's figure if higher."""
-    segments = sorted((s for s in work.segments if s.steps), key=_pace)
+def recording_cost_ns(work: WorkLog, steady: Row, last: Row) -> float:
+    """The source's own figure, raised where steady steps ran slower still inside windows."""
+    own = work.facts.recording_ns
+    segments = sorted((s for s in work.segments if s.steps and s.first >= steady.steps), key=_pace)
     inside = sum(segment.steps for segment in segments)
-    outside = rows[-1].steps - inside
+    outside = last.steps - steady.steps - inside
     if not inside or outside < inside:
-        return work.facts.recording_ns
-    outside_ns = rows[-1].time - rows[0].time - sum(s.until - s.since for s in segments)
+        return own
+    outside_ns = last.time - steady.time - sum(s.until - s.since for s in segments)
     seen = 0
     median = next(s for s in segments if (seen := seen + s.steps) >= inside / 2)
     slower_by = _pace(median) - (outside_ns - work.facts.stall_ns) / outside
-    return max(inside * slower_by, work.facts.recording_ns)
+    # Far beyond the source's figure, it is the loop that has changed.
+    return min(max(own, slower_by * sum(s.steps for s in work.segments)), 3 * own)

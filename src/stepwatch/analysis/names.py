@@ -56,13 +56,22 @@ def _without_parameters(signature: str) -> str:
     return signature
 
 
+def _without_return_type(declaration: str) -> str:
+    depth = 0
+    for at in range(len(declaration) - 1, 0, -1):
+        depth += (declaration[at] in ">)") - (declaration[at] in "<(")
+        if not depth and declaration[at] == " ":
+            return declaration[at + 1 :]
+    return declaration
+
+
 @lru_cache(maxsize=4096)
 def shortened(name: str) -> str:
     """Drops the return type, namespaces and parameters. A long template keeps its telling words."""
     full = demangled(name)
-    if full == name and not name.startswith("void ") and "::" not in name:
+    if full == name:
         return name
-    short = _NAMESPACE.sub("", _without_parameters(full.removeprefix("void ")))
+    short = _NAMESPACE.sub("", _without_return_type(_without_parameters(full)))
     base, bracket, arguments = short.partition("<")
     if len(short) <= _LONGEST or not bracket:
         return short

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from math import exp
@@ -11,7 +12,7 @@ from typing import Literal
 from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
-from stepwatch.analysis.warmup import warmup_end
+from stepwatch.analysis.warmup import first_steady_row
 from stepwatch.timeline.measurement import DeviceId, Measurement
 from stepwatch.timeline.model import Timeline
 from stepwatch.timeline.steps import BUCKETS_PER_E, Row
@@ -80,8 +81,7 @@ class Summary:
 
 def summarise(measurement: Measurement, find_warmup: bool = True) -> list[Summary]:
     """The device that the user named comes first, and otherwise the busiest."""
-    rows = measurement.steps.rows
-    steady_row = warmup_end(rows, measurement.end) if find_warmup else 0
+    steady_row = first_steady_row(measurement) if find_warmup else 0
     devices = _devices_at_work(measurement) or {measurement.device: []}
     return [_summary(measurement, steady_row, *each) for each in devices.items()]
 
@@ -101,12 +101,13 @@ def _devices_at_work(measurement: Measurement) -> dict[DeviceId, list[WorkLog]]:
     return {device: found[device] for device, _ in busy.most_common()}
 
 
-def _percentiles(durations: list[Counter[int]]) -> dict[int, float]:
-    merged: Counter[int] = Counter()
+def _percentiles(durations: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    merged: defaultdict[int, float] = defaultdict(float)
     for each in durations:
-        merged.update(each)
+        for bucket, steps in each.items():
+            merged[bucket] += steps
     found: dict[int, float] = {}
-    seen, total = 0, merged.total()
+    seen, total = 0.0, sum(merged.values())
     for bucket in sorted(merged):
         seen += merged[bucket]
         for percent in PERCENTILES:
@@ -169,10 +170,17 @@ def _summary(
         *found.warnings,
     ]
     if found.busy_ns and found.busy_ns > _BEHIND * total:
-        warnings.append(
-            "the host is running ahead of the GPU, so its time a step is too low so far"
-        )
-    cost = sum(w.facts.stall_ns + recording_cost_ns(w, log.rows) for w in measurement.work)
+        if measurement.finished:
+            warnings.append(
+                f"the work that was sampled would take {found.busy_ns / total:.0%} of the run, so the "
+                "GPU was faster outside the windows: its time is capped, and kernel times are too high"
+            )
+            found.busy_ns = total
+        else:
+            warnings.append("the host is running ahead of the GPU, so its time is too low so far")
+    cost = sum(
+        w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
+    )
     return Summary(
         device=device,
         steps=end.steps,

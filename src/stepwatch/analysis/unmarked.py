@@ -44,6 +44,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         [work],
         DeviceId(facts.backend, None, next(iter(facts.devices.values()), facts.backend)),
         shapes=shapes,
+        finished=facts.ended and not complete,
         complete=complete,
         notes=[*notes, *([NO_PATTERN] if not found else [] if exact else [_UNCOUNTED])],
         single_steps=boundaries.single_steps,
@@ -96,5 +97,5 @@ def _step_log(boundaries: Boundaries, ticks: Sequence[Tick]) -> StepLog:
     for time, step, wait in np.c_[times, steps, waited - waited[0]][1:].tolist():
         before = log.rows[-1]
         added = step - before.steps
-        log.add(Row(time, step, step, wait), (time - before.time) / added, added)
+        log.add(Row(time, step, step, wait), [(time - before.time) / added])
     return log

@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
 
+from stepwatch.timeline.measurement import Measurement
 from stepwatch.timeline.steps import Row
 
 _SLOW = 1.1
 _FIRST_FEW_STEPS, _FIRST_FEW_SHARE = 5, 0.05
 _WORTH_SHOWING_NS = 5_000_000
+_CLOSING_NS, _SHORT_WINDOW_NS, _COST_THAT_SHOWS = 15_000_000, 2_000_000_000, 0.005
+
+
+def first_steady_row(measurement: Measurement) -> int:
+    """In a short run our own first window weighs on the figures, so it counts as warm-up too."""
+    rows, end = measurement.steps.rows, measurement.end
+    found = warmup_end(rows, end)
+    for work in measurement.work:
+        closed = work.first_window_until + _CLOSING_NS
+        cost = (work.facts.stall_ns + work.facts.recording_ns) / max(1, work.windows)
+        if (
+            0 < closed - rows[0].time < _SHORT_WINDOW_NS
+            and cost > _COST_THAT_SHOWS * measurement.wall_ns
+        ):
+            after = bisect_left(rows, closed, key=lambda row: row.time)
+            if after < len(rows) and 2 * rows[after].steps <= end.steps:
+                found = max(found, after)
+    return found
 
 
 def warmup_end(rows: Sequence[Row], end: Row) -> int:

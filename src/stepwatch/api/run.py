@@ -48,7 +48,7 @@ class _Observer:
             if self._files and began > self._save_at and not self._files.is_stream():
                 with suppress(OSError):  # the last save reports it
                     self._save(self._results(final=False))
-                self._save_at = began + max(_SAVE_EVERY_SECONDS, 10 * (time.monotonic() - began))
+                self._save_at = began + max(_SAVE_EVERY_SECONDS, 30 * (time.monotonic() - began))
         except Exception as error:
             self._failed = True
             self._notes.append(f"measuring stopped early: {type(error).__name__}: {error}")

@@ -9,12 +9,9 @@ from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
 from stepwatch.devices.protocol import Clock, Mode, Source, overhead_budget
+from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
 
-_TOLERATED_DEBT_NS = 10_000_000
-_HOPELESS_DEBT_NS = 2_000_000_000
-_MARKS_A_WINDOW = 3
-_LAUNCHES_A_WINDOW = 500  # enough to see a step repeat where nobody marks it
 _MOST_SITES = 4096
 _LARGEST_GRID = 0xFFFF_FFFF
 
@@ -22,11 +19,12 @@ _LARGEST_GRID = 0xFFFF_FFFF
 class Site:
     """One kernel's name and launch count."""
 
-    __slots__ = ("id", "kind", "launches", "name", "reported")
+    __slots__ = ("id", "kind", "launches", "name", "recorded", "reported")
 
     def __init__(self, id: int, name: str, kind: int) -> None:
         self.id, self.name, self.kind = id, name, kind
         self.launches = self.reported = 0
+        self.recorded = False
 
 
 class Launch(NamedTuple):
@@ -50,18 +48,18 @@ class Recorder(Source):
         self._sites: dict[str, Site] = {}
         self._devices: dict[object, tuple[int, str]] = {}
         self._threads: dict[int, int] = {}
-        self._reset()
+        self._reset(budget=1)
 
-    def _reset(self) -> None:
+    def _reset(self, budget: float) -> None:
         self._writer = wire.Writer()
         self._notes: set[str] = set()
         self._marked = self._used = False
         self._opened = self._closed = self._covered = self._turn = self.now()
-        self._debt = self._window_cost = self._reported_cost = 0
-        self._marks = self._spans = self._busy_ns = self._waited = self.cost_ns = 0
+        self._policy = WindowPolicy(budget)
+        self._reported_cost = self._busy_ns = self._waited = self.cost_ns = 0
         self._waits = waits.by_thread()
         for site in self._sites.values():
-            site.launches = site.reported = 0
+            site.launches, site.reported, site.recorded = 0, 0, False
 
     def collect(self, draining: bool) -> int | None:
         """Emits finished work. Returns the launch time of the oldest that is unfinished."""
@@ -115,7 +113,8 @@ class Recorder(Source):
         self, launch: Launch, span: tuple[int, int], device: int, lane: int = 0, flags: int = 0
     ) -> None:
         site, ordinal, launched, grid, thread = launch
-        self._spans += 1
+        self._policy.spans += 1
+        site.recorded = True
         self._busy_ns += span[1] - span[0]
         x, y, z = (*grid, 0, 0, 0)[:3]
         if max(x, y, z) > _LARGEST_GRID:
@@ -142,14 +141,13 @@ class Recorder(Source):
         with self.lock:
             self.recording = True
             self._opened = self._covered = self.now()
-            self._debt = self._window_cost = self._marks = self._spans = 0
+            self._policy.opened()
 
     def configure(self, mode: Mode, marked: bool) -> None:
         with self.lock:
             if self._mode is None:
-                self._reset()
-            self._mode, self._marked, self._marks = mode, marked, 0
-            self._budget = overhead_budget()
+                self._reset(overhead_budget())
+            self._mode, self._marked, self._policy.marks = mode, marked, 0
             for index, name in self._devices.values():
                 self._writer.add(Type.DEVICE, device=index, text=name)
             if mode is Mode.OFF:
@@ -163,7 +161,7 @@ class Recorder(Source):
             self._mode = None
 
     def mark(self, now: int) -> None:
-        self._marks += 1
+        self._policy.marks += 1
 
     def drain(self) -> bool:
         with self.lock:
@@ -203,26 +201,23 @@ class Recorder(Source):
         cost = min(self.cost_ns, max(0, elapsed - self._busy_ns))
         self._busy_ns = max(0, self._busy_ns - elapsed)
         self.cost_ns = 0
-        if self.recording or self._covered < self._closed:
-            self._window_cost += cost
+        is_open = self.recording or self._covered < self._closed
+        self._policy.charge(cost * is_open, elapsed)
+        if is_open:
             self._reported_cost += cost
-            self._debt = max(0, self._debt + cost - int(self._budget * elapsed))
             self._writer.add(Type.COST, end=self._reported_cost)
         if self._mode is not Mode.SAMPLED:
             return
-        if self.recording:
-            enough = self._spans >= _LAUNCHES_A_WINDOW
-            if self._marked:
-                enough &= self._marks >= _MARKS_A_WINDOW
-            if self._debt > (_TOLERATED_DEBT_NS if enough else _HOPELESS_DEBT_NS):
-                self._close_window()
-        elif self._covered >= self._closed and (
-            (now - self._closed) * self._budget >= self._window_cost
-        ):
-            self.open_window()
+        if self._policy.should_close(self._marked):
+            self._close_window()
+        if not is_open:
+            sites = list(self._sites.values())
+            unseen = sum(site.launches for site in sites if not site.recorded)
+            if self._policy.should_open(now, sum(site.launches for site in sites), unseen):
+                self.open_window()
 
     def _tick(self) -> None:
-        for site in self._sites.values():
+        for site in list(self._sites.values()):
             if site.id and site.launches != site.reported:
                 site.reported = site.launches
                 self._writer.add(Type.COUNT, site=site.id, value=site.reported)

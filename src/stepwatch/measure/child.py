@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from types import FrameType
@@ -78,9 +79,8 @@ class Child:
         while self._received:
             if not self._reached_the_program(number := self._received.pop(0)):
                 self._process.send_signal(number)
-        with suppress(subprocess.TimeoutExpired):
-            return self._process.wait(seconds)
-        return None
+        time.sleep(seconds)  # Popen's own timed wait wakes far more often
+        return self._process.poll()
 
 
 def _start_witness(blocked: Sequence[int]) -> subprocess.Popen[str]:

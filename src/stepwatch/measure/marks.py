@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from threading import get_ident
 
 from stepwatch.devices import waits
@@ -14,17 +15,17 @@ from stepwatch.devices.protocol import Clock
 from stepwatch.errors import BadArgumentError
 from stepwatch.timeline.steps import Row, StepLog
 
-_ALWAYS_STAMPED = 256
-_STRIDE_NS = 4_000_000
-_SHORTEST_STRIDE, _LONGEST_STRIDE = 4, 32768
+_ALWAYS_STAMPED = 64
+_ROUND_NS = 8_000_000
+_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 65536, 16
 _RECENT_NS = 200_000_000
 
 
 class Marks:
-    """Counts every step, and reads the clock only a few hundred times a second.
+    """Counts every step, and stamps a boundary about a hundred times a second.
 
-    Slow steps are all stamped. Among fast ones, a stride of them passes unstamped and then a
-    single one is timed, so that percentiles are of single steps.
+    Slow steps are all stamped. Fast ones go in rounds: most are only counted, the last few are
+    timed one by one for the percentiles, and the very last is stamped.
     """
 
     def __init__(
@@ -38,35 +39,42 @@ class Marks:
         self._phases: dict[str, Phase] = {}
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
-        self._extra_steps = self._weighed_steps = 0
+        self._extra_steps = 0
         self._creator = get_ident()
         self._follow_waits(0)
         self.log = StepLog(now())
-        self._resumed = self._switched = self.log.rows[0].time
-        self.step, self._count, self._set_due = self._counter()
+        self._switched = self.log.rows[0].time
+        self._times = [self._switched]  # when each timed step of this round began or ended
+        self.step, self._count, self._plan = self._counter()
 
-    def _counter(self) -> tuple[Callable[..., None], Callable[[], int], Callable[[int], None]]:
+    def _counter(self) -> tuple[Callable[..., None], Callable[[], int], Callable[[int, int], None]]:
         # Closure variables are the cheapest state that Python has.
-        count = due = 0
-        stamp = self._stamp
+        count = timed_from = stamped_from = 0
+        now, times = self.now, self._times
 
         def step(steps: int = 1) -> None:
             """Marks the end of a step, or of a batch of `steps`."""
             nonlocal count
-            if steps != 1:
-                if not self._add_batch(steps):
-                    return
-            elif count < due:
+            if steps == 1:
                 count += 1
+                if count < timed_from:
+                    return
+                times.append(now())
+                if count < stamped_from:
+                    return
+            elif self._add_batch(steps):
+                count += 1
+                times[:-1] = []
+                times.append(now())
+            else:
                 return
-            count += 1
-            stamp()
+            self._stamp(steps)
 
-        def set_due(skipped: int) -> None:
-            nonlocal due
-            due = count + skipped
+        def plan(skipped: int, timed: int) -> None:
+            nonlocal timed_from, stamped_from
+            timed_from, stamped_from = count + skipped, count + skipped + timed
 
-        return step, lambda: count, set_due
+        return step, lambda: count, plan
 
     def _follow_waits(self, so_far: int) -> None:
         self._waits, self._more_waits = waits.cell(), self._native_waits()
@@ -94,8 +102,8 @@ class Marks:
                 self._wait_base -= self.now() - began - (self.waited() - before)
 
     def stamp_next(self) -> None:
-        """Ends a stride early, in case the steps have become slow."""
-        self._set_due(0)
+        """Ends the round early, in case the steps have become slow."""
+        self._plan(0, 0)
 
     def _add_batch(self, steps: int) -> bool:
         try:
@@ -112,35 +120,38 @@ class Marks:
         phases[self._open_phases[-1]] += now - self.waited() - self._switched
         return Row(now, self.steps(), self._count(), self.waited(), tuple(phases[1:]))
 
-    def _stamp(self) -> None:
+    def _stamp(self, batch: int) -> None:
         with self.lock:
             now = self.now()
             self.is_loop_thread()
             before, row = self.log.rows[-1], self.row(now)
-            batches = row.batches - before.batches
-            if not batches:
+            steps, marks = row.steps - before.steps, row.batches - before.batches
+            if not marks:
                 return  # another thread's stamp took this mark in
-            step_ns = (now - self._resumed) / (row.steps - before.steps)
-            if batches == 1:
-                self.log.add(row, step_ns, row.steps - self._weighed_steps)
-                self._weighed_steps = row.steps
-                self._set_due(self._stride(row.batches, step_ns))
-            else:
-                self.log.add(row)
-                self._set_due(0)
+            durations = [b - a for a, b in pairwise(self._times)]
+            if batch != 1:
+                durations = [durations[0] / batch] if durations and marks == 1 else []
+            self.log.add(row, durations)
             self.stamps += 1
+            self._times.clear()
+            length = (
+                self._round_length(row.batches, (now - before.time) / steps) if batch == 1 else 1
+            )
+            skipped = max(0, length - _TIMED_A_ROUND)
+            self._plan(skipped, length - skipped)
         self._on_stamp(now)
-        self._resumed = self.now()
+        if not skipped:
+            self._times.append(self.now())
 
-    def _stride(self, marks: int, step_ns: float) -> int:
-        stride = min(_STRIDE_NS / max(step_ns, 1), _LONGEST_STRIDE)
-        if marks < _ALWAYS_STAMPED or stride < _SHORTEST_STRIDE:
-            return 0
-        # An uneven stride cannot fall in time with something that happens every nth step.
-        return int(stride * (0.5 + self.stamps * 0.6180339887 % 1))
+    def _round_length(self, marks: int, step_ns: float) -> int:
+        length = min(_ROUND_NS / max(step_ns, 1), _LONGEST_ROUND, marks / 16)
+        if marks < _ALWAYS_STAMPED or length < _SHORTEST_ROUND:
+            return 1
+        # An uneven round cannot fall in time with something that happens every nth step.
+        return int(length * (0.5 + self.stamps * 0.6180339887 % 1))
 
     def settle(self, log: StepLog) -> None:
-        """Adds the marks of an unfinished stride to `log`: this one's, or a copy of it."""
+        """Adds the marks of an unfinished round to `log`: this one's, or a copy of it."""
         now, last = self.now(), log.rows[-1]
         row = self.row(now)
         if row.steps == last.steps:
@@ -150,7 +161,7 @@ class Marks:
             pace = (last.time - log.mark_times[-2]) / (last.steps - log.mark_steps[-2])
             ended = min(now, last.time + round(pace * (row.steps - last.steps)))
             row = last._replace(time=ended, steps=row.steps, batches=row.batches)
-        log.add(row)
+        log.add(row, [b - a for a, b in pairwise(self._times.copy())])
 
     def phase(self, name: str) -> Phase | None:
         return self._phases.get(name)
@@ -204,15 +215,19 @@ def unit_costs() -> tuple[float, float, float]:
         with phase:
             pass
 
-    def cost(action: Callable[[], None], skipped: int) -> float:
+    def cost(action: Callable[[], object]) -> float:
         timings = []
         for _ in range(3):
-            marks._set_due(skipped)
+            marks._plan(100, 0)
             began = time.perf_counter_ns()
-            for _ in range(50):
+            for _ in range(20):
                 action()
-            timings.append((time.perf_counter_ns() - began) / 50)
+            timings.append((time.perf_counter_ns() - began) / 20)
         return min(timings)
 
-    stamp = cost(marks.step, 0)
-    return cost(marks.step, 50), stamp, cost(enter_and_exit, 0)
+    def timed_steps_and_stamp() -> None:
+        marks._plan(0, _TIMED_A_ROUND)
+        for _ in range(_TIMED_A_ROUND):
+            marks.step()
+
+    return cost(marks.step), cost(timed_steps_and_stamp), cost(enter_and_exit)

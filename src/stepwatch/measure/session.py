@@ -84,7 +84,7 @@ class Session:
             last, row = marks.log.rows[-1], marks.row(marks.now())
             log = marks.log.copy()
         self._on_stamp(row.time)
-        waited = 0
+        waited, finished = 0, False
         try:
             patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
             waited, finished = drain(self._subscriptions, marks.now, self._device.pause, patience)
@@ -97,7 +97,7 @@ class Session:
                 feed.collector.remove(self._take_turn)
                 for each in self._subscriptions:
                     each.leave()
-                self._final = replace(final, still_attached=self._is_attached())
+                self._final = replace(final, finished=finished, still_attached=self._is_attached())
                 self._subscriptions = []
 
     def _is_attached(self) -> bool:

@@ -23,6 +23,7 @@ class Measurement:
     work: list[WorkLog]
     device: DeviceId  # with no number, only what to report if no device did any work
     shapes: bool = False
+    finished: bool = False  # the device has run all that the steps gave it
     complete: bool = False  # every launch was recorded, though the segments may not show it
     own_ns: int = 0  # the time that marking steps and adding them up took
     notes: list[str] = field(default_factory=list)

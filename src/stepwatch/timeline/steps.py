@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from array import array
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
 from math import log
 from typing import NamedTuple
 
-BUCKETS_PER_E = 500  # step times are kept to 0.1%
+BUCKETS_PER_E = 200  # step times are kept to 0.25%
 _ROW_GROWTH = 1.02
 _RECENT_MARKS = 1 << 15
 
@@ -27,21 +28,23 @@ class StepLog:
 
     def __init__(self, start: int) -> None:
         self.rows = [Row(start)]
-        self.durations: list[Counter[int]] = []  # between rows i and i + 1: bucket to steps
+        self.durations: list[defaultdict[int, float]] = []  # after each row: bucket to steps
         self.phase_names: list[str] = []
         self.mark_times = array("q", [start])
         self.mark_steps = array("q", [0])
         self._row_is_final = True
 
-    def add(self, row: Row, step_ns: float = 0, weight: int = 0) -> None:
-        """Adds a boundary, and a step time that stands for `weight` steps."""
+    def add(self, row: Row, durations: Sequence[float] = ()) -> None:
+        """Adds a boundary, and a sample of the times of the steps since the one before."""
+        weight = (row.steps - self.rows[-1].steps) / (len(durations) or 1)
         if self._row_is_final:
             self.rows.append(row)
-            self.durations.append(Counter())
+            self.durations.append(defaultdict(float))
         else:
             self.rows[-1] = row
-        if weight:
-            self.durations[-1][round(BUCKETS_PER_E * log(max(step_ns, 1)))] += weight
+        buckets = self.durations[-1]
+        for duration in durations:
+            buckets[round(BUCKETS_PER_E * log(max(duration, 1)))] += weight
         opened, start = self.rows[-2], self.rows[0].time
         self._row_is_final = (
             row.steps >= opened.steps * _ROW_GROWTH
@@ -56,7 +59,7 @@ class StepLog:
         """A log that later boundaries leave alone."""
         other = StepLog(0)
         other.rows = self.rows.copy()
-        other.durations = [*self.durations[:-1], *map(Counter.copy, self.durations[-1:])]
+        other.durations = [*self.durations[:-1], *(each.copy() for each in self.durations[-1:])]
         other.phase_names = self.phase_names.copy()
         other.mark_times, other.mark_steps = self.mark_times[:], self.mark_steps[:]
         other._row_is_final = self._row_is_final

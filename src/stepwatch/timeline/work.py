@@ -75,7 +75,7 @@ class WorkLog:
         self.unfinished_step = Totals()
         self.segments: list[Segment] = []
         self.windows = 0
-        self.window = self.until = -1
+        self.window = self.until = self.first_window_until = -1
         self._in_step = False  # a boundary has been seen in this window
         self._meters: defaultdict[int, BusyMeter] = defaultdict(BusyMeter)
         self._sample: deque[Timeline] = deque()
@@ -87,6 +87,8 @@ class WorkLog:
             self._in_step = False
             self.unfinished_step = Totals()
         self.until = capture.until
+        if self.windows == 1:
+            self.first_window_until = capture.until
         busy = self._busy_shares(capture.spans)
         self._keep_sample(capture.spans)
         if steps is None:
@@ -137,6 +139,10 @@ class WorkLog:
         while self._in_step and end and steps.mark_steps[end - 1] > self.segments[-1].last:
             segment = self.segments[-1]
             mark = _where_segment_ends(segment, steps)
+            if self.facts.lower_bound and mark < end:
+                # Each of these spans stands for all the steps up to the next, so none is cut.
+                later = launched[launched.searchsorted(times[mark]) :]
+                mark = bisect_left(times, later[0]) if len(later) else end - 1
             full, mark = mark < end, min(mark, end - 1)
             take_until(times[mark])
             segment.totals.add(self.unfinished_step)

@@ -34,6 +34,7 @@ void activity_reset(int64_t clock_offset) {
 }
 
 void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, bool counted) {
+    site_was_recorded(thread->site);
     launches[correlation % LAUNCHES] =
         (Launch){correlation, thread->index, thread->site, time, thread->ordinal, counted};
 }

@@ -5,6 +5,7 @@
 
 enum { THREADS = 256, SITES = 4096, SITE_PROBES = 16 };
 #define LONGEST_FREE_LAUNCH (10 * US)
+#define CHANGE_PERIOD (80 * MS)
 #define LONGEST_FREE_CALL (20 * US)
 
 /* A site is one kernel or one executable graph. Site 0 means none. */
@@ -12,6 +13,7 @@ typedef struct {
     _Atomic uintptr_t handle;
     _Atomic int64_t launches;
     int64_t reported;
+    bool recorded;
 } Site;
 
 atomic_bool queue_is_deep;
@@ -99,6 +101,31 @@ int64_t oldest_launch_in_progress(void) {
 /* A call that was under way at a detach never reported its end. */
 void forget_launches_in_progress(void) {
     for (int i = 1; i < THREADS; i++) threads[i].launching_since = 0;
+}
+
+void site_was_recorded(uint16_t site) { sites[site].recorded = true; }
+
+static struct { int64_t began, launches, unseen, changed_periods; double usual_rate; } period;
+
+void watch_for_change(void) { period = (typeof(period)){0}; }
+
+/* Whether launches now come at another pace than just after the last window, or from other kernels. */
+bool loop_has_changed(int64_t now) {
+    if (now - period.began < CHANGE_PERIOD) return period.changed_periods >= 2;
+    int64_t launches = 0, unseen = 0;
+    for (const Site *site = sites; site < sites + SITES; site++) {
+        launches += site->launches;
+        if (!site->recorded) unseen += site->launches;
+    }
+    if (period.began && launches > period.launches) {
+        double rate = (double)(launches - period.launches) / (now - period.began);
+        if (!period.usual_rate) period.usual_rate = rate;
+        bool other_pace = rate > 2 * period.usual_rate || 2 * rate < period.usual_rate;
+        period.changed_periods = other_pace ? period.changed_periods + 1 : 0;
+        if (2 * (unseen - period.unseen) > launches - period.launches) period.changed_periods = 2;
+    }
+    period.began = now, period.launches = launches, period.unseen = unseen;
+    return period.changed_periods >= 2;
 }
 
 /* The launch counts, and the wait of whichever launching thread waited most since the last tick. */

@@ -65,6 +65,9 @@ void call_end(Thread *thread, CallKind kind, int64_t began);
 int64_t oldest_launch_in_progress(void);
 void forget_launches_in_progress(void);
 void emit_tick(void);
+void site_was_recorded(uint16_t site);
+void watch_for_change(void);
+bool loop_has_changed(int64_t now);
 
 /* taps.c: counting and timing calls while CUPTI is detached. */
 

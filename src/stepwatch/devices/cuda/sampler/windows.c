@@ -9,6 +9,7 @@
 enum { CLOSED = -1, OFF, SAMPLED, EXACT };
 enum { DETACHED, ATTACHED, UNAVAILABLE };
 #define TICK_NS (10 * MS)
+#define LONGEST_TICK (90 * MS)
 #define SHALLOW_NS (25 * MS)  /* the longest queue that a detach may wait for */
 #define TOLERATED_DEBT (2 * MS)
 #define HOPELESS_DEBT (2000 * MS)
@@ -24,9 +25,9 @@ static char *spool, *candidates;
 static double budget = 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
 static bool running, driver_is_up, marked, yielded, exiting, forked;
-static int64_t started, last_turn, next_tick, next_write, next_scan, scan_gap, scanned_untapped;
+static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_untapped;
 static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
-static int64_t marks_at_open, marks_passed;
+static int64_t marks_at_open, marks_passed, early_from, early_gap;
 
 static int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
 static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
@@ -68,6 +69,7 @@ static void detach(int64_t patience_ns) {
     stall_ns += took;
     window_cost = spent() - window_cost;
     closed = now_ns();
+    watch_for_change();
     report_cost();
 }
 
@@ -78,7 +80,7 @@ static bool window_holds_whole_steps(int64_t now) {
     }
     if (modes[TO_SPOOL] <= OFF) return true;
     /* With no marks, the step has to be seen repeating. The first window also holds the set-up. */
-    int64_t needed = max64(windows == 1 ? 8000 : 2000, max64(4 * longest_recurrence, 2 * window.last_novelty));
+    int64_t needed = max64(windows == 1 ? 4000 : 2000, max64(4 * longest_recurrence, 2 * window.last_novelty));
     return window.activities >= needed;
 }
 
@@ -126,12 +128,18 @@ static void while_detached(int64_t now) {
     }
     /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
     bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
+    /* A loop that has changed gets a window ahead of time, but ever more rarely. */
+    if (!due && loop_has_changed(now) && now >= early_from) {
+        early_gap = 2 * early_gap + 100 * MS;
+        early_from = now + early_gap;
+        due = true;
+    }
     if (due || mode() == EXACT) gate_began = now, gate_start();
 }
 
 static void feed_spool(int64_t now) {
     if (modes[TO_SPOOL] == CLOSED) return;
-    if (now >= next_tick) emit_tick(), next_tick = now + min64((now - started) / 2000, 100 * MS);
+    emit_tick();
     if (now < next_write) return;
     next_write = now + 100 * MS;
     if (spool_write(spool)) return;
@@ -155,13 +163,21 @@ static void take_turn(void) {
     feed_spool(now);
 }
 
+/* Even a thread that only wakes up slows a loop that shares its core, so turns are rare. */
+static int64_t time_to_next_turn(void) {
+    if (gate_is_on && gate_was_used()) return MS / 2;
+    if (gate_is_on || sw_state == ATTACHED || forced_gap) return TICK_NS;
+    if (modes[TO_SPOOL] == CLOSED) return LONGEST_TICK;
+    return min64(max64(TICK_NS, (now_ns() - max64(closed, started)) / 100), LONGEST_TICK);
+}
+
 static void *run(void *unused) {
     (void)unused;
     pthread_setname_np(pthread_self(), "stepwatch");
     /* Inside cuInit the driver answers no question yet, so this waits for the first turn. */
     bool named = false;
     for (;;) {
-        nap(gate_is_on && gate_was_used() ? MS / 2 : TICK_NS);
+        nap(time_to_next_turn());
         pthread_mutex_lock(&control);
         running = !exiting && (max64(modes[TO_MEMORY], modes[TO_SPOOL]) > CLOSED || sw_state == ATTACHED);
         if (running && !named) named = name_devices();
@@ -188,7 +204,7 @@ static void serve(void) {
         if (percent && atof(percent) > 0) budget = atof(percent) / 100;
         forced_gap = gap ? atoi(gap) * MS : 0;
         started = last_turn = now_ns();
-        credit = windows = next_scan = scan_gap = 0;
+        credit = windows = next_scan = scan_gap = early_gap = 0;
         taps_install();
         atexit(at_exit);
     }
