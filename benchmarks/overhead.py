@@ -1,7 +1,7 @@
 """How much each tool slows a launch-bound loop: two tiny PyTorch ops a step.
 
 A shared host's speed drifts by far more than the effect, so two processes take turns on one core:
-the subject for 2,000 steps, and a reference that no tool touches for 500. The slowdown is the ratio
+the subject for 400 steps, and a reference that no tool touches for 100. The slowdown is the ratio
 of their paces while the tool is on, over the same ratio before. So is the figure for afterwards.
 """
 
@@ -14,7 +14,7 @@ import time
 
 from common import print_table, spread
 
-TURNS = {"subject": 2000, "reference": 500}
+TURNS = {"subject": 400, "reference": 100}
 
 
 @contextlib.contextmanager

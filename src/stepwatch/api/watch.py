@@ -17,6 +17,7 @@ from stepwatch.devices.cpu import CpuDevice
 from stepwatch.devices.protocol import Mode, overhead_budget
 from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.measure import feed
+from stepwatch.measure.marks import Step
 from stepwatch.measure.session import Session
 from stepwatch.outputs import record, terminal
 from stepwatch.outputs.files import Owner, RecordFiles
@@ -40,7 +41,11 @@ _JOB_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_
 
 
 class Watch(Generic[T]):
-    """A loop being measured. `watch` makes one."""
+    """A loop being measured. `watch` makes one.
+
+    `step(steps=1)` marks the end of a step, or of a batch. It is an attribute because a plain
+    function is quicker to call than a method.
+    """
 
     def __init__(
         self,
@@ -67,6 +72,7 @@ class Watch(Generic[T]):
         self._mode, self._shapes = Mode.parse(kernels), shapes
         self._files = None if perf_json is None else RecordFiles(perf_json)
         self._choose_device(device)
+        self.step: Step = self._start_and_step
         self._session: Session | None = None
         self._bar: ProgressBar | None = None
         self._entered = self._closed = self._broke_off = False
@@ -100,14 +106,13 @@ class Watch(Generic[T]):
         self._pid, self._save_at = os.getpid(), time.monotonic() + _FIRST_SAVE_SECONDS
         atexit.register(self._close_at_exit)
         session = self._session = Session(device, subject, self._sources, self._mode, self._shapes)
-        self.step = session.marks.step  # type: ignore[method-assign]
+        self.step = session.marks.step
         if self._bar or self._files:
             feed.collector.add(self._take_turn)
         return session
 
-    def step(self, steps: int = 1) -> None:
-        """Marks the end of a step, or of a batch of `steps`."""
-        self._start().marks.step(steps)  # only until `_start` puts the fast one in its place
+    def _start_and_step(self, steps: int = 1) -> None:
+        self._start().marks.step(steps)
 
     def phase(self, name: str) -> AbstractContextManager[None]:
         """Times a part of the step. Waits for the device inside it count as GPU wait instead."""

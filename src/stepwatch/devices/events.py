@@ -16,7 +16,7 @@ from stepwatch.devices import wire
 from stepwatch.devices.protocol import Clock, Mode, Source
 from stepwatch.devices.wire import Type
 
-_PROBE_EVERY_NS = 4_000_000
+_PROBE_EVERY_NS = 2_000_000
 _MOST_PENDING = 256
 _LATENCY_NS = 10_000  # an event this much later than an idle stream's proves nothing
 
@@ -67,7 +67,7 @@ class EventSource(Source):
     def configure(self, mode: Mode, marked: bool) -> None:
         """Probes follow marks, whatever the mode."""
 
-    def mark(self, now: int) -> None:
+    def mark(self, now: int) -> bool:
         self._unprobed_mark = True
         if now >= self._due:
             self._due = now + _PROBE_EVERY_NS
@@ -76,6 +76,7 @@ class EventSource(Source):
             elif self._probes:
                 with self._lock:
                     self._collect()
+        return bool(self._probes)
 
     def _probe(self, now: int) -> None:
         with self._lock:

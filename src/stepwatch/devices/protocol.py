@@ -26,6 +26,12 @@ class Mode(IntEnum):
         return cls[name.upper()]
 
 
+# Windows get this share of the budget. The rest is for marking steps and adding records up.
+WINDOWS_SHARE = 0.4
+# A new window asks for this many boundaries close together, so that it holds whole steps.
+CLOSE_MARKS = 24
+
+
 def overhead_budget() -> float:
     """The share of the run's time that sampling may cost."""
     text = os.environ.get("STEPWATCH_BUDGET") or "1"
@@ -63,9 +69,9 @@ class Source(Protocol):
     def stop(self) -> None:
         """Leaves the program as it was found."""
 
-    def mark(self, now: int) -> None:
-        """A step boundary, on the loop's thread."""
-        return
+    def mark(self, now: int) -> bool:
+        """A step boundary, on the loop's thread. True asks for the next within milliseconds."""
+        return False
 
     def wait_cell(self) -> Sequence[int] | None:
         """Holds the calling thread's wait time, for a source that keeps it outside `waits`."""

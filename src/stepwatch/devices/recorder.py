@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
-from stepwatch.devices.protocol import Clock, Mode, Source, overhead_budget
+from stepwatch.devices.protocol import CLOSE_MARKS, WINDOWS_SHARE, Clock, Mode, Source, overhead_budget
 from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
 
@@ -146,7 +146,7 @@ class Recorder(Source):
     def configure(self, mode: Mode, marked: bool) -> None:
         with self.lock:
             if self._mode is None:
-                self._reset(overhead_budget())
+                self._reset(WINDOWS_SHARE * overhead_budget())
             self._mode, self._marked, self._policy.marks = mode, marked, 0
             for index, name in self._devices.values():
                 self._writer.add(Type.DEVICE, device=index, text=name)
@@ -160,8 +160,9 @@ class Recorder(Source):
             self._close_window()
             self._mode = None
 
-    def mark(self, now: int) -> None:
+    def mark(self, now: int) -> bool:
         self._policy.marks += 1
+        return self._used and self.recording and self._policy.marks < CLOSE_MARKS
 
     def drain(self) -> bool:
         with self.lock:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import index, length_hint
 from threading import get_ident
+from typing import Protocol
 
 from stepwatch.devices import waits
 from stepwatch.devices.protocol import Clock
@@ -16,21 +17,26 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.timeline.steps import Row, StepLog
 
 _ALWAYS_STAMPED = 64
-_ROUND_NS = 8_000_000
-_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 65536, 16
+_ROUND_NS, _SHORT_ROUND_NS = 40_000_000, 4_000_000
+_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 1 << 18, 8
 _RECENT_NS = 200_000_000
 
 
+class Step(Protocol):
+    def __call__(self, steps: int = 1) -> None: ...
+
+
 class Marks:
-    """Counts every step, and stamps a boundary about a hundred times a second.
+    """Counts every step, and stamps a boundary a few dozen times a second.
 
     Slow steps are all stamped. Fast ones go in rounds: most are only counted, the last few are
     timed one by one for the percentiles, and the very last is stamped.
     """
 
     def __init__(
-        self, now: Clock, native_waits: Callable[[], Sequence[int]], on_stamp: Callable[[int], None]
+        self, now: Clock, native_waits: Callable[[], Sequence[int]], on_stamp: Callable[[int], bool]
     ) -> None:
+        """`on_stamp` says whether the next stamp is wanted soon."""
         self.now, self._native_waits, self._on_stamp = now, native_waits, on_stamp
         self.lock = threading.RLock()
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
@@ -45,36 +51,50 @@ class Marks:
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
         self._times = [self._switched]  # when each timed step of this round began or ended
-        self.step, self._count, self._plan = self._counter()
+        self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
+        self._free: Iterator[None] = repeat(None, 0)
+        self.step, self._set_free = self._fast_path()
 
-    def _counter(self) -> tuple[Callable[..., None], Callable[[], int], Callable[[int, int], None]]:
-        # Closure variables are the cheapest state that Python has.
-        count = timed_from = stamped_from = 0
-        now, times = self.now, self._times
+    def _fast_path(self) -> tuple[Step, Callable[[Iterator[None]], None]]:
+        # Between a framework's calls every bytecode runs cold, and this has the fewest: taking
+        # an item from an iterator both counts the mark and tests for the end of the round.
+        free, slow_path = self._free, self._slow_path
 
         def step(steps: int = 1) -> None:
             """Marks the end of a step, or of a batch of `steps`."""
-            nonlocal count
             if steps == 1:
-                count += 1
-                if count < timed_from:
+                for _ in free:
                     return
-                times.append(now())
-                if count < stamped_from:
-                    return
-            elif self._add_batch(steps):
-                count += 1
-                times[:-1] = []
-                times.append(now())
-            else:
+            slow_path(steps)
+
+        def set_free(marks: Iterator[None]) -> None:
+            nonlocal free
+            free = marks
+
+        return step, set_free
+
+    def _plan(self, free: int, timed: int) -> None:
+        with self.lock:
+            unused, self._free = self._free, repeat(None, free)
+            self._set_free(self._free)
+            self._marks += free - length_hint(unused)
+            self._timed_left = timed
+
+    def _count(self) -> int:
+        with self.lock:
+            return self._marks - length_hint(self._free)
+
+    def _slow_path(self, steps: int) -> None:
+        now = self.now()
+        with self.lock:
+            if steps != 1 and not self._add_batch(steps):
                 return
-            self._stamp(steps)
-
-        def plan(skipped: int, timed: int) -> None:
-            nonlocal timed_from, stamped_from
-            timed_from, stamped_from = count + skipped, count + skipped + timed
-
-        return step, lambda: count, plan
+            self._marks += 1
+            self._times.append(now)
+            self._timed_left -= 1
+            if steps == 1 and self._timed_left > 0:
+                return
+        self._stamp(steps)
 
     def _follow_waits(self, so_far: int) -> None:
         self._waits, self._more_waits = waits.cell(), self._native_waits()
@@ -107,7 +127,7 @@ class Marks:
 
     def _add_batch(self, steps: int) -> bool:
         try:
-            steps = operator.index(steps)
+            steps = index(steps)
         except TypeError:
             steps = -1
         if steps < 0:
@@ -118,7 +138,8 @@ class Marks:
     def row(self, now: int) -> Row:
         phases = self._phase_ns.copy()
         phases[self._open_phases[-1]] += now - self.waited() - self._switched
-        return Row(now, self.steps(), self._count(), self.waited(), tuple(phases[1:]))
+        marks = self._count()
+        return Row(now, marks + self._extra_steps, marks, self.waited(), tuple(phases[1:]))
 
     def _stamp(self, batch: int) -> None:
         with self.lock:
@@ -134,17 +155,16 @@ class Marks:
             self.log.add(row, durations)
             self.stamps += 1
             self._times.clear()
-            length = (
-                self._round_length(row.batches, (now - before.time) / steps) if batch == 1 else 1
-            )
-            skipped = max(0, length - _TIMED_A_ROUND)
-            self._plan(skipped, length - skipped)
-        self._on_stamp(now)
+        round_ns = _SHORT_ROUND_NS if self._on_stamp(now) else _ROUND_NS
+        fit = round_ns * steps / max(1, now - before.time) if batch == 1 else 1
+        length = self._round_length(row.batches, fit)
+        skipped = max(0, length - _TIMED_A_ROUND)
+        self._plan(skipped, length - skipped)
         if not skipped:
             self._times.append(self.now())
 
-    def _round_length(self, marks: int, step_ns: float) -> int:
-        length = min(_ROUND_NS / max(step_ns, 1), _LONGEST_ROUND, marks / 16)
+    def _round_length(self, marks: int, fit: float) -> int:
+        length = min(fit, _LONGEST_ROUND, marks / 16)  # short at first, to show where warm-up ends
         if marks < _ALWAYS_STAMPED or length < _SHORTEST_ROUND:
             return 1
         # An uneven round cannot fall in time with something that happens every nth step.
@@ -208,7 +228,7 @@ class Phase:
 @cache
 def unit_costs() -> tuple[float, float, float]:
     """What a mark, a stamp and a phase cost on this machine, in nanoseconds."""
-    marks = Marks(time.perf_counter_ns, lambda: (0,), lambda now: None)
+    marks = Marks(time.perf_counter_ns, lambda: (0,), lambda now: False)
     phase = marks.add_phase("calibration")
 
     def enter_and_exit() -> None:

@@ -50,12 +50,12 @@ class Session:
         with self.marks.lock:
             log.add(capture, self.marks.log)
 
-    def _on_stamp(self, now: int) -> None:
-        for each in self._subscriptions:
-            each.feed.mark(now)
+    def _on_stamp(self, now: int) -> bool:
+        wanted_soon = [each.feed.mark(now) for each in self._subscriptions]
         if not self._in_real_time and now - self._last_turn > _TURN_NS:
             self._last_turn = now
             self._take_turn()
+        return any(wanted_soon)
 
     def _take_turn(self) -> None:
         self.marks.stamp_next()

@@ -14,7 +14,7 @@ from typing import Any
 from stepwatch.devices import wire
 from stepwatch.devices.cuda import build, driver
 from stepwatch.devices.patching import Patches
-from stepwatch.devices.protocol import Mode, Source
+from stepwatch.devices.protocol import CLOSE_MARKS, Mode, Source
 from stepwatch.errors import DeviceUnavailableError
 
 INJECTION = "CUDA_INJECTION64_PATH"
@@ -102,6 +102,7 @@ class SamplerSource(Source):
         self._library: ctypes.CDLL | None = None
         self._settings: tuple[Mode, bool] | None = None
         self._driver_is_up = self._set_injection = False
+        self._marks_in_window = 0
         self._failure: str | None = None
         self._marks, self._state = c_int64(), c_int(_UNAVAILABLE)
         self._patches = yield_to_profilers(lambda: self._library and self._library.sw_yield())
@@ -117,7 +118,7 @@ class SamplerSource(Source):
             self._library.sw_start(mode, marked, self._driver_is_up, paths)
 
     def _start(self) -> None:
-        self._failure = None
+        self._failure, self._marks_in_window = None, 0
         for patches in self._patches:
             patches.acquire()
         try:
@@ -146,7 +147,9 @@ class SamplerSource(Source):
             return self._report_failure()
         size = c_size_t()
         address = self._library.sw_take(ctypes.byref(size))
-        chunk = ctypes.string_at(address, size.value) if address else b""
+        if not address:
+            return b""
+        chunk = ctypes.string_at(address, size.value)
         self._library.sw_free(address)
         return chunk
 
@@ -168,8 +171,10 @@ class SamplerSource(Source):
         if self._library:
             self._library.sw_stop()
 
-    def mark(self, now: int) -> None:
+    def mark(self, now: int) -> bool:
         self._marks.value += 1
+        self._marks_in_window = self._marks_in_window + 1 if self.is_attached() else 0
+        return 0 < self._marks_in_window < CLOSE_MARKS
 
     def wait_cell(self) -> Sequence[int] | None:
         """The thread's whole wait, and then the part of it that is no call's latency."""

@@ -8,6 +8,7 @@
 
 enum { CLOSED = -1, OFF, SAMPLED, EXACT };
 enum { DETACHED, ATTACHED, UNAVAILABLE };
+#define WINDOWS_SHARE 0.4 /* of the budget; the rest is for marking steps and adding records up */
 #define TICK_NS (10 * MS)
 #define LONGEST_TICK (90 * MS)
 #define SHALLOW_NS (25 * MS)  /* the longest queue that a detach may wait for */
@@ -22,7 +23,7 @@ EXPORT atomic_int sw_state;
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static int modes[SINKS] = {CLOSED, CLOSED};
 static char *spool, *candidates;
-static double budget = 0.01;
+static double budget = WINDOWS_SHARE * 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
 static bool running, driver_is_up, marked, yielded, exiting, forked;
 static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_untapped;
@@ -201,7 +202,7 @@ static void serve(void) {
     if (!driver_is_up || max64(modes[TO_MEMORY], modes[TO_SPOOL]) == CLOSED) return;
     if (!running) {
         const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
-        if (percent && atof(percent) > 0) budget = atof(percent) / 100;
+        if (percent && atof(percent) > 0) budget = WINDOWS_SHARE * atof(percent) / 100;
         forced_gap = gap ? atoi(gap) * MS : 0;
         started = last_turn = now_ns();
         credit = windows = next_scan = scan_gap = early_gap = 0;
