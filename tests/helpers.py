@@ -4,6 +4,9 @@ import subprocess
 import sys
 import textwrap
 
+import stepwatch
+from stepwatch.devices.simulated import SimulatedDevice
+
 STEPWATCH = (sys.executable, "-m", "stepwatch")
 
 
@@ -49,3 +52,13 @@ def counts(record):
 
 def mean_us(row):
     return row["total_ns"] / row["count"] / 1e3
+
+
+def simulate(step, steps, traits=None, **options):
+    """The perf record of a loop on the simulated device."""
+    device = SimulatedDevice(traits)
+    with stepwatch.watch(device=device, **options) as w:
+        for i in range(steps):
+            step(device.queue, w, i)
+            w.step()
+    return w.report().to_dict()

@@ -286,3 +286,35 @@ def test_run_says_when_launches_cannot_be_counted(fake_cuda, tmp_path):
     assert not record["step_count_exact"]
     assert "--kernels exact" in record["warnings"][0]
     assert record_of_run(tmp_path, "--kernels", "exact", program, env=fake_cuda)["steps"] == 100_000
+
+
+def test_case_5_the_programs_own_addresses_are_put_back(on_fake):
+    seen = on_fake("""
+        start()
+        runtime.is_tapped.restype = ctypes.c_bool
+        with stepwatch.watch() as w:
+            in_window = runtime.is_tapped()
+            while runtime.is_tapped():
+                launch(tiny), w.step()
+        with stepwatch.watch():
+            again = runtime.is_tapped()
+        say(in_window=in_window, again=again, after=runtime.is_tapped())
+    """)
+    assert seen == {"in_window": True, "again": True, "after": False}
+
+
+def test_the_native_mark_counts_like_the_python_one(on_fake):
+    seen = on_fake("""
+        with stepwatch.watch() as outer, stepwatch.watch() as inner:
+            for _ in range(100_000):
+                outer.step(), inner.step()
+            for w in (outer, inner):
+                w.step(64), w.step(steps=2), w.step(1)
+        with stepwatch.watch() as later:
+            for _ in range(5000):
+                later.step(), outer.step()
+        watches = (outer, inner, later)
+        say(kinds=[type(w.step).__name__ for w in watches], steps=[w.report().to_dict()["steps"] for w in watches])
+    """)
+    assert seen["kinds"] == ["builtin_function_or_method", "function", "builtin_function_or_method"]
+    assert seen["steps"] == [100_067, 100_067, 5000]

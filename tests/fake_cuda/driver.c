@@ -94,19 +94,18 @@ int cuDeviceGetCount(int *count) { return *count = 1, initialised ? 0 : 3; }
 int cuDeviceGetName(char *name) { return strcpy(name, "Fake GPU"), 0; }
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
-int cuStreamCreate(void **stream) { return *stream = &first, 0; }
 int cuEventCreate(int64_t **event) { return *event = calloc(1, sizeof **event), 0; }
 int cuEventDestroy_v2(int64_t *event) { return free(event), 0; }
 int cuEventRecord(int64_t *event, void *stream) {
-    fake_capture_broken |= capturing && !stream;
-    return *event = stream || now() > free_at ? now() : free_at, 0;
+    fake_capture_broken |= capturing;
+    return *event = now() > free_at ? now() : free_at, 0;
 }
 int cuEventQuery(int64_t *event) { return now() < *event ? 600 : 0; }
 int cuEventSynchronize(int64_t *event) { return until(*event), 0; }
 int cuEventElapsedTime(float *ms, int64_t *a, int64_t *b) { return *ms = (*b - *a) / 1e6, 0; }
 #define NOTHING(name) int name(void) { return 0; }
 NOTHING(cuThreadExchangeStreamCaptureMode) NOTHING(cuCtxPushCurrent_v2) NOTHING(cuCtxPopCurrent_v2)
-NOTHING(cuStreamDestroy_v2) NOTHING(cuptiUnsubscribe)
+NOTHING(cuptiUnsubscribe)
 
 int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
 int cuptiGetTimestamp(int64_t *stamp) { return *stamp = now(), 0; }

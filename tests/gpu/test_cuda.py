@@ -59,6 +59,7 @@ def with_torch(code, **env):
 def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
     record = with_torch("""
         batch = torch.ones(1000)
+        batch.cuda(), torch.cuda._sleep(1)
         for _ in (w := stepwatch.watch(range(100))):
             with w.phase("load"):
                 time.sleep(0.001)

@@ -151,6 +151,13 @@ def _summary(
     start, steady = log.rows[0], log.rows[steady_row]
     found = _best_device_time(measurement, device, logs, steady)
     total, wait = float(end.time - steady.time), float(end.waited - steady.waited)
+    if measurement.finished:
+        # Work that warm-up left in the queue held the steady steps up, but it is not theirs.
+        warm = (s.totals.ended for w in logs for s in w.segments if s.last <= steady.steps)
+        backlog = min(
+            max(0, max(warm, default=0) - steady.time), max(0, total - (found.busy_ns or total))
+        )
+        total, wait = total - backlog, wait - backlog
     if found.busy_ns and found.busy_ns > total:
         # The device went on working while the host did something else after its last mark.
         catching_up = min(

@@ -44,7 +44,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         [work],
         DeviceId(facts.backend, None, next(iter(facts.devices.values()), facts.backend)),
         shapes=shapes,
-        finished=facts.ended and not complete,
+        finished=facts.ended,
         complete=complete,
         notes=[*notes, *([NO_PATTERN] if not found else [] if exact else [_UNCOUNTED])],
         single_steps=boundaries.single_steps,

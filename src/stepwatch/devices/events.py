@@ -18,35 +18,31 @@ from stepwatch.devices.wire import Type
 
 _PROBE_EVERY_NS = 2_000_000
 _MOST_PENDING = 256
-_LATENCY_NS = 10_000  # an event this much later than an idle stream's proves nothing
+_LATENCY_NS = 50_000  # a backlog this short may be only the time that recording takes
+_DRIFT = 1.0001  # the device's clock may run this much faster than the host's
 
 
 class Events(Protocol):
-    def record_pair(self) -> tuple[Any, Any] | None:
-        """An event on the loop's stream and one on an idle stream. None when that is unsafe now."""
-
     def record(self) -> Any:
-        """An event on the loop's stream alone, or None."""
+        """An event on the loop's stream. None when that is unsafe now."""
 
     def device(self) -> tuple[int, str]:
-        """The index and name of the device that pairs are recorded on."""
+        """The index and name of the device that events are recorded on."""
 
     def is_done(self, event: Any) -> bool: ...
 
     def elapsed_ms(self, earlier: Any, later: Any) -> float:
         """In float32, so only neighbours are ever subtracted."""
 
-    def close(self) -> None: ...
-
     def long_waits_ns(self) -> int:
         """How long this thread has been blocked on the device, less each call's latency."""
 
 
 class _Probe(NamedTuple):
-    queued: Any
-    idle: Any
+    event: Any
     time: int
     waited: int
+    stream_was_busy: bool  # the probe before had not been reached when this one was recorded
 
 
 class EventSource(Source):
@@ -61,13 +57,14 @@ class EventSource(Source):
         self._writer = wire.Writer()
         self._probes: deque[_Probe] = deque()
         self._due = self._opened = self._device_time = self._cost = self._device = 0
+        self._backlog = 0
         self._unprobed_mark = False
         self._fence: Any = None
 
     def configure(self, mode: Mode, marked: bool) -> None:
         """Probes follow marks, whatever the mode."""
 
-    def mark(self, now: int) -> bool:
+    def mark(self, now: int, steps: int) -> bool:
         self._unprobed_mark = True
         if now >= self._due:
             self._due = now + _PROBE_EVERY_NS
@@ -80,26 +77,31 @@ class EventSource(Source):
 
     def _probe(self, now: int) -> None:
         with self._lock:
-            pair = self._events.record_pair()
+            event = self._events.record()
             self._unprobed_mark = False
-            if pair is None:
+            if event is None:
                 return
             if not self._opened:
                 self._opened = self._device_time = now
                 self._device, name = self._events.device()
                 self._writer.add(Type.DEVICE, device=self._device, text=name)
-            self._probes.append(_Probe(*pair, now, self._events.long_waits_ns()))
+            busy = bool(self._probes) and not self._events.is_done(self._probes[-1].event)
+            self._probes.append(_Probe(event, now, self._events.long_waits_ns(), busy))
             self._collect()
             self._cost += self._now() - now
             self._writer.add(Type.COST, end=self._cost)
 
     def _collect(self) -> None:
         events, probes = self._events, self._probes
-        while len(probes) > 1 and all(map(events.is_done, probes[1][:2])):
+        while len(probes) > 1 and events.is_done(probes[1].event):
             before, probe = probes.popleft(), probes[0]
-            span = round(1e6 * events.elapsed_ms(before.queued, probe.queued))
-            backlog = round(1e6 * events.elapsed_ms(probe.idle, probe.queued)) - _LATENCY_NS
-            certain = max(0, min(span, max(backlog, probe.waited - before.waited)))
+            span = round(1e6 * events.elapsed_ms(before.event, probe.event))
+            # How far the stream is behind the host, given that it was never ahead.
+            self._backlog = max(
+                0, self._backlog + span - round((probe.time - before.time) * _DRIFT)
+            )
+            proven = max(self._backlog - _LATENCY_NS, probe.waited - before.waited)
+            certain = max(0, span if probe.stream_was_busy else min(span, proven))
             end = self._device_time = self._device_time + max(0, span)
             self._writer.add(
                 Type.SPAN, time=before.time, start=end - certain, end=end, device=self._device
@@ -128,4 +130,3 @@ class EventSource(Source):
     def stop(self) -> None:
         with self._lock:
             self._probes.clear()
-            self._events.close()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol
 
+from stepwatch.devices.counter import Counter, Step
 from stepwatch.errors import BadArgumentError
 
 Clock = Callable[[], int]
@@ -69,12 +70,16 @@ class Source(Protocol):
     def stop(self) -> None:
         """Leaves the program as it was found."""
 
-    def mark(self, now: int) -> bool:
+    def mark(self, now: int, steps: int) -> bool:
         """A step boundary, on the loop's thread. True asks for the next within milliseconds."""
         return False
 
     def wait_cell(self) -> Sequence[int] | None:
         """Holds the calling thread's wait time, for a source that keeps it outside `waits`."""
+        return None
+
+    def counter(self, slow_path: Step) -> Counter | None:
+        """A quicker step mark than Python's, for a source that has one."""
         return None
 
     def after_fork(self) -> None:

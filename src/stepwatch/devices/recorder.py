@@ -8,7 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
-from stepwatch.devices.protocol import CLOSE_MARKS, WINDOWS_SHARE, Clock, Mode, Source, overhead_budget
+from stepwatch.devices.protocol import (
+    CLOSE_MARKS,
+    WINDOWS_SHARE,
+    Clock,
+    Mode,
+    Source,
+    overhead_budget,
+)
 from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
 
@@ -160,7 +167,7 @@ class Recorder(Source):
             self._close_window()
             self._mode = None
 
-    def mark(self, now: int) -> bool:
+    def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
         return self._used and self.recording and self._policy.marks < CLOSE_MARKS
 

@@ -114,9 +114,6 @@ class _SimulatedEvents:
     def __init__(self, queue: SimulatedQueue) -> None:
         self._queue = queue
 
-    def record_pair(self) -> tuple[int, int]:
-        return self._queue.idle_at(), self._queue.time
-
     def record(self) -> int:
         return self._queue.idle_at()
 
@@ -128,9 +125,6 @@ class _SimulatedEvents:
 
     def elapsed_ms(self, earlier: int, later: int) -> float:
         return float(struct.unpack("f", struct.pack("f", (later - earlier) / 1e6))[0])
-
-    def close(self) -> None:
-        """Numbers need no freeing."""
 
     def long_waits_ns(self) -> int:
         return waits.cell()[0]

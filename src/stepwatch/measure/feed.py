@@ -74,8 +74,8 @@ class Feed:
         with lock:
             self.guarded(self._deliver, None)
 
-    def mark(self, now: int) -> bool:
-        return self.guarded(lambda: self.source.mark(now), False)
+    def mark(self, now: int, steps: int) -> bool:
+        return self.guarded(lambda: self.source.mark(now, steps), False)
 
     def drain(self) -> bool:
         return self.guarded(self.source.drain, True)

@@ -4,40 +4,36 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import pairwise, repeat
-from operator import index, length_hint
+from itertools import pairwise
+from operator import index
 from threading import get_ident
-from typing import Protocol
 
 from stepwatch.devices import waits
-from stepwatch.devices.protocol import Clock
+from stepwatch.devices.counter import PythonCounter
+from stepwatch.devices.protocol import Clock, Source
 from stepwatch.errors import BadArgumentError
 from stepwatch.timeline.steps import Row, StepLog
 
-_ALWAYS_STAMPED = 64
-_ROUND_NS, _SHORT_ROUND_NS = 40_000_000, 4_000_000
+_ALWAYS_STAMPED = 32
+_ROUND_NS, _SHORT_ROUND_NS = 60_000_000, 4_000_000
 _SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 1 << 18, 8
-_RECENT_NS = 200_000_000
-
-
-class Step(Protocol):
-    def __call__(self, steps: int = 1) -> None: ...
+_OVERDUE_NS, _RECENT_NS = 100_000_000, 250_000_000
 
 
 class Marks:
-    """Counts every step, and stamps a boundary a few dozen times a second.
+    """Counts every step, and stamps a boundary about twenty times a second.
 
     Slow steps are all stamped. Fast ones go in rounds: most are only counted, the last few are
     timed one by one for the percentiles, and the very last is stamped.
     """
 
     def __init__(
-        self, now: Clock, native_waits: Callable[[], Sequence[int]], on_stamp: Callable[[int], bool]
+        self, now: Clock, sources: Sequence[Source], on_stamp: Callable[[int, int], bool]
     ) -> None:
-        """`on_stamp` says whether the next stamp is wanted soon."""
-        self.now, self._native_waits, self._on_stamp = now, native_waits, on_stamp
+        """`on_stamp` gets the time and the steps, and says whether the next is wanted soon."""
+        self.now, self._sources, self._on_stamp = now, sources, on_stamp
         self.lock = threading.RLock()
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
         self.phases_on_other_threads = False
@@ -47,44 +43,26 @@ class Marks:
         self._open_phases = [0]
         self._extra_steps = 0
         self._creator = get_ident()
-        self._follow_waits(0)
+        self._follow_waits()
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
         self._times = [self._switched]  # when each timed step of this round began or ended
         self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
-        self._free: Iterator[None] = repeat(None, 0)
-        self.step, self._set_free = self._fast_path()
-
-    def _fast_path(self) -> tuple[Step, Callable[[Iterator[None]], None]]:
-        # Between a framework's calls every bytecode runs cold, and this has the fewest: taking
-        # an item from an iterator both counts the mark and tests for the end of the round.
-        free, slow_path = self._free, self._slow_path
-
-        def step(steps: int = 1) -> None:
-            """Marks the end of a step, or of a batch of `steps`."""
-            if steps == 1:
-                for _ in free:
-                    return
-            slow_path(steps)
-
-        def set_free(marks: Iterator[None]) -> None:
-            nonlocal free
-            free = marks
-
-        return step, set_free
+        slow_path = self._slow_path
+        counters = filter(None, (source.counter(slow_path) for source in sources))
+        self.counter = next(counters, None) or PythonCounter(slow_path)
+        self.step = self.counter.step
 
     def _plan(self, free: int, timed: int) -> None:
         with self.lock:
-            unused, self._free = self._free, repeat(None, free)
-            self._set_free(self._free)
-            self._marks += free - length_hint(unused)
+            self._marks += free - self.counter.refill(free)
             self._timed_left = timed
 
     def _count(self) -> int:
         with self.lock:
-            return self._marks - length_hint(self._free)
+            return self._marks - self.counter.left()
 
-    def _slow_path(self, steps: int) -> None:
+    def _slow_path(self, steps: int = 1) -> None:
         now = self.now()
         with self.lock:
             if steps != 1 and not self._add_batch(steps):
@@ -96,9 +74,10 @@ class Marks:
                 return
         self._stamp(steps)
 
-    def _follow_waits(self, so_far: int) -> None:
-        self._waits, self._more_waits = waits.cell(), self._native_waits()
-        self._wait_base = self._waits[0] + self._more_waits[0] - so_far
+    def _follow_waits(self) -> None:
+        cells = filter(None, (source.wait_cell() for source in self._sources))
+        self._waits, self._more_waits = waits.cell(), next(cells, (0,))
+        self._wait_base = self._waits[0] + self._more_waits[0]
 
     def waited(self) -> int:
         return self._waits[0] + self._more_waits[0] - self._wait_base
@@ -110,7 +89,7 @@ class Marks:
         if not self.thread:
             self.thread = get_ident()
             if self.thread != self._creator:
-                self._follow_waits(0)
+                self._follow_waits()
         return self.thread == get_ident()
 
     def count_as_wait(self, action: Callable[[], None]) -> None:
@@ -122,8 +101,9 @@ class Marks:
                 self._wait_base -= self.now() - began - (self.waited() - before)
 
     def stamp_next(self) -> None:
-        """Ends the round early, in case the steps have become slow."""
-        self._plan(0, 0)
+        """Ends a round that is overdue: the steps may have become slow."""
+        if self.now() - self.log.rows[-1].time > _OVERDUE_NS:
+            self._plan(0, 0)
 
     def _add_batch(self, steps: int) -> bool:
         try:
@@ -149,13 +129,13 @@ class Marks:
             steps, marks = row.steps - before.steps, row.batches - before.batches
             if not marks:
                 return  # another thread's stamp took this mark in
-            durations = [b - a for a, b in pairwise(self._times)]
+            durations: list[float] = [b - a for a, b in pairwise(self._times)]
             if batch != 1:
                 durations = [durations[0] / batch] if durations and marks == 1 else []
             self.log.add(row, durations)
             self.stamps += 1
             self._times.clear()
-        round_ns = _SHORT_ROUND_NS if self._on_stamp(now) else _ROUND_NS
+        round_ns = _SHORT_ROUND_NS if self._on_stamp(now, row.steps) else _ROUND_NS
         fit = round_ns * steps / max(1, now - before.time) if batch == 1 else 1
         length = self._round_length(row.batches, fit)
         skipped = max(0, length - _TIMED_A_ROUND)
@@ -164,7 +144,7 @@ class Marks:
             self._times.append(self.now())
 
     def _round_length(self, marks: int, fit: float) -> int:
-        length = min(fit, _LONGEST_ROUND, marks / 16)  # short at first, to show where warm-up ends
+        length = min(fit, _LONGEST_ROUND, marks / 8)  # short at first, to show where warm-up ends
         if marks < _ALWAYS_STAMPED or length < _SHORTEST_ROUND:
             return 1
         # An uneven round cannot fall in time with something that happens every nth step.
@@ -228,7 +208,7 @@ class Phase:
 @cache
 def unit_costs() -> tuple[float, float, float]:
     """What a mark, a stamp and a phase cost on this machine, in nanoseconds."""
-    marks = Marks(time.perf_counter_ns, lambda: (0,), lambda now: False)
+    marks = Marks(time.perf_counter_ns, (), lambda now, steps: False)
     phase = marks.add_phase("calibration")
 
     def enter_and_exit() -> None:

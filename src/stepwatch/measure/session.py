@@ -36,22 +36,18 @@ class Session:
             self._cpu_before = feed.collector.cpu_ns
             if self._in_real_time:
                 feed.collector.add(self._take_turn)
-            self.marks = Marks(device.host_clock, self._native_waits, self._on_stamp)
+            self.marks = Marks(device.host_clock, sources, self._on_stamp)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
-        self._on_stamp(self._start)
-
-    def _native_waits(self) -> Sequence[int]:
-        cells = (each.source.wait_cell() for each in self._subscriptions)
-        return next((cell for cell in cells if cell is not None), (0,))
+        self._on_stamp(self._start, 0)
 
     def _add(self, log: WorkLog, capture: Capture) -> None:
         with self.marks.lock:
             log.add(capture, self.marks.log)
 
-    def _on_stamp(self, now: int) -> bool:
-        wanted_soon = [each.feed.mark(now) for each in self._subscriptions]
+    def _on_stamp(self, now: int, steps: int) -> bool:
+        wanted_soon = [each.feed.mark(now, steps) for each in self._subscriptions]
         if not self._in_real_time and now - self._last_turn > _TURN_NS:
             self._last_turn = now
             self._take_turn()
@@ -83,7 +79,8 @@ class Session:
             marks.settle(marks.log)
             last, row = marks.log.rows[-1], marks.row(marks.now())
             log = marks.log.copy()
-        self._on_stamp(row.time)
+            marks.counter.close()
+        self._on_stamp(row.time, row.steps)
         waited, finished = 0, False
         try:
             patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS

@@ -42,8 +42,10 @@ class Tally(NamedTuple):
 class Totals:
     kernels: dict[Kernel, Tally] = field(default_factory=dict)
     busy: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by device
+    ended: int = 0  # when the last of this work did
 
     def add(self, other: Totals, times: float = 1) -> None:
+        self.ended = max(self.ended, other.ended)
         for kernel, tally in other.kernels.items():
             self.kernels[kernel] = self.kernels.get(kernel, Tally()).plus(tally, times)
         for device, busy in other.busy.items():
@@ -171,6 +173,7 @@ def _totals(capture: Capture, busy: Column, rows: slice) -> Totals:
     if not len(spans):
         return totals
     extra = spans.extra
+    totals.ended = int((spans.end * extra["timed"]).max())
     keys = (extra["device"] << 48) | (extra["grid"] << 24) | spans.name
     _, first_rows, group = np.unique(keys, return_index=True, return_inverse=True)
     columns: Sequence[Column | None] = (

@@ -36,14 +36,14 @@ def context_of(index: int) -> int:
 
 
 class _Event:
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, sleeps: bool) -> None:
         self.handle = 0
-        self.handle = driver.new_event()
+        self.handle = driver.new_event(sleeps)
         driver.record(self.handle, stream)
 
     def __del__(self) -> None:
         if self.handle and not sys.is_finalizing():
-            driver.destroy("cuEventDestroy_v2", self.handle)
+            driver.destroy_event(self.handle)
 
 
 class _StreamEvents:
@@ -51,9 +51,9 @@ class _StreamEvents:
 
     def __init__(self, stream: Any = None, index: int | None = None) -> None:
         self._stream, self._index = stream, index
-        self._context = self._idle_stream = 0
+        self._context = 0
 
-    def record(self) -> _Event | None:
+    def record(self, sleeps: bool = False) -> _Event | None:
         if not self._context:
             self._context = (
                 driver.current_context() if self._index is None else context_of(self._index)
@@ -62,15 +62,7 @@ class _StreamEvents:
             return None
         stream = stream_handle(self._stream if self._stream is not None else _current_stream())
         with driver.inside(self._context):
-            return None if driver.is_capturing(stream) else _Event(stream)
-
-    def record_pair(self) -> tuple[_Event, _Event] | None:
-        queued = self.record()
-        if queued is None:
-            return None
-        with driver.inside(self._context):
-            self._idle_stream = self._idle_stream or driver.new_stream()
-            return queued, _Event(self._idle_stream)
+            return None if driver.is_capturing(stream) else _Event(stream, sleeps)
 
     def device(self) -> tuple[int, str]:
         with driver.inside(self._context):
@@ -87,11 +79,6 @@ class _StreamEvents:
     def long_waits_ns(self) -> int:
         cell = SOURCE.wait_cell()
         return cell[1] if cell else 0
-
-    def close(self) -> None:
-        if self._idle_stream:
-            driver.destroy("cuStreamDestroy_v2", self._idle_stream)
-            self._idle_stream = 0
 
 
 def _with_events(events: _StreamEvents) -> Sequence[Source]:
@@ -130,7 +117,7 @@ class CudaDevice(Device):
 
     def commit(self, submission: Submission) -> None:
         self.abandon(submission)
-        submission.fence = self._events.record() if submission.stamps else None
+        submission.fence = self._events.record(sleeps=True) if submission.stamps else None
 
     def wait(self, submission: Submission | None = None) -> None:
         with driver.inside(context_of(self.index)):

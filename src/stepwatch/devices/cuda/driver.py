@@ -15,7 +15,7 @@ from stepwatch.errors import StepwatchError
 
 _NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NOT_READY = 600
-_NON_BLOCKING_STREAM = _BLOCKING_SYNC_EVENT = 1
+_BLOCKING_SYNC_EVENT = 1
 _CAPTURE_MODE_RELAXED = 2
 _library: ctypes.CDLL | None = None
 
@@ -113,13 +113,9 @@ def is_capturing(stream: int) -> bool:
     return bool(_status("cuStreamIsCapturing", c_void_p(stream), byref(state)) or state.value)
 
 
-def new_stream() -> int:
-    return _handle("cuStreamCreate", _NON_BLOCKING_STREAM)
-
-
-def new_event() -> int:
-    """Waiting for it sleeps instead of spinning."""
-    return _handle("cuEventCreate", _BLOCKING_SYNC_EVENT)
+def new_event(sleeps: bool) -> int:
+    """`sleeps`: a wait for it does not spin."""
+    return _handle("cuEventCreate", _BLOCKING_SYNC_EVENT if sleeps else 0)
 
 
 def record(event: int, stream: int) -> int:
@@ -140,6 +136,6 @@ def elapsed_ms(earlier: int, later: int) -> float:
     return elapsed.value
 
 
-def destroy(function: str, handle: int) -> None:
+def destroy_event(event: int) -> None:
     """Ignores failure: the context may have gone first."""
-    _status(function, c_void_p(handle))
+    _status("cuEventDestroy_v2", c_void_p(event))

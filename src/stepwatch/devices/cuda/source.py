@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.devices import wire
+from stepwatch.devices.counter import Counter, Step
 from stepwatch.devices.cuda import build, driver
+from stepwatch.devices.cuda.mark import native_counter
 from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import CLOSE_MARKS, Mode, Source
 from stepwatch.errors import DeviceUnavailableError
@@ -104,7 +106,7 @@ class SamplerSource(Source):
         self._driver_is_up = self._set_injection = False
         self._marks_in_window = 0
         self._failure: str | None = None
-        self._marks, self._state = c_int64(), c_int(_UNAVAILABLE)
+        self._marks, self._state = (c_int64 * 3)(), c_int(_UNAVAILABLE)
         self._patches = yield_to_profilers(lambda: self._library and self._library.sw_yield())
 
     def configure(self, mode: Mode, marked: bool) -> None:
@@ -127,7 +129,7 @@ class SamplerSource(Source):
         except DeviceUnavailableError as error:
             self._failure = f"{error}, so kernels are not sampled"
             return
-        self._marks = c_int64.in_dll(library, "sw_marks")
+        self._marks = (c_int64 * 3).in_dll(library, "sw_marks")
         self._state = c_int.in_dll(library, "sw_state")
         if not driver.is_initialised() and not os.environ.get(INJECTION):
             # The driver then calls the sampler as it starts, before any queue can fill.
@@ -171,8 +173,8 @@ class SamplerSource(Source):
         if self._library:
             self._library.sw_stop()
 
-    def mark(self, now: int) -> bool:
-        self._marks.value += 1
+    def mark(self, now: int, steps: int) -> bool:
+        self._marks[:] = [self._marks[0] + 1, now, steps]
         self._marks_in_window = self._marks_in_window + 1 if self.is_attached() else 0
         return 0 < self._marks_in_window < CLOSE_MARKS
 
@@ -182,6 +184,9 @@ class SamplerSource(Source):
             return None
         counters = (ctypes.c_byte * 16).from_address(self._library.sw_thread())
         return memoryview(counters).cast("B").cast("q")
+
+    def counter(self, slow_path: Step) -> Counter | None:
+        return native_counter(self._library, slow_path) if self._library else None
 
     def is_attached(self) -> bool:
         return self._state.value == _ATTACHED

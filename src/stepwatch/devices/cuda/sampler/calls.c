@@ -5,7 +5,6 @@
 
 enum { THREADS = 256, SITES = 4096, SITE_PROBES = 16 };
 #define LONGEST_FREE_LAUNCH (10 * US)
-#define CHANGE_PERIOD (80 * MS)
 #define LONGEST_FREE_CALL (20 * US)
 
 /* A site is one kernel or one executable graph. Site 0 means none. */
@@ -16,7 +15,7 @@ typedef struct {
     bool recorded;
 } Site;
 
-atomic_bool queue_is_deep;
+atomic_bool queue_is_deep, launches_are_followed;
 static Site sites[SITES];
 static Thread threads[THREADS];
 static __thread Thread *current;
@@ -37,7 +36,7 @@ Thread *this_thread(void) {
     for (int i = 1; i < THREADS; i++) {
         if (atomic_exchange(&threads[i].taken, true)) continue;
         threads[i].index = i;
-        threads[i].launches = false;
+        threads[i].launches = threads[i].only_waits = false;
         pthread_setspecific(at_thread_exit, &threads[i]);
         return current = &threads[i];
     }
@@ -57,16 +56,20 @@ static uint16_t site_of(uintptr_t handle) {
     return 0;
 }
 
+void count_launch(uintptr_t handle) { sites[site_of(handle)].launches++; }
+
 /* Returns the time, or 0 for a launch that cannot block and so is not worth two clock reads. */
 int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle) {
     if (is_launch(kind)) {
         thread->launches = true;
-        thread->copy_ns = 0;
+        thread->only_waits = false;
         thread->site = site_of(handle);
         thread->ordinal = ++sites[thread->site].launches;
         return queue_is_deep || gate_is_on ? now_ns() : 0;
     }
+    if (launches_are_followed && !thread->launches) thread->only_waits = true;
     int64_t now = now_ns();
+    if (now - thread->copy_ended > LONGEST_FREE_CALL / 4) thread->copy_ns = 0;
     if (kind == SYNC) atomic_store_explicit(&thread->waiting_since, now, memory_order_relaxed);
     return now;
 }
@@ -77,8 +80,9 @@ void call_end(Thread *thread, CallKind kind, int64_t began) {
     if (is_launch(kind)) {
         blocked = queue_is_deep ? max64(0, took - LONGEST_FREE_LAUNCH) : 0;
     } else if (kind == ASYNC_COPY && took < LONGEST_FREE_CALL) {
-        /* A short copy is a launch, unless a sync follows: then the pair is one blocking read. */
+        /* A short copy is a launch, unless a sync follows at once: then the pair is one blocking read. */
         thread->copy_ns = took;
+        thread->copy_ended = began + took;
         return;
     } else {
         blocked += thread->copy_ns;
@@ -105,27 +109,13 @@ void forget_launches_in_progress(void) {
 
 void site_was_recorded(uint16_t site) { sites[site].recorded = true; }
 
-static struct { int64_t began, launches, unseen, changed_periods; double usual_rate; } period;
-
-void watch_for_change(void) { period = (typeof(period)){0}; }
-
-/* Whether launches now come at another pace than just after the last window, or from other kernels. */
-bool loop_has_changed(int64_t now) {
-    if (now - period.began < CHANGE_PERIOD) return period.changed_periods >= 2;
-    int64_t launches = 0, unseen = 0;
+Progress launch_progress(void) {
+    Progress progress = {.time = now_ns()};
     for (const Site *site = sites; site < sites + SITES; site++) {
-        launches += site->launches;
-        if (!site->recorded) unseen += site->launches;
+        progress.done += site->launches;
+        if (!site->recorded) progress.unseen += site->launches;
     }
-    if (period.began && launches > period.launches) {
-        double rate = (double)(launches - period.launches) / (now - period.began);
-        if (!period.usual_rate) period.usual_rate = rate;
-        bool other_pace = rate > 2 * period.usual_rate || 2 * rate < period.usual_rate;
-        period.changed_periods = other_pace ? period.changed_periods + 1 : 0;
-        if (2 * (unseen - period.unseen) > launches - period.launches) period.changed_periods = 2;
-    }
-    period.began = now, period.launches = launches, period.unseen = unseen;
-    return period.changed_periods >= 2;
+    return progress;
 }
 
 /* The launch counts, and the wait of whichever launching thread waited most since the last tick. */
@@ -141,7 +131,7 @@ void emit_tick(void) {
     for (Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
         int64_t total = thread->waited, since = thread->waiting_since;
         if (since) total += now - since;
-        if (thread->launches) most = max64(most, total - thread->reported);
+        if (!thread->only_waits) most = max64(most, total - thread->reported);
         thread->reported = max64(total, thread->reported);
     }
     emit_to(TO_SPOOL, (Record){.type = TICK, .time = now, .value = waited += most});

@@ -51,13 +51,19 @@ typedef struct {
     _Atomic int64_t waited;      /* read by Python, as is the next field */
     _Atomic int64_t waited_long; /* what is too long to be the latency of a call */
     _Atomic int64_t waiting_since, launching_since;
-    int64_t copy_ns, reported, ordinal;
+    int64_t copy_ns, copy_ended, reported, ordinal;
     uint16_t index, site;
-    bool launches, in_tap;
+    bool launches, only_waits, in_tap;
     atomic_bool taken;
 } Thread;
 
+/* Steps or launches so far, and how many of those were of kernels that no window has seen. */
+typedef struct {
+    int64_t time, done, unseen;
+} Progress;
+
 extern atomic_bool queue_is_deep;
+extern atomic_bool launches_are_followed; /* by the gate or CUPTI; otherwise they are only counted */
 static inline bool is_launch(CallKind kind) { return kind >= LAUNCH && kind <= LAUNCH_GRAPH; }
 Thread *this_thread(void);
 int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle);
@@ -66,14 +72,22 @@ int64_t oldest_launch_in_progress(void);
 void forget_launches_in_progress(void);
 void emit_tick(void);
 void site_was_recorded(uint16_t site);
+void count_launch(uintptr_t handle);
+Progress launch_progress(void);
+
+/* change.c */
+
 void watch_for_change(void);
-bool loop_has_changed(int64_t now);
+bool loop_has_changed(Progress now);
 
 /* taps.c: counting and timing calls while CUPTI is detached. */
 
+typedef enum { TAP_NOTHING, TAP_WAITS, TAP_EVERYTHING } TapLevel;
+
 void *driver_symbol(const char *name);
 CallKind kind_of_call(const char *name);
-void taps_install(void);
+void taps_discover(void);
+void taps_set(TapLevel level);
 
 /* gate.c: letting the queue run shallow before an attach. */
 

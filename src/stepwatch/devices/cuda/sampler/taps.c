@@ -1,8 +1,8 @@
-/* Sees launches and waits while CUPTI is detached, for a few nanoseconds a call.
+/* Sees launches and waits while CUPTI is detached, at a fraction of its cost.
  *
  * CUDA libraries look the driver's functions up once and keep the addresses in their own data.
  * Each such address is swapped for that of a tap, which counts the call and passes it on
- * unchanged. No code is rewritten. Calls that go another way show up as `untapped` in windows.
+ * unchanged, and is swapped back when it is not needed. No code is rewritten. Calls that go another way show up as `untapped` in windows.
  */
 #include "sampler.h"
 
@@ -68,7 +68,12 @@ static __attribute__((noinline)) int pass_on(const Tap *tap, PARAMETERS) {
 #define SIXTY_FOUR(X, n) \
     EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
     EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
-#define DEFINE(n) static int tap_##n(PARAMETERS) { return pass_on(&taps[n], ARGUMENTS); }
+#define DEFINE(n) \
+    static int tap_##n(PARAMETERS) { \
+        if (launches_are_followed || !is_launch(taps[n].kind)) return pass_on(&taps[n], ARGUMENTS); \
+        count_launch(taps[n].kind == LAUNCH_EX ? b : a); \
+        return taps[n].real(ARGUMENTS); \
+    }
 #define LIST(n) tap_##n,
 SIXTY_FOUR(DEFINE, 00) SIXTY_FOUR(DEFINE, 01)
 static const Function ENTRIES[TAPS] = {SIXTY_FOUR(LIST, 00) SIXTY_FOUR(LIST, 01)};
@@ -111,7 +116,24 @@ static void find_driver_functions(void) {
     }
 }
 
-static void swap_addresses(Word from, Word to) {
+/* The places where the program keeps the addresses. */
+static struct {
+    _Atomic Word *at;
+    size_t tap;
+} slots[4096];
+static size_t slot_count;
+static TapLevel level;
+static bool discovering;
+
+static void add_slot(_Atomic Word *at, size_t tap) {
+    size_t i = 0;
+    while (i < slot_count && slots[i].at != at) i++;
+    if (i == COUNT_OF(slots)) return;
+    slots[i].at = at, slots[i].tap = tap;
+    slot_count += i == slot_count;
+}
+
+static void find_slots(Word from, Word to) {
     Word lowest = UINTPTR_MAX, highest = 0;
     for (size_t i = 0; i < tap_count; i++) {
         if ((Word)taps[i].real < lowest) lowest = (Word)taps[i].real;
@@ -121,10 +143,18 @@ static void swap_addresses(Word from, Word to) {
         Word found = atomic_load_explicit(at, memory_order_relaxed);
         if (found < lowest || found > highest) continue;
         for (size_t i = 0; i < tap_count; i++)
-            if (found == (Word)taps[i].real) {
-                atomic_compare_exchange_strong(at, &found, (Word)ENTRIES[i]);
-                break;
-            }
+            if (found == (Word)taps[i].real) add_slot(at, i);
+    }
+}
+
+static void swap_addresses(Word from, Word to) {
+    if (from >= to) return;
+    if (discovering) find_slots(from, to);
+    for (size_t i = 0; i < slot_count; i++) {
+        if ((Word)slots[i].at < from || (Word)(slots[i].at + 1) > to) continue;
+        Word real = (Word)taps[slots[i].tap].real, entry = (Word)ENTRIES[slots[i].tap];
+        bool wanted = level >= (is_launch(taps[slots[i].tap].kind) ? TAP_EVERYTHING : TAP_WAITS);
+        atomic_compare_exchange_strong(slots[i].at, wanted ? &real : &entry, wanted ? entry : real);
     }
 }
 
@@ -161,7 +191,7 @@ static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
     for (const ElfW(Phdr) *part = parts; part < end; part++) {
         Word from = object->dlpi_addr + part->p_vaddr, to = from + part->p_memsz;
         if (part->p_type != PT_LOAD || !(part->p_flags & PF_W)) continue;
-        if (from <= (Word)taps && (Word)taps < to) return 0;
+        if (from <= (Word)taps && (Word)taps < to) return 0; /* this library */
         /* A library that another thread is loading may be sealed at any moment. */
         if (from < sealed_to) from = sealed_to;
         to = min64(to, from + LARGEST_SEGMENT);
@@ -178,9 +208,21 @@ static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
     return 0;
 }
 
-void taps_install(void) {
+/* The loader's lock is held throughout, so no library can be unloaded under us. */
+static void visit_objects(bool discover) {
     static Writable writable;
-    if (!tap_count) find_driver_functions();
+    discovering = discover;
     list_writable(&writable);
     dl_iterate_phdr(tap_object, &writable);
+}
+
+void taps_discover(void) {
+    if (!tap_count) find_driver_functions();
+    visit_objects(true);
+}
+
+void taps_set(TapLevel wanted) {
+    if (wanted == level) return;
+    level = wanted;
+    visit_objects(false);
 }

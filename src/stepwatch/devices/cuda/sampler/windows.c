@@ -17,7 +17,10 @@ enum { DETACHED, ATTACHED, UNAVAILABLE };
 #define TYPICAL_ATTACH (20 * MS)
 #define YIELDED "another profiler started and CUPTI was handed over to it, so kernels are no longer sampled"
 
-EXPORT _Atomic int64_t sw_marks; /* `watch` adds one for each step boundary that it stamps */
+/* `watch` writes these at each step boundary that it stamps. */
+EXPORT struct {
+    _Atomic int64_t count, time, steps;
+} sw_marks;
 EXPORT atomic_int sw_state;
 
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
@@ -33,6 +36,14 @@ static int64_t marks_at_open, marks_passed, early_from, early_gap;
 static int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
 static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
 static void at_exit(void);
+
+/* With marks to count the steps, launches are left alone between windows. */
+static void update_taps(void) {
+    launches_are_followed = gate_is_on || sw_state == ATTACHED;
+    taps_set(launches_are_followed || modes[TO_SPOOL] != CLOSED ? TAP_EVERYTHING
+             : modes[TO_MEMORY] != CLOSED                       ? TAP_WAITS
+                                                                : TAP_NOTHING);
+}
 
 static void report_cost(void) {
     emit((Record){.type = COST, .time = now_ns(), .start = stall_ns + gate_held_ns, .end = recording_cost_ns});
@@ -51,13 +62,14 @@ static bool name_devices(void) {
 /* An attach before the loop has begun is not charged to the loop. */
 static void attach(bool charge) {
     int64_t began = now_ns();
+    launches_are_followed = true;
     window_cost = spent() - (charge ? 0 : TYPICAL_ATTACH);
     sw_state = cupti_attach(candidates) ? ATTACHED : UNAVAILABLE;
     gate_is_on = false;
     if (charge) stall_ns += now_ns() - began;
     windows++;
     debt = marks_passed = scanned_untapped = 0;
-    marks_at_open = sw_marks;
+    marks_at_open = sw_marks.count;
     /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
     atexit(at_exit);
 }
@@ -76,7 +88,7 @@ static void detach(int64_t patience_ns) {
 
 static bool window_holds_whole_steps(int64_t now) {
     if (marked && modes[TO_MEMORY] > OFF) {
-        if (!marks_passed && sw_marks >= marks_at_open + 3) marks_passed = now;
+        if (!marks_passed && sw_marks.count >= marks_at_open + 3) marks_passed = now;
         if (!marks_passed || window.covered < marks_passed) return false;
     }
     if (modes[TO_SPOOL] <= OFF) return true;
@@ -88,7 +100,7 @@ static bool window_holds_whole_steps(int64_t now) {
 /* Libraries are loaded and look their functions up at any time, so untapped calls prompt a scan. */
 static void tap_newcomers(int64_t now, bool last_chance) {
     if (window.untapped == scanned_untapped || (now < next_scan && !(last_chance && windows < 4))) return;
-    taps_install();
+    taps_discover();
     scanned_untapped = window.untapped;
     scan_gap = 2 * scan_gap + 20 * MS;
     next_scan = now_ns() + scan_gap;
@@ -118,7 +130,7 @@ static void while_attached(int64_t now) {
 static void while_detached(int64_t now) {
     if (mode() <= OFF) {
         gate_is_on = false;
-        if (modes[TO_SPOOL] == OFF && now > next_scan) taps_install(), next_scan = now + (now - started) + 100 * MS;
+        if (modes[TO_SPOOL] == OFF && now > next_scan) taps_discover(), next_scan = now + (now - started) + 100 * MS;
         return;
     }
     if (gate_is_on) {
@@ -129,8 +141,9 @@ static void while_detached(int64_t now) {
     }
     /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
     bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
+    Progress progress = modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
     /* A loop that has changed gets a window ahead of time, but ever more rarely. */
-    if (!due && loop_has_changed(now) && now >= early_from) {
+    if (!due && loop_has_changed(progress) && now >= early_from) {
         early_gap = 2 * early_gap + 100 * MS;
         early_from = now + early_gap;
         due = true;
@@ -162,6 +175,7 @@ static void take_turn(void) {
     else if (sw_state == DETACHED)
         while_detached(now);
     feed_spool(now);
+    update_taps();
 }
 
 /* Even a thread that only wakes up slows a loop that shares its core, so turns are rare. */
@@ -206,10 +220,11 @@ static void serve(void) {
         forced_gap = gap ? atoi(gap) * MS : 0;
         started = last_turn = now_ns();
         credit = windows = next_scan = scan_gap = early_gap = 0;
-        taps_install();
+        taps_discover();
         atexit(at_exit);
     }
     if (sw_state == DETACHED && mode() > OFF) attach(false);
+    update_taps();
     if (running) return;
     sigset_t all, before; /* the program's signals must go to the program's threads */
     sigfillset(&all);
@@ -290,7 +305,7 @@ EXPORT void sw_start(int new_mode, bool has_marks, bool up, const char *cupti_pa
     }
     modes[TO_MEMORY] = new_mode;
     marked = has_marks;
-    marks_at_open = sw_marks;
+    marks_at_open = sw_marks.count;
     marks_passed = 0;
     driver_is_up |= up;
     serve();
@@ -315,6 +330,7 @@ EXPORT void sw_stop(void) {
     if (mode() <= OFF) gate_is_on = false;
     if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
     output_close(TO_MEMORY);
+    update_taps();
     leave();
 }
 

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import STEPWATCH, counts, execute
+
+from stepwatch.cli.app import main
+from stepwatch.demos import life
+
+
+def status_of(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    return ended.value.code
+
+
+@pytest.mark.parametrize("name", ["cpu", "opencl", "webgpu", "cuda"])
+def test_the_demo_matches_numpy_on_every_device(request, tmp_path, capsys, name):
+    request.getfixturevalue(name)
+    path = tmp_path / "perf.json"
+    assert status_of("demo", "life", "--device", name, "--seconds", 0.1, "--perf-json", path) == 0
+    assert capsys.readouterr().out == "check: the board matches NumPy\n"
+    record = json.loads(path.read_text())
+    assert record["backend"] == name
+    assert counts(record) == ({} if name == "cpu" else {"life": record["steps"]})
+
+
+def test_a_wrong_board_is_a_finding(monkeypatch, capsys):
+    monkeypatch.setattr(life.NumpyBoard, "step", lambda board, native: None)
+    assert status_of("demo", "--device", "cpu", "--seconds", 0.01) == 1
+    assert "does not match NumPy" in capsys.readouterr().err
+
+
+def test_the_reference_moves_a_glider_across_the_edge():
+    cells = np.zeros((8, 8), np.uint32)
+    cells[[5, 6, 7, 7, 7], [6, 7, 5, 6, 7]] = 1
+    moved = cells
+    for _ in range(4):
+        moved = life.next_generation(moved)
+    assert (moved == np.roll(cells, (1, 1), (0, 1))).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--device", "tpu"], "unknown device 'tpu'"),
+        (["--seconds", "nan"], "above 0"),
+        (["pong"], "pong"),
+    ],
+)
+def test_bad_input_to_the_demo_is_status_2(arguments, cause, capsys):
+    assert status_of("demo", *arguments) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_devices_lists_each_clock(opencl, webgpu, capsys):
+    assert status_of("devices") == 0
+    listed = capsys.readouterr().out
+    for device in (opencl, webgpu):
+        assert f"{device.name}\n          clock: {device.clock}" in listed
+
+
+def test_a_missing_library_is_named_and_the_demo_falls_back_to_the_cpu(tmp_path):
+    for library in ("pyopencl", "wgpu"):
+        (tmp_path / f"{library}.py").write_text("raise ImportError('not here')")
+    hidden = {"env": {"CUDA_VISIBLE_DEVICES": ""}, "cwd": tmp_path}
+    listed = execute(*STEPWATCH, "devices", **hidden).stdout
+    assert listed.count("missing") == 3
+    assert "pip install wgpu" in listed
+    assert "(cpu)" in execute(*STEPWATCH, "demo", "--seconds", 0.01, **hidden).stderr

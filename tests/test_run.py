@@ -1,0 +1,172 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import STEPWATCH, counts, execute, record_of_run, script
+from programs import OPENCL, WEBGPU
+
+ECHO = """
+import json, sys
+print(json.dumps([sys.argv[1:], sys.stdin.read(), __name__, sys.path[0]]))
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize(
+    "form", [["program.py"], ["-m", "program"], ["--", sys.executable, "program.py"]]
+)
+def test_arguments_input_output_and_status_are_untouched(tmp_path, form):
+    script(tmp_path, ECHO)
+    arguments = ["--help", "--", "-m", "a b", "$HOME", "", "--perf-json", "x"]
+    result = execute(
+        *STEPWATCH, "run", "--shapes", *form, *arguments, input="typed", cwd=tmp_path, status=7
+    )
+    assert json.loads(result.stdout) == [arguments, "typed", "__main__", str(tmp_path)]
+    assert "by the second" in result.stderr
+
+
+def test_other_descriptors_and_the_programs_own_sitecustomize_still_work(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("greeting = b'hello'")
+    reader, writer = os.pipe()
+    program = script(
+        tmp_path, f"import os, sitecustomize; os.write({writer}, sitecustomize.greeting)"
+    )
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    execute(*STEPWATCH, "run", program, pass_fds=[writer], env={"PYTHONPATH": path})
+    assert os.read(reader, 10) == b"hello"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGINT])
+def test_a_program_that_a_signal_ends_ends_us_the_same_way(number):
+    result = execute(
+        *STEPWATCH, "run", "--", "sh", "-c", f"kill -{number.value} $$", status=-number
+    )
+    assert "Bound by" in result.stderr
+
+
+COUNT_SIGNALS = """
+import os, signal, sys, time
+received = []
+signal.signal(int(sys.argv[1]), lambda *_: received.append(1))
+print(os.getpid(), flush=True)
+while not received:
+    time.sleep(0.01)
+time.sleep(0.4)
+sys.exit(40 + len(received))
+"""
+
+
+def start_counting(tmp_path, number):
+    command = [*STEPWATCH, "run", script(tmp_path, COUNT_SIGNALS), str(number.value)]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+    return process, int(process.stdout.readline())
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_us_or_to_the_group_reaches_the_program_once(tmp_path, send, number):
+    process, _ = start_counting(tmp_path, number)
+    send(process.pid, number)
+    assert process.wait() == 41
+
+
+def test_killing_us_kills_the_program(tmp_path):
+    process, _ = start_counting(tmp_path, signal.SIGUSR1)
+    time.sleep(0.1)
+    process.kill()
+    assert process.communicate(timeout=20)[0] == b""  # the pipe closes only when both have gone
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["missing.py"], "cannot run missing.py: no such file"),
+        (["--", "no-such-program"], "cannot run no-such-program"),
+        (["-m"], "-m needs the name of a module"),
+        (["--perf-json", "/proc/none/x.json", "true"], "cannot write the perf record"),
+        (["--kernels", "some", "true"], "'some'"),
+        ([], "PROGRAM"),
+    ],
+)
+def test_bad_input_is_status_2_with_the_cause(arguments, cause):
+    result = execute(*STEPWATCH, "run", *arguments, status=2)
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "opening"), [("opencl", OPENCL), ("webgpu", WEBGPU)], ids=["opencl", "webgpu"]
+)
+@pytest.mark.parametrize(
+    ("steps", "body", "bound"),
+    [
+        (40, "launch('heavy'); launch('light'); launch('light')", "gpu"),
+        (100, "launch('light'); time.sleep(0.005)", "host"),
+    ],
+    ids=["gpu", "host"],
+)
+def test_steps_and_verdict_are_found(request, tmp_path, name, opening, steps, body, bound):
+    request.getfixturevalue(name)
+    program = script(tmp_path, f"{opening}import time\nfor _ in range({steps}): {body}\nread()")
+    record = record_of_run(tmp_path, program)
+    assert (record["backend"], record["steps"], record["bound"]) == (name, steps, bound)
+    assert counts(record)["light"] == pytest.approx(steps * body.count("light"), abs=2)
+
+
+def test_launches_are_counted_between_windows(opencl, tmp_path):
+    program = script(tmp_path, f"{OPENCL}for _ in range(60_000): launch('light', 1)\nread()")
+    record = record_of_run(tmp_path, program)
+    assert (record["steps"], record["step_count_exact"]) == (60_000, True)
+    assert record["kernel_coverage_pct"] < 100
+
+
+def test_with_no_pattern_the_report_is_by_the_second_and_says_so(opencl, tmp_path):
+    body = "import random; random.seed(1)\nfor _ in range(300): launch(random.choice(list(kernels)), random.randint(1, 9))"
+    record = record_of_run(tmp_path, script(tmp_path, f"{OPENCL}{body}\nread()"))
+    assert (record["unit"], record["steps"]) == ("second", 0)
+    assert record["total_us_per_second"] == pytest.approx(1e6)
+    assert record["gpu_exec_us_per_second"] > 0
+    assert sum(counts(record).values()) == 300
+    assert "by the second" in record["warnings"][0]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_each_child_process_gets_its_own_record(opencl, tmp_path, method):
+    (tmp_path / "work.py").write_text(OPENCL)
+    program = script(
+        tmp_path,
+        f"""
+        import multiprocessing, os
+
+        def worker(rank):
+            os.environ["RANK"] = str(rank)
+            import work
+            for _ in range(20 + rank):
+                work.launch("light")
+
+        if __name__ == "__main__":
+            for rank in range(2):
+                multiprocessing.get_context("{method}").Process(target=worker, args=(rank,)).start()
+        """,
+    )
+    execute(*STEPWATCH, "run", "--perf-json", tmp_path / "perf.json", program)
+    steps = {path.name: json.loads(path.read_text())["steps"] for path in tmp_path.glob("*.json")}
+    assert steps == {"perf.rank0.gpu0.json": 20, "perf.rank1.gpu0.json": 21}
+
+
+def test_a_program_that_is_killed_still_gets_a_report_which_says_so(opencl, tmp_path):
+    body = "import os, time\nfor _ in range(100): launch('light'); read(); time.sleep(0.005)\nos.kill(os.getpid(), 9)"
+    record = record_of_run(tmp_path, script(tmp_path, OPENCL + body), status=-9)
+    assert 0 < record["steps"] <= 100
+    assert "killed" in record["warnings"][0]
+
+
+def test_a_program_with_a_watch_of_its_own_gets_both_reports(opencl, tmp_path):
+    body = "import stepwatch\nfor _ in stepwatch.watch(range(30), unit='frame'): launch('light')"
+    error = execute(*STEPWATCH, "run", script(tmp_path, OPENCL + body)).stderr
+    assert "30 frames in" in error
+    assert "30 steps in" in error

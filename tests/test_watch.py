@@ -1,0 +1,366 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from helpers import counts, mean_us, python, results_of, simulate
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stepwatch
+from stepwatch.devices.simulated import SimulatedDevice, Traits
+
+US, MS = 1_000, 1_000_000
+DESIGNED_KEYS = {
+    *("format", "backend", "device", "steps", "wall_seconds", "total_us_per_step"),
+    *("gpu_exec_us_per_step", "gpu_util_pct", "gpu_exec_recorded", "cpu_encode_us_per_step"),
+    *("gpu_wait_spin_us_per_step", "batches", "mean_batch", "gpu_method", "overhead_pct"),
+    *("bound", "kernels", "warnings"),
+}
+
+
+def test_the_whole_report(capsys):
+    def step(queue, w, i):
+        queue.launch("_Z6advectPfi", 30 * US)
+        queue.launch("project", 6 * US)
+        queue.blocking_copy(2 * US)
+        with w.phase("drain"):
+            queue.host_work(58 * US)
+
+    simulate(step, 1000, unit="edge")
+    assert capsys.readouterr() == (
+        "",
+        """\
+Bound by synchronisation: the host waits for 30% of the time while the GPU is busy 38% of the time, \
+so wait and read results back less often.
+1,000 edges in 100.0 ms on simulated device (simulated)
+
+  host               µs/edge       share
+  encode and commit     12.0       12.0%
+  GPU wait              30.0       30.0%
+  drain                 58.0       58.0%
+  total                100.0      100.0%
+
+  GPU execution         38.0  38.0% busy
+
+  kernel                 dispatches  GPU time     each  share
+  advect                      1,000   30.0 ms  30.0 µs  78.9%
+  project                     1,000   6.00 ms  6.00 µs  15.8%
+  [copy host to device]       1,000   2.00 ms  2.00 µs   5.3%
+
+edge time: p50 100.2 µs, p90 100.2 µs, p99 100.2 µs
+warm-up: none seen
+method: simulated stamps, every launch
+overhead of measuring: 0.00%
+""",
+    )
+
+
+def test_the_record_is_flat_and_without_a_clock_claims_no_gpu_time(tmp_path):
+    path = tmp_path / "new folder" / "perf.json"
+    assert list(stepwatch.watch("abc", perf_json=path)) == ["a", "b", "c"]
+    record = json.loads(path.read_text())
+    assert set(record) >= DESIGNED_KEYS | {"fetch_us_per_step"}
+    assert [key for key, value in record.items() if isinstance(value, list | dict)] == [
+        "kernels",
+        "warnings",
+    ]
+    assert (record["format"], record["steps"], record["backend"], record["bound"]) == (
+        1,
+        3,
+        "cpu",
+        "host",
+    )
+    assert (
+        record["gpu_exec_us_per_step"],
+        record["gpu_util_pct"],
+        record["gpu_exec_recorded"],
+    ) == (0, 0, False)
+
+
+def test_the_unit_replaces_step_in_every_key():
+    plain, renamed = (simulate(lambda *_: None, 1, unit=unit) for unit in ("step", "edge"))
+    assert list(renamed) == [key.replace("step", "edge") for key in plain]
+
+
+def test_the_iterable_is_timed_as_fetch_but_not_its_waits():
+    device = SimulatedDevice()
+
+    def loader():
+        for _ in range(50):
+            device.queue.host_work(3 * MS)
+            device.queue.finish()
+            yield
+
+    for _ in (w := stepwatch.watch(loader(), device=device)):
+        device.queue.launch("train", 5 * MS)
+    assert w.report().to_dict()["fetch_us_per_step"] == pytest.approx(3000)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a", "b", "end", "work", "launch", "wait", "step", "batch"]), max_size=200
+    )
+)
+def test_any_use_of_phases_adds_up_and_counts_every_step(actions):
+    device, open_phases = SimulatedDevice(), []
+    with stepwatch.watch(device=device, quiet=True, kernels="exact") as w:
+        for action in actions:
+            if action in ("a", "b"):
+                open_phases.append(w.phase(action))
+                open_phases[-1].__enter__()
+            elif action == "end" and open_phases:
+                open_phases.pop().__exit__()
+            elif action == "work":
+                device.queue.host_work(70 * US)
+            elif action == "launch":
+                device.queue.launch("k", 90 * US)
+            elif action == "wait":
+                w.wait()
+            elif action != "end":
+                w.step(1 if action == "step" else 64)
+    record = w.report().to_dict()
+    parts = [
+        v
+        for k, v in record.items()
+        if k.endswith("_us_per_step") and not k.startswith(("total", "gpu_exec"))
+    ]
+    assert sum(parts) == pytest.approx(record["total_us_per_step"])
+    assert min(parts) >= 0
+    assert record["steps"] == actions.count("step") + 64 * actions.count("batch")
+    assert record["batches"] == actions.count("step") + actions.count("batch")
+    assert counts(record).get("k", 0) == actions.count("launch")
+
+
+def test_a_nested_phase_is_taken_out_of_the_outer_one():
+    def step(queue, w, i):
+        with w.phase("outer"):
+            queue.host_work(1 * MS)
+            with w.phase("inner"):
+                queue.host_work(2 * MS)
+
+    record = simulate(step, 10)
+    assert (record["outer_us_per_step"], record["inner_us_per_step"]) == (1000, 2000)
+
+
+def test_percentiles_are_of_single_steps_even_when_few_are_timed():
+    record = simulate(
+        lambda queue, w, i: queue.host_work(80 * US if i % 25 == 7 else 10 * US), 500_000
+    )
+    assert [record[f"step_p{p}_us"] for p in (50, 90, 99)] == pytest.approx([10, 10, 80], rel=0.003)
+
+
+def test_a_hiccup_among_steady_steps_is_not_warm_up():
+    record = simulate(lambda queue, w, i: queue.host_work(100 * MS if i == 300 else 1 * MS), 1000)
+    assert (record["warmup_steps"], record["total_us_per_step"]) == (0, pytest.approx(1099))
+
+
+def test_work_that_warm_up_left_queued_is_not_charged_to_the_steady_steps():
+    def step(queue, w, i):
+        queue.host_work(500 * MS * (not i))
+        queue.launch("big", 10 * MS)
+
+    record = simulate(step, 10)
+    assert (record["warmup_steps"], record["total_us_per_step"]) == (1, pytest.approx(10_000))
+
+
+def test_overlapping_streams_count_once_toward_busy_time():
+    def step(queue, w, i):
+        queue.launch("left", 100 * US, stream=1)
+        queue.launch("right", 100 * US, stream=2)
+        queue.finish()
+
+    record = simulate(step, 100)
+    assert record["gpu_exec_us_per_step"] == pytest.approx(104)
+    assert [mean_us(row) for row in record["kernels"]] == [100, 100]
+
+
+def test_shapes_keep_grids_apart():
+    record = simulate(
+        lambda queue, w, i: queue.launch("k", (1 + i % 2) * US, grid=(8, 1 + i % 2)),
+        10,
+        shapes=True,
+    )
+    assert list(counts(record).items()) == [("k [8x2]", 5), ("k [8x1]", 5)]
+
+
+def test_set_up_is_not_scaled_up_and_a_loop_that_changes_gets_a_new_window():
+    def step(queue, w, i):
+        if not i:
+            queue.launch("set_up", 5 * MS)
+        queue.launch("early" if i < 20_000 else "late", 2 * US if i < 20_000 else 900 * US)
+
+    record = simulate(step, 25_000, Traits(launch_ns=20 * US, recording_ns=10 * US, queue_depth=8))
+    assert counts(record) == {
+        "late": pytest.approx(5000, rel=0.05),
+        "early": pytest.approx(20_000, rel=0.05),
+        "set_up": 1,
+    }
+
+
+def test_host_time_after_the_last_mark_is_not_the_loops():
+    device = SimulatedDevice()
+    with stepwatch.watch(device=device) as w:
+        for _ in range(5000):
+            device.queue.host_work(10 * US)
+            w.step()
+        device.queue.host_work(5000 * MS)
+    record = w.report().to_dict()
+    assert (record["steps"], record["total_us_per_step"]) == (5000, pytest.approx(10))
+    assert record["wall_seconds"] == pytest.approx(5.05)
+
+
+def test_reports_from_another_thread_only_ever_go_forward():
+    seen = []
+    with stepwatch.watch() as w:
+        reader = threading.Thread(
+            target=lambda: seen.extend(w.report().to_dict()["steps"] for _ in range(30))
+        )
+        reader.start()
+        steps = 0
+        while reader.is_alive():
+            w.step()
+            steps += 1
+        assert w.report().to_dict()["steps"] == steps
+    assert seen == sorted(seen)
+    assert len(seen) == 30
+
+
+def test_marks_from_four_threads_all_count():
+    with stepwatch.watch() as w:
+        threads = [
+            threading.Thread(target=lambda: [w.step() for _ in range(200_000)]) for _ in range(4)
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert w.report().to_dict()["steps"] == 800_000
+
+
+def test_a_break_prints_the_steps_that_ended(capsys):
+    for step in stepwatch.watch(range(100)):
+        if step == 7:
+            break
+    assert "7 steps in" in capsys.readouterr().err
+
+
+def test_no_steps_is_a_report_too(capsys):
+    assert simulate(None, 0)["bound"] == "unknown"
+    assert capsys.readouterr().err.startswith("No verdict: no step was completed.")
+
+
+ENDLESS = """
+import sys, time, stepwatch
+for step in stepwatch.watch(range(10**6), perf_json=sys.argv[1]):
+    time.sleep(0.001)
+    if step == 10:
+        print(flush=True)
+"""
+
+
+def endless(path, **options):
+    process = subprocess.Popen(
+        [sys.executable, "-c", ENDLESS, path], stdout=subprocess.PIPE, **options
+    )
+    process.stdout.readline()
+    return process
+
+
+def test_ctrl_c_prints_the_report_and_still_interrupts(tmp_path):
+    process = endless(tmp_path / "perf.json", stderr=subprocess.PIPE, text=True)
+    process.send_signal(signal.SIGINT)
+    error = process.communicate()[1]
+    assert error.startswith("Bound by the host")
+    assert error.endswith("KeyboardInterrupt\n")
+
+
+def test_a_killed_program_leaves_a_record_and_a_terminal_shows_progress(tmp_path):
+    path, (screen, terminal) = tmp_path / "perf.json", pty.openpty()
+    with endless(path, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as process:
+        while not path.exists():
+            time.sleep(0.05)
+        process.kill()
+    assert json.loads(path.read_text())["steps"] > 10
+    assert b"/1,000,000" in os.read(screen, 4096)
+
+
+def test_a_watch_that_is_never_closed_reports_at_exit():
+    assert (
+        "2 steps in" in python("import stepwatch; w = stepwatch.watch(); w.step(); w.step()").stderr
+    )
+
+
+def test_each_rank_of_a_job_writes_its_own_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "3")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    simulate(lambda *_: None, 1, perf_json=tmp_path / "perf.json")
+    assert os.listdir(tmp_path) == ["perf.rank3.gpu0.json"]
+
+
+def test_names_stay_text(capsys):
+    def step(queue, w, i):
+        with w.phase("[red]x[/red]"):
+            queue.launch("[bold]\x1b[2J:smile:\n", 50 * US)
+
+    assert list(counts(simulate(step, 3))) == ["[bold]\x1b[2J:smile:\n"]
+    printed = capsys.readouterr().err
+    assert "[red]x[/red]" in printed
+    assert r"[bold]\x1b[2J:smile:\n" in printed
+    assert "\x1b" not in printed
+
+
+def test_a_fault_in_a_source_ends_the_measuring_and_not_the_loop():
+    def step(queue, w, i):
+        queue.recorder.collect = None
+        queue.launch("k", 1 * MS)
+
+    record = simulate(step, 500)
+    assert (record["steps"], record["gpu_exec_recorded"]) == (500, False)
+    assert record["warnings"][0].startswith("measuring simulated stopped: TypeError")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"device": "tpu"}, "unknown device 'tpu': choose from cuda"),
+        ({"device": 3}, "int is not a device"),
+        ({"iterable": 100}, "pass range"),
+        ({"unit": ""}, "unit must be a word"),
+        ({"unit": "kernel"}, "already has 'kernels'"),
+        ({"kernels": "all"}, "'sampled', 'exact' or 'off'"),
+        ({"perf_json": "."}, "it is a folder"),
+        ({"perf_json": "/proc/none/perf.json"}, "folder cannot be made"),
+    ],
+)
+def test_a_bad_argument_is_refused_before_the_loop(arguments, cause):
+    with pytest.raises(stepwatch.StepwatchError, match=cause):
+        stepwatch.watch(**arguments)
+
+
+def test_bad_marks_and_phases_are_refused_and_lose_nothing():
+    with stepwatch.watch() as w:
+        w.step(steps=2)
+        w.step(0)
+        for steps in (-1, 2.5, "3"):
+            with pytest.raises(ValueError, match="whole number"):
+                w.step(steps)
+        with pytest.raises(ValueError, match="cannot be called 'total'"):
+            w.phase("total")
+    assert w.report().to_dict()["steps"] == 2
+
+
+def test_importing_and_watching_start_nothing_that_the_program_has_not():
+    seen = results_of("""
+        import json, sys, threading, stepwatch
+        at_import = ["numpy" in sys.modules, threading.active_count(), stepwatch.kernels.enabled()]
+        list(stepwatch.watch(range(3)))
+        libraries = sorted({"pyopencl", "wgpu", "torch", "cupy"} & set(sys.modules))
+        print(json.dumps([at_import, libraries, stepwatch.kernels.report()]))
+    """)
+    assert seen == [[False, 1, False], [], []]
