@@ -33,9 +33,11 @@ module = device.create_shader_module(code="""
 }""")
 kernels = {}
 for name in ("light", "heavy"):
-    pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": name})
+    stage = {"module": module, "entry_point": name}
+    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    layout = pipeline.get_bind_group_layout(0)
     entries = [{"binding": 0, "resource": {"buffer": cells}}]
-    kernels[name] = pipeline, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+    kernels[name] = pipeline, device.create_bind_group(layout=layout, entries=entries)
 
 def launch(name, size=256, also=None):
     encoder = device.create_command_encoder()

@@ -218,7 +218,8 @@ def test_a_driver_that_starts_inside_the_loop_is_followed_from_its_first_launch(
             start()
             for _ in range(50):
                 launch(slow), w.step()
-        say(untouched=untouched, left=os.environ.get("CUDA_INJECTION64_PATH"), **w.report().to_dict())
+        left = os.environ.get("CUDA_INJECTION64_PATH")
+        say(untouched=untouched, left=left, **w.report().to_dict())
     """)
     assert (seen["untouched"], seen["left"]) == (3, None)
     assert (counts(seen), seen["kernel_coverage_pct"]) == ({"slow": 50}, 100)
@@ -314,7 +315,8 @@ def test_the_native_mark_counts_like_the_python_one(on_fake):
             for _ in range(5000):
                 later.step(), outer.step()
         watches = (outer, inner, later)
-        say(kinds=[type(w.step).__name__ for w in watches], steps=[w.report().to_dict()["steps"] for w in watches])
+        kinds = [type(w.step).__name__ for w in watches]
+        say(kinds=kinds, steps=[w.report().to_dict()["steps"] for w in watches])
     """)
     assert seen["kinds"] == ["builtin_function_or_method", "function", "builtin_function_or_method"]
     assert seen["steps"] == [100_067, 100_067, 5000]

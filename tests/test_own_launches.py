@@ -32,7 +32,7 @@ def test_the_profile_counts_every_kernel_whichever_import_is_first(program, libr
 
 
 def test_shapes_are_kept_apart_in_the_table_at_exit(program):
-    code = f"import stepwatch\n{program}launch('light', 64); launch('light', 128); launch('light', 128)"
+    code = f"import stepwatch\n{program}for size in (64, 128, 128): launch('light', size)"
     lines = python(code, env={"STEPWATCH_PROFILE": "shapes"}).stderr.splitlines()
     assert sorted(line.split()[2] for line in lines if line.startswith("  light [")) == ["1", "2"]
 
@@ -115,7 +115,8 @@ def test_nested_watches_each_see_their_own_launches(opencl):
 def test_dispatches_in_one_pass_share_its_time_and_are_marked(webgpu):
     code = (
         f"import stepwatch, json\nw = stepwatch.watch()\n{WEBGPU}"
-        "launch('heavy', also='light'); w.step(); w.close(); print(json.dumps(w.report().to_dict()))"
+        "launch('heavy', also='light'); w.step(); w.close()\n"
+        "print(json.dumps(w.report().to_dict()))"
     )
     first, second = results_of(code)["kernels"]
     assert first["estimated"]
@@ -141,3 +142,23 @@ def test_an_opencl_clock_that_counts_ticks_is_caught(period):
     for time_ns in (1_000_000, 1_100_000, 9_000_000):
         clock.compare(time_ns, round((time_ns + 5000) / period), time_ns + 10_000)
     assert clock.period_ns == pytest.approx(period, rel=0.01)
+
+
+def test_the_queue_class_still_behaves_while_it_hands_out_clocks(opencl):
+    import pyopencl as cl
+
+    with stepwatch.watch():
+
+        class Queue(cl.CommandQueue):
+            def __init__(self, context):
+                super().__init__(context)
+
+        made = cl.CommandQueue(opencl.native.context)
+        assert made.properties & cl.command_queue_properties.PROFILING_ENABLE
+        for queue in (
+            made,
+            opencl.native,
+            Queue(made.context),
+            cl.CommandQueue.from_int_ptr(made.int_ptr),
+        ):
+            assert isinstance(queue, cl.CommandQueue | None)

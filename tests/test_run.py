@@ -125,7 +125,8 @@ def test_launches_are_counted_between_windows(opencl, tmp_path):
 
 
 def test_with_no_pattern_the_report_is_by_the_second_and_says_so(opencl, tmp_path):
-    body = "import random; random.seed(1)\nfor _ in range(300): launch(random.choice(list(kernels)), random.randint(1, 9))"
+    body = "import random; random.seed(1)\nfor _ in range(300): "
+    body += "launch(random.choice(list(kernels)), random.randint(1, 9))"
     record = record_of_run(tmp_path, script(tmp_path, f"{OPENCL}{body}\nread()"))
     assert (record["unit"], record["steps"]) == ("second", 0)
     assert record["total_us_per_second"] == pytest.approx(1e6)
@@ -159,7 +160,8 @@ def test_each_child_process_gets_its_own_record(opencl, tmp_path, method):
 
 
 def test_a_program_that_is_killed_still_gets_a_report_which_says_so(opencl, tmp_path):
-    body = "import os, time\nfor _ in range(100): launch('light'); read(); time.sleep(0.005)\nos.kill(os.getpid(), 9)"
+    body = "import os, time\nfor _ in range(100): launch('light'); read(); time.sleep(0.005)"
+    body += "\nos.kill(os.getpid(), 9)"
     record = record_of_run(tmp_path, script(tmp_path, OPENCL + body), status=-9)
     assert 0 < record["steps"] <= 100
     assert "killed" in record["warnings"][0]

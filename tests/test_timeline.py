@@ -2,6 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import stepwatch
+from stepwatch.devices.simulated import SimulatedDevice
 from stepwatch.timeline.busy import BusyMeter, busy_time
 from stepwatch.timeline.capture import Capture, SourceFacts, Tick
 from stepwatch.timeline.history import History
@@ -69,3 +71,17 @@ def test_a_long_history_is_thinned_but_keeps_its_ends_and_totals():
     assert history.totals.observed.busy[0] == 3 * 40 * size
     assert len(history.ticks) <= 4096
     assert (history.ticks[0].time, history.ticks[-1].time) == (0, 9_999_000)
+
+
+def test_a_long_run_keeps_a_bounded_sample_of_its_latest_spans():
+    device = SimulatedDevice()
+    for _ in (w := stepwatch.watch(range(30_000), device=device, kernels="exact")):
+        device.queue.launch("k", 40_000, stream=7)
+    sample = w.report()._summary.timeline
+    assert 0 < len(sample) <= 10_000
+    assert set((sample.end - sample.start).tolist()) == {40_000}
+    assert (sample.names[sample.name[0]], sample.tracks[sample.track[0]]) == (
+        "k",
+        "device 0, queue 7",
+    )
+    assert sample.extra["ordinal"][-1] == 30_000

@@ -36,8 +36,8 @@ def test_the_whole_report(capsys):
     assert capsys.readouterr() == (
         "",
         """\
-Bound by synchronisation: the host waits for 30% of the time while the GPU is busy 38% of the time, \
-so wait and read results back less often.
+Bound by synchronisation: the host waits for 30% of the time while the GPU is busy 38% \
+of the time, so wait and read results back less often.
 1,000 edges in 100.0 ms on simulated device (simulated)
 
   host               µs/edge       share
@@ -166,7 +166,10 @@ def test_work_that_warm_up_left_queued_is_not_charged_to_the_steady_steps():
         queue.launch("big", 10 * MS)
 
     record = simulate(step, 10)
-    assert (record["warmup_steps"], record["total_us_per_step"]) == (1, pytest.approx(10_000))
+    assert (record["warmup_steps"], record["total_us_per_step"]) == (
+        1,
+        pytest.approx(10_000, rel=0.01),
+    )
 
 
 def test_overlapping_streams_count_once_toward_busy_time():

@@ -1,4 +1,4 @@
-"""The cases that need a real NVIDIA GPU. Each runs in a process of its own, as CUPTI has one owner."""
+"""The cases that need a real NVIDIA GPU. CUPTI has one owner, so each gets its own process."""
 
 import textwrap
 from importlib.util import find_spec
@@ -262,7 +262,8 @@ def test_case_19_when_the_queue_fills_between_windows():
 def test_a_batch_runs_on_the_users_stream(library):
     seen = with_cupy(f"""
         import {library} as library
-        stream, x = library.cuda.Stream(), library.ones(64, **({{"device": "cuda"}} if "{library}" == "torch" else {{}}))
+        stream = library.cuda.Stream()
+        x = cupy.ones(64) if library is cupy else library.ones(64, device="cuda")
         x += 0
         current = getattr(library.cuda, "current_stream", None) or library.cuda.get_current_stream
         with stepwatch.watch(device=stream) as w:

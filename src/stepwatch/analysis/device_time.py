@@ -69,11 +69,13 @@ def device_time(
         busy_ns = None
     if table.untimed:
         warnings.append(
-            f"{table.untimed} of {seen:.0f} records had no valid stamps, and are left out of averages"
+            f"{table.untimed} of {seen:.0f} records had no valid stamps, "
+            "and are left out of averages"
         )
     if table.dropped:
         warnings.append(
-            f"{table.dropped} records were dropped: the table lacks them, and GPU time is scaled up for them"
+            f"{table.dropped} records were dropped: the table lacks them, "
+            "and GPU time is scaled up for them"
         )
         busy_ns = busy_ns and busy_ns * (1 + table.dropped / seen)
     if steady is None and end.steps:
@@ -82,8 +84,8 @@ def device_time(
         )
     if steady and steady.unlike_ns > _UNLIKE_SHARE * (end.time - rows[0].time):
         warnings.append(
-            f"for {steady.unlike_ns / 1e9:.2g} s the loop ran at a pace that no window saw, so its GPU "
-            "time there is a guess: use exact mode or run for longer"
+            f"for {steady.unlike_ns / 1e9:.2g} s the loop ran at a pace that no window saw, "
+            "so its GPU time there is a guess: use exact mode or run for longer"
         )
     method = f"{facts.method}, every launch"
     if coverage < 1:

@@ -11,9 +11,9 @@ from stepwatch.timeline.steps import Row
 from stepwatch.timeline.work import Segment, Totals, WorkLog
 
 _NEIGHBOURS = 3
-_ALIKE = log(2)
+_ALIKE = 2
 # Recording makes a loop of tiny graph nodes three times slower, but it never makes one faster.
-_SLOWER_THAN_WINDOWS, _FASTER_THAN_WINDOWS = 2, 6
+_FASTER_THAN_WINDOWS = 6
 _LONG_ENOUGH_TO_JUDGE = 8
 
 
@@ -45,23 +45,33 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
             or list(near)
         )
         for steps, pace in _pieces(rows, gap_first, gap_last):
-            distance = {i: abs(log(_pace(segments[i]) / pace)) for i in usable}
-            nearest = min(usable, key=distance.__getitem__)
-            alike = [i for i in usable if distance[i] <= distance[nearest] + _ALIKE]
-            pooled = sum(segments[i].steps for i in alike)
-            for i in alike:
-                weights[i] += steps / pooled
-            ratio = pace / _pace(segments[nearest])
-            if (
-                steps >= _LONG_ENOUGH_TO_JUDGE
-                and not 1 / _FASTER_THAN_WINDOWS < ratio < _SLOWER_THAN_WINDOWS
-            ):
+            paces = {i: _pace(segments[i]) for i in usable}
+            for share, like in _explain(pace, list(paces.values())):
+                alike = [i for i in usable if like / _ALIKE <= paces[i] <= like * _ALIKE]
+                pooled = sum(segments[i].steps for i in alike)
+                for i in alike:
+                    weights[i] += share * steps / pooled
+            usual = min(paces.values()) / _FASTER_THAN_WINDOWS < pace < max(paces.values()) * _ALIKE
+            if steps >= _LONG_ENOUGH_TO_JUDGE and not usual:
                 unlike_ns += steps * pace
     totals = Totals()
     for weight, segment in zip(weights, segments, strict=True):
         if weight:
             totals.add(segment.totals, weight)
     return Estimate(totals, covered, unlike_ns)
+
+
+def _explain(pace: float, recorded: Sequence[float]) -> list[tuple[float, float]]:
+    """Shares of the steps, each with the recorded pace that they ran at.
+
+    Between two very different paces, the loop changed from one to the other on the way.
+    """
+    fast = max((each for each in recorded if each <= pace), default=pace)
+    slow = min((each for each in recorded if each >= pace), default=pace)
+    if pace > _ALIKE * fast and slow > max(pace, _ALIKE**2 * fast):
+        share = (pace - fast) / (slow - fast)
+        return [(1 - share, fast), (share, slow)]
+    return [(1, min(recorded, key=lambda each: abs(log(each / pace))))]
 
 
 def _gaps(segments: Sequence[Segment], first: int, last: int) -> Iterator[tuple[int, int, int]]:

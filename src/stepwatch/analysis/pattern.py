@@ -11,7 +11,7 @@ from stepwatch.timeline.model import Column
 
 _REPEATS = 3
 _MOST_CANDIDATES = 200
-_UNBROKEN_SHARE, _BROKEN_SHARE = 0.3, 0.6
+_UNBROKEN_SHARE, _BROKEN_SHARE = 0.3, 0.8
 _INNER_REPEATS, _INNER_LENGTH = 50, 4
 
 
@@ -49,6 +49,10 @@ def find_repetition(keys: Column, durations: Column) -> Repetition | None:
     if len(keys) < _REPEATS:
         return None
     keys = np.unique(keys, return_inverse=True)[1]
+    # Each kernel counts at its fastest, so that one launch that had to compile decides nothing.
+    fastest = np.full(keys.max() + 1, durations.max())
+    np.minimum.at(fastest, keys[durations > 0], durations[durations > 0])
+    durations = fastest[keys]
     weights = 1 / len(keys) + (durations + 1) / (durations + 1).sum()
     share = np.r_[0, np.cumsum(weights)] / 2
     unbroken: list[tuple[float, int, Repetition]] = []

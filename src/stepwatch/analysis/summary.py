@@ -144,47 +144,55 @@ def _best_device_time(
     return DeviceTime(None, KernelTable([], []), "host clock only", ["no device work was recorded"])
 
 
+def _total_and_wait(
+    measurement: Measurement, logs: list[WorkLog], steady: Row, busy_ns: float | None
+) -> tuple[float, float]:
+    """The steady steps' time, corrected for a device that lags the host at either end."""
+    end = measurement.end
+    total, wait = end.time - steady.time, end.waited - steady.waited
+    correction = 0.0
+    if busy_ns and busy_ns > total:
+        # The device went on working while the host did something else after its last mark.
+        after_last_mark = measurement.steps.rows[0].time + measurement.wall_ns - end.time
+        correction = min(busy_ns - total, max(0, after_last_mark))
+    elif busy_ns and measurement.finished:
+        # Work that warm-up left in the queue held the steady steps up, but it is not theirs.
+        warm = (s.totals.ended for w in logs for s in w.segments if s.last <= steady.steps)
+        correction = -min(max(0, max(warm, default=0) - steady.time), total - busy_ns)
+    return total + correction, min(max(0, wait + correction), total + correction)
+
+
+def _phase_times(names: list[str], steady: Row, end: Row, room: float) -> dict[str, float]:
+    spent = [max(0, b - a) for b, a in zip_longest(end.phases, steady.phases, fillvalue=0)]
+    fit = min(1, room / (sum(spent) or 1))
+    return {name: fit * (spent[i] if i < len(spent) else 0) for i, name in enumerate(names)}
+
+
+def _check_against_wall_time(found: DeviceTime, total: float, finished: bool) -> None:
+    if not found.busy_ns or found.busy_ns <= _BEHIND * total:
+        return
+    if not finished:
+        found.warnings.append("the host is running ahead of the GPU, so its time is too low so far")
+        return
+    found.warnings.append(
+        "the work that was sampled would take longer than the run, so the GPU was faster outside "
+        "the windows: its time is capped, and kernel times are too high"
+    )
+    found.busy_ns = total
+
+
 def _summary(
     measurement: Measurement, steady_row: int, device: DeviceId, logs: list[WorkLog]
 ) -> Summary:
     log, end = measurement.steps, measurement.end
     start, steady = log.rows[0], log.rows[steady_row]
     found = _best_device_time(measurement, device, logs, steady)
-    total, wait = float(end.time - steady.time), float(end.waited - steady.waited)
-    if measurement.finished:
-        # Work that warm-up left in the queue held the steady steps up, but it is not theirs.
-        warm = (s.totals.ended for w in logs for s in w.segments if s.last <= steady.steps)
-        backlog = min(
-            max(0, max(warm, default=0) - steady.time), max(0, total - (found.busy_ns or total))
-        )
-        total, wait = total - backlog, wait - backlog
-    if found.busy_ns and found.busy_ns > total:
-        # The device went on working while the host did something else after its last mark.
-        catching_up = min(
-            found.busy_ns - total, max(0, start.time + measurement.wall_ns - end.time)
-        )
-        total, wait = total + catching_up, wait + catching_up
-    spent = zip_longest(end.phases, steady.phases, fillvalue=0)
-    phases = dict(zip(log.phase_names, (max(0, b - a) for b, a in spent), strict=False))
-    wait = min(max(0, wait), total)
-    fit = min(1, (total - wait) / (sum(phases.values()) or 1))
+    total, wait = _total_and_wait(measurement, logs, steady, found.busy_ns)
+    _check_against_wall_time(found, total, measurement.finished)
+    phases = _phase_times(log.phase_names, steady, end, total - wait)
     per_step = 1 / (end.steps - steady.steps) if end.steps else 0
-
     related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
-    warnings = [
-        *measurement.notes,
-        *(note for w in related for note in w.facts.notes),
-        *found.warnings,
-    ]
-    if found.busy_ns and found.busy_ns > _BEHIND * total:
-        if measurement.finished:
-            warnings.append(
-                f"the work that was sampled would take {found.busy_ns / total:.0%} of the run, so the "
-                "GPU was faster outside the windows: its time is capped, and kernel times are too high"
-            )
-            found.busy_ns = total
-        else:
-            warnings.append("the host is running ahead of the GPU, so its time is too low so far")
+    warnings = [*measurement.notes, *(n for w in related for n in w.facts.notes), *found.warnings]
     cost = sum(
         w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
     )
@@ -196,9 +204,9 @@ def _summary(
         warmup_steps=steady.steps,
         warmup_ns=steady.time - start.time,
         total=total * per_step,
-        encode=max(0, total - wait - fit * sum(phases.values())) * per_step,
+        encode=max(0, total - wait - sum(phases.values())) * per_step,
         wait=wait * per_step,
-        phases={name: fit * phases.get(name, 0) * per_step for name in log.phase_names},
+        phases={name: ns * per_step for name, ns in phases.items()},
         gpu=None if found.busy_ns is None else found.busy_ns * per_step,
         percentiles=_percentiles(log.durations[steady_row:]),
         single_steps=measurement.single_steps,

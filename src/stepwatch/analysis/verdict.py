@@ -41,4 +41,5 @@ def verdict(summary: Summary, unit: str) -> str:
         advice = "name phases to see where its time goes"
     else:
         advice = "try " + _FEWER_LAUNCHES.get(summary.device.backend, "fewer, larger launches")
-    return f"Bound by the host: {'no device work was seen' if summary.gpu is None else busy}, so {advice}."
+    evidence = "no device work was seen" if summary.gpu is None else busy
+    return f"Bound by the host: {evidence}, so {advice}."

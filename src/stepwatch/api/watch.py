@@ -66,7 +66,7 @@ class Watch(Generic[T]):
             and not hasattr(iterable, "__getitem__")
         ):
             raise BadArgumentError(
-                f"watch cannot iterate over {iterable!r}: pass range(n), or name a device with device="
+                f"watch cannot iterate over {iterable!r}: pass range(n), or use device="
             )
         self._iterable, self._unit, self._total, self._quiet = iterable, unit, total, quiet
         self._mode, self._shapes = Mode.parse(kernels), shapes
@@ -124,7 +124,7 @@ class Watch(Generic[T]):
 
     @contextmanager
     def batch(self, steps: int = 1) -> Iterator[Any]:
-        """Opens a submission and gives its native object. At the end, commits it and marks `steps`."""
+        """Gives a new submission's native object. At the end, commits it and marks `steps`."""
         self._start()
         submission = self._device.open(timed=False)
         try:
@@ -144,11 +144,11 @@ class Watch(Generic[T]):
             session.marks.count_as_wait(session.wait)
 
     def report(self) -> Report:
-        """The run so far, or the whole of it. Any thread may ask, and the device is not waited for."""
+        """The run so far. Any thread may ask, and the device is not waited for."""
         return Report(self._summaries()[0], self._unit)
 
     def close(self) -> None:
-        """Waits for the device, then prints the report and writes the record. A loop's end calls it."""
+        """Waits for the device, prints the report and writes the record, as a loop's end does."""
         self._close(interrupted=self._broke_off)
 
     def __enter__(self) -> Self:

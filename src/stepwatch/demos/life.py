@@ -33,7 +33,7 @@ def next_generation(cells: Cells) -> Cells:
 
 
 class NumpyBoard:
-    """Counts neighbours in another way than `next_generation`, so that the check means something."""
+    """Counts in another way than `next_generation`, so that the check means something."""
 
     def __init__(self, cells: Cells) -> None:
         self._cells = cells.astype(np.uint8)

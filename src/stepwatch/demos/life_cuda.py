@@ -20,6 +20,7 @@ _LOAD = """
     mad.wide.u32 address, index, 4, old;
     ld.global.u32 cell, [address];
 """
+_ADD = _LOAD + "add.u32 around, around, cell;"
 _NEIGHBOURS = [(dx, dy) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dx or dy]
 _SOURCE = f"""
 .version 6.0
@@ -35,7 +36,7 @@ _SOURCE = f"""
     mov.u32 x, %ctaid.x;  mov.u32 index, %tid.x;  mad.lo.u32 x, x, {_BLOCK}, index;
     mov.u32 y, %ctaid.y;  mov.u32 index, %tid.y;  mad.lo.u32 y, y, {_BLOCK}, index;
     mov.u32 around, 0;
-    {"".join(_LOAD.format(dx=dx, dy=dy) + "add.u32 around, around, cell;" for dx, dy in _NEIGHBOURS)}
+    {"".join(_ADD.format(dx=dx, dy=dy) for dx, dy in _NEIGHBOURS)}
     {_LOAD.format(dx=0, dy=0)}
     or.b32 around, around, cell;
     setp.eq.u32 alive, around, 3;

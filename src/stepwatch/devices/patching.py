@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import types
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -104,3 +105,34 @@ class Patches:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)
+
+
+def stand_in_class(real: type, construct: Callable[..., Any]) -> type:
+    """Passes for `real`, but calls `construct`. Native classes ignore a replaced __init__."""
+
+    class StandIn(type):
+        def __new__(mcs, name: str, bases: tuple[type, ...], body: Any, **kwargs: Any) -> Any:
+            if not bases:
+                return super().__new__(mcs, name, bases, body)
+            bases = tuple(real if isinstance(base, mcs) else base for base in bases)
+            return types.new_class(name, bases, kwargs, lambda namespace: namespace.update(body))
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, real)
+
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return subclass is cls or issubclass(subclass, real)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(real, name)
+
+    body = {
+        "__module__": real.__module__,
+        "__doc__": real.__doc__,
+        "__init__": vars(real)["__init__"],
+    }
+    stand_in: type = StandIn(real.__name__, (), body)
+    return stand_in

@@ -23,10 +23,12 @@ class DeviceClock:
 
 def union_ns(spans: list[tuple[int, int]]) -> int | None:
     """One submission's device time. None if any of its spans is untimed."""
+    # Here, because `stepwatch run` loads this module into programs that may have no NumPy.
+    import numpy as np
+
+    from stepwatch.timeline.busy import busy_time
+
     if UNTIMED in spans:
         return None
-    total = reached = 0
-    for start, end in sorted(spans):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
+    start, end = np.array(spans, np.int64).reshape(-1, 2).T
+    return busy_time(start, end)

@@ -75,7 +75,7 @@ class Child:
         return False
 
     def wait(self, seconds: float) -> int | None:
-        """Passes signals on. Returns the exit status once there is one: minus the signal, if any."""
+        """Passes signals on. Returns the exit status, or minus a signal, once there is one."""
         while self._received:
             if not self._reached_the_program(number := self._received.pop(0)):
                 self._process.send_signal(number)

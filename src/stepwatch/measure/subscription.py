@@ -11,7 +11,8 @@ from stepwatch.measure.decode import Delivery
 from stepwatch.timeline.capture import Capture, SourceFacts
 from stepwatch.timeline.work import WorkLog
 
-_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 50_000, 5_000_000
+_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 50_000, 1_000_000
+_LOOK_AHEAD_AFTER_NS = 5_000_000
 
 
 class Subscription:
@@ -74,14 +75,14 @@ def drain(
     waiting = list(subscriptions)
     while True:
         waiting = [each for each in waiting if not each.feed.drain()]
-        if waiting and now() - began > _LONGEST_PAUSE_NS:
+        if waiting and now() - began > _LOOK_AHEAD_AFTER_NS:
             # Another thread may go on launching, so the device need not ever be idle.
             for each in waiting:
                 each.feed.pump()
             waiting = [each for each in waiting if not each.covers(began)]
         if not waiting or now() - began > patience_ns:
             break
-        pause(min(_SHORTEST_PAUSE_NS + (now() - began) // 50, _LONGEST_PAUSE_NS))
+        pause(min(_SHORTEST_PAUSE_NS + (now() - began) // 200, _LONGEST_PAUSE_NS))
         last_busy = now()
     for each in subscriptions:
         each.feed.pump()

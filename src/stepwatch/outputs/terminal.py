@@ -78,16 +78,14 @@ def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Grou
             times = [about + duration(ns) for ns in (row.total_ns, row.total_ns / row.count)]
             times.append(f"{row.total_ns / table.total_ns:.1%}")
         lines.add_row(text(row.label), f"{row.count:,}", *times)
-    remarks = {
-        "~ estimated: dispatches in one pass share its time equally": any(
-            r.estimated for r in shown
-        ),
-        f"sampled: scaled up from {100 * table.coverage:.2g}% of the run": 0 < table.coverage < 1,
-        f"incomplete: {table.untimed:,} records without valid stamps, {table.dropped:,} dropped": table.incomplete,
-    }
-    return Group(
-        lines, *(text(f"  {remark}", "dim") for remark, applies in remarks.items() if applies)
-    )
+    remarks = []
+    if any(row.estimated for row in shown):
+        remarks.append("~ estimated: dispatches in one pass share its time equally")
+    if 0 < table.coverage < 1:
+        remarks.append(f"sampled: scaled up from {100 * table.coverage:.2g}% of the run")
+    if table.incomplete:
+        remarks.append(f"incomplete: {table.untimed:,} records untimed, {table.dropped:,} dropped")
+    return Group(lines, *(text(f"  {remark}", "dim") for remark in remarks))
 
 
 def warning(words: str) -> Text:

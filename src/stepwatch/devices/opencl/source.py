@@ -10,7 +10,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from stepwatch.devices import waits, wire
-from stepwatch.devices.patching import Patches
+from stepwatch.devices.patching import Patches, stand_in_class
 from stepwatch.devices.protocol import Mode
 from stepwatch.devices.recorder import Launch, Recorder, Site
 from stepwatch.devices.stamps import UNTIMED, DeviceClock
@@ -169,7 +169,7 @@ class OpenClSource(Recorder):
             (native, "enqueue_map_buffer"),
         ):
             patches.wrap(owner, name, waits.counted_as_wait)
-        patches.wrap(cl.CommandQueue, "__init__", self._wrap_new_queue)
+        patches.wrap(cl, "CommandQueue", self._wrap_queue_class)
 
     def _wrap_kernel(self, enqueue: Callable[..., Any]) -> Callable[..., Any]:
         def enqueue_kernel(
@@ -207,13 +207,13 @@ class OpenClSource(Recorder):
 
         return enqueue_transfer
 
-    def _wrap_new_queue(self, initialise: Callable[..., None]) -> Callable[..., None]:
-        def with_a_clock(queue: Any, context: Any, device: Any = None, properties: Any = 0) -> None:
+    def _wrap_queue_class(self, real: type) -> type:
+        def with_a_clock(context: Any, device: Any = None, properties: Any = 0) -> Any:
             if self._mode and not isinstance(properties, list | tuple):
                 properties = (properties or 0) | PROFILING_ENABLE
-            initialise(queue, context, device, properties)
+            return real(context, device, properties)
 
-        return with_a_clock
+        return stand_in_class(real, with_a_clock)
 
 
 SOURCE = OpenClSource()

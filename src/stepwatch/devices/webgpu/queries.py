@@ -67,7 +67,7 @@ class Queries:
         self._free.extend(each.slot for each in passes if each.slot is not None)
 
     def encode_readback(self, device: Any) -> Any:
-        """A command buffer that fetches the stamps of all unread passes. Call `map` once it is submitted."""
+        """A command buffer that fetches unread passes' stamps. Submit it, then call `map`."""
         passes, self.unread = self.unread, []
         slots = sorted(each.slot for each in passes if each.slot is not None)
         runs, offsets, size = [], {}, 0

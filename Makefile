@@ -1,0 +1,25 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+COMMA := ,
+EXTRAS := dev,opencl,webgpu$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda)
+
+.PHONY: demo test lint
+
+demo: $(VENV)/installed
+	@$(BIN)/stepwatch demo life
+
+test: $(VENV)/installed
+	$(BIN)/pytest -q
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror src/stepwatch/devices/cuda/sampler/*.c
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
+	@touch $@
