@@ -15,6 +15,8 @@ from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
 NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"
+_LATE = "the first launches of this loop may not have been counted: use --kernels exact"
+_LATE_NS = 200_000_000
 _UNCOUNTED = (
     "these kernels cannot be counted between windows, so the step count is an estimate that "
     "ends with the last window: use --kernels exact"
@@ -34,7 +36,9 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         work.add(capture, log)
     work.observed, work.windows = totals.observed, totals.windows
     complete = _saw_every_launch(history)
-    exact = boundaries.exact or complete
+    began = log.rows[0].time
+    began_late = any(abs(time - began) < _LATE_NS for time in totals.facts.uncounted_before)
+    exact = (boundaries.exact and not began_late) or complete
     kernels = f"{boundaries.kernels_a_step} kernel{'s' * (boundaries.kernels_a_step != 1)}"
     facts, end = totals.facts, log.rows[-1]
     measurement = Measurement(
@@ -46,7 +50,16 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         shapes=shapes,
         finished=facts.ended,
         complete=complete,
-        notes=[*notes, *([NO_PATTERN] if not found else [] if exact else [_UNCOUNTED])],
+        notes=[
+            *notes,
+            *(
+                [NO_PATTERN]
+                if not found
+                else []
+                if exact
+                else [_LATE if began_late else _UNCOUNTED]
+            ),
+        ],
         single_steps=boundaries.single_steps,
         step_source=f"a repeating pattern of {kernels}" if found else "the clock",
         steps_exact=exact,

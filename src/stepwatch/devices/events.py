@@ -53,7 +53,7 @@ class EventSource(Source):
         self, backend: str, events: Events, now: Clock, needed: Callable[[], bool]
     ) -> None:
         self.backend, self._events, self._now, self._needed = backend, events, now, needed
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may ask for a report
         self._writer = wire.Writer()
         self._probes: deque[_Probe] = deque()
         self._due = self._opened = self._device_time = self._cost = self._device = 0
@@ -61,7 +61,7 @@ class EventSource(Source):
         self._unprobed_mark = False
         self._fence: Any = None
 
-    def configure(self, mode: Mode, marked: bool) -> None:
+    def configure(self, mode: Mode, marked: int) -> None:
         """Probes follow marks, whatever the mode."""
 
     def mark(self, now: int, steps: int) -> bool:
@@ -125,7 +125,7 @@ class EventSource(Source):
             return self._writer.take()
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def stop(self) -> None:
         with self._lock:

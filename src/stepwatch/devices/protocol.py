@@ -58,8 +58,8 @@ class Source(Protocol):
     method: str
     lower_bound: bool = False
 
-    def configure(self, mode: Mode, marked: bool) -> None:
-        """Starts, or changes mode. `marked` promises calls of `mark`."""
+    def configure(self, mode: Mode, marked: int) -> None:
+        """Starts, or changes mode. `marked` loops will call `mark`."""
 
     def take(self) -> bytes:
         """What is new. Any thread may call it, and it never waits for the device."""

@@ -150,11 +150,11 @@ class Recorder(Source):
             self._opened = self._covered = self.now()
             self._policy.opened()
 
-    def configure(self, mode: Mode, marked: bool) -> None:
+    def configure(self, mode: Mode, marked: int) -> None:
         with self.lock:
             if self._mode is None:
                 self._reset(WINDOWS_SHARE * overhead_budget())
-            self._mode, self._marked, self._policy.marks = mode, marked, 0
+            self._mode, self._marked, self._policy.marks = mode, marked > 0, 0
             for index, name in self._devices.values():
                 self._writer.add(Type.DEVICE, device=index, text=name)
             if mode is Mode.OFF:

@@ -22,7 +22,8 @@ class Type(IntEnum):
     DEVICE = 6  # `device` is called `text`
     NOTE = 7  # `text` is a warning for the user
     RANK = 8  # `text` is the process's rank
-    END = 9  # the program ended at `time`, and nothing is missing
+    END = 9  # the program ended, and nothing is missing
+    UNCOUNTED = 10  # some launches before `time` may be missing from the counts
 
 
 KERNEL, COPY, FILL = range(3)

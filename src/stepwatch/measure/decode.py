@@ -80,12 +80,12 @@ class Decoder:
             elif kind == Type.COST:
                 self.facts.stall_ns, self.facts.recording_ns = start, end
             else:
-                self._learn(kind, device, self._texts[text], value)
+                self._learn(kind, device, self._texts[text], time, value)
         self._launches = self._launches | counts
         delivery.captures = [self._release(*window) for window in covered.items()]
         return delivery
 
-    def _learn(self, kind: int, device: int, text: str, value: int) -> None:
+    def _learn(self, kind: int, device: int, text: str, time: int, value: int) -> None:
         facts = self.facts
         if kind == Type.DROPPED:
             facts.dropped += value
@@ -95,6 +95,8 @@ class Decoder:
             facts.notes.append(text)
         elif kind == Type.RANK:
             facts.rank = text
+        elif kind == Type.UNCOUNTED:
+            facts.uncounted_before.append(time)
         elif kind == Type.END:
             facts.ended = True
 

@@ -98,7 +98,9 @@ class Feed:
 
     def _configure(self) -> None:
         mode = max(listener.mode for listener in self._listeners)
-        self.source.configure(mode, any(listener.marked for listener in self._listeners))
+        self.source.configure(
+            mode, sum(each.marked and each.mode > Mode.OFF for each in self._listeners)
+        )
 
     def leave(self, listener: Listener) -> None:
         with lock:
@@ -116,7 +118,11 @@ def join(source: Source, listener: Listener) -> Feed:
     with lock:
         feed = _feeds[source] = _feeds.get(source) or Feed(source)
         feed._listeners = [*feed._listeners, listener]
-        feed.guarded(feed._configure, None)
+        try:
+            feed.guarded(feed._configure, None)
+        except BaseException:  # attaching can take a while, so this is where Ctrl-C lands
+            feed.leave(listener)
+            raise
         return feed
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from operator import index
@@ -16,6 +17,7 @@ from stepwatch.devices.protocol import Clock, Source
 from stepwatch.errors import BadArgumentError
 from stepwatch.timeline.steps import Row, StepLog
 
+_STUCK_SECONDS = 0.2
 _ALWAYS_STAMPED = 32
 _ROUND_NS, _SHORT_ROUND_NS = 60_000_000, 4_000_000
 _SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 1 << 18, 8
@@ -59,8 +61,18 @@ class Marks:
             self._timed_left = timed
 
     def _count(self) -> int:
-        with self.lock:
-            return self._marks - self.counter.left()
+        return self._marks - self.counter.left()
+
+    @contextmanager
+    def reading(self) -> Iterator[bool]:
+        """The lock, for those who hold `feed.lock`. Its holder may be in a signal handler that
+        wants that one. It then changes nothing here, so they go on without. Gives whether held."""
+        held = self.lock.acquire(timeout=_STUCK_SECONDS)
+        try:
+            yield held
+        finally:
+            if held:
+                self.lock.release()
 
     def _slow_path(self, steps: int = 1) -> None:
         now = self.now()
@@ -83,7 +95,8 @@ class Marks:
         return self._waits[0] + self._more_waits[0] - self._wait_base
 
     def steps(self) -> int:
-        return self._count() + self._extra_steps
+        with self.reading():
+            return self._count() + self._extra_steps
 
     def is_loop_thread(self) -> bool:
         if not self.thread:
@@ -103,7 +116,9 @@ class Marks:
     def stamp_next(self) -> None:
         """Ends a round that is overdue: the steps may have become slow."""
         if self.now() - self.log.rows[-1].time > _OVERDUE_NS:
-            self._plan(0, 0)
+            with self.reading() as held:
+                if held:
+                    self._plan(0, 0)
 
     def _add_batch(self, steps: int) -> bool:
         try:

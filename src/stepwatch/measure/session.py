@@ -27,23 +27,37 @@ class Session:
     ) -> None:
         self._device, self._subject, self._shapes = device, subject, shapes
         self._in_real_time = device.host_clock is time.perf_counter_ns
-        self._subscriptions = [Subscription(source, mode, True, self._add) for source in sources]
+        self._subscriptions: list[Subscription] = []
         self._notes: list[str] = []
         self._final: Measurement | None = None
+        try:
+            self._begin(sources, mode)
+        except BaseException:
+            self._leave()
+            raise
+
+    def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
+        for source in sources:
+            self._subscriptions.append(Subscription(source, mode, True, self._add))
         with feed.lock:
             for each in self._subscriptions:
                 each.feed.pump()
             self._cpu_before = feed.collector.cpu_ns
             if self._in_real_time:
                 feed.collector.add(self._take_turn)
-            self.marks = Marks(device.host_clock, sources, self._on_stamp)
+            self.marks = Marks(self._device.host_clock, sources, self._on_stamp)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
         self._on_stamp(self._start, 0)
 
+    def _leave(self) -> None:
+        feed.collector.remove(self._take_turn)
+        for each in self._subscriptions:
+            each.leave()
+
     def _add(self, log: WorkLog, capture: Capture) -> None:
-        with self.marks.lock:
+        with self.marks.reading():
             log.add(capture, self.marks.log)
 
     def _on_stamp(self, now: int, steps: int) -> bool:
@@ -67,7 +81,7 @@ class Session:
         if self._final:
             return self._final
         self._take_turn()
-        with self.marks.lock:
+        with self.marks.reading():
             log = self.marks.log.copy()
             self.marks.settle(log)
         return self._measurement(log, log.rows[-1], self.marks.now())
@@ -80,9 +94,9 @@ class Session:
             last, row = marks.log.rows[-1], marks.row(marks.now())
             log = marks.log.copy()
             marks.counter.close()
-        self._on_stamp(row.time, row.steps)
         waited, finished = 0, False
         try:
+            self._on_stamp(row.time, row.steps)
             patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
             waited, finished = drain(self._subscriptions, marks.now, self._device.pause, patience)
             if not finished:
@@ -91,9 +105,7 @@ class Session:
             with feed.lock:
                 end = _with_tail(last, last if interrupted else row, waited)
                 final = self._measurement(log, end, row.time + waited)
-                feed.collector.remove(self._take_turn)
-                for each in self._subscriptions:
-                    each.leave()
+                self._leave()
                 self._final = replace(final, finished=finished, still_attached=self._is_attached())
                 self._subscriptions = []
 

@@ -46,3 +46,4 @@ class SourceFacts:
     recording_ns: int = 0  # what recording inside windows cost it
     rank: str | None = None
     ended: bool = False
+    uncounted_before: list[int] = field(default_factory=list)  # when counting began late

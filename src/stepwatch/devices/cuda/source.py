@@ -69,7 +69,7 @@ def _open(path: Path) -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         raise DeviceUnavailableError(f"the CUDA sampler could not be loaded: {error}") from error
-    library.sw_start.argtypes = (c_int, c_bool, c_bool, c_char_p)
+    library.sw_start.argtypes = (c_int, c_int, c_bool, c_char_p)
     library.sw_free.argtypes = (c_void_p,)
     library.sw_take.restype = library.sw_thread.restype = c_void_p
     library.sw_drain.restype = c_bool
@@ -102,14 +102,14 @@ class SamplerSource(Source):
 
     def __init__(self) -> None:
         self._library: ctypes.CDLL | None = None
-        self._settings: tuple[Mode, bool] | None = None
+        self._settings: tuple[Mode, int] | None = None
         self._driver_is_up = self._set_injection = False
         self._marks_in_window = 0
         self._failure: str | None = None
         self._marks, self._state = (c_int64 * 3)(), c_int(_UNAVAILABLE)
         self._patches = yield_to_profilers(lambda: self._library and self._library.sw_yield())
 
-    def configure(self, mode: Mode, marked: bool) -> None:
+    def configure(self, mode: Mode, marked: int) -> None:
         if self._settings is None:
             self._start()
         self._settings = (mode, marked)

@@ -92,7 +92,7 @@ class OpenClSource(Recorder):
             lane = queue._stepwatch_lane = Lane(self._lanes, device, clock if profiled else None)
         return lane
 
-    def configure(self, mode: Mode, marked: bool) -> None:
+    def configure(self, mode: Mode, marked: int) -> None:
         if self._mode is None:
             self.patches.acquire()
         super().configure(mode, marked)

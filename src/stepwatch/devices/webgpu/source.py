@@ -63,7 +63,7 @@ class WebGpuSource(Recorder):
             queries = device._stepwatch_queries = Queries(device, index, name)
         return queries
 
-    def configure(self, mode: Mode, marked: bool) -> None:
+    def configure(self, mode: Mode, marked: int) -> None:
         if self._mode is None:
             self.patches.acquire()
             self._done.clear()

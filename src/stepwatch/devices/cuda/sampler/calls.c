@@ -102,9 +102,12 @@ int64_t oldest_launch_in_progress(void) {
     return oldest;
 }
 
-/* A call that was under way at a detach never reported its end. */
-void forget_launches_in_progress(void) {
-    for (int i = 1; i < THREADS; i++) threads[i].launching_since = 0;
+/* A call that was under way at a detach never reports its end, unless through a tap. */
+void forget_calls_in_progress(void) {
+    for (Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
+        thread->launching_since = 0;
+        if (!thread->in_tap) thread->waiting_since = 0;
+    }
 }
 
 void site_was_recorded(uint16_t site) { sites[site].recorded = true; }

@@ -7,7 +7,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +15,7 @@
 enum { DRIVER_API = 1, API_ENTER = 0, FORCED = 1, ANOTHER_SUBSCRIBER = 39, CUPTI_12_6 = 24 };
 /* Only a buffer whose work is all done is delivered, so small ones keep the view fresh. */
 enum { BUFFER_BYTES = 16 << 10, CALL_IDS = 2048, MORE_THAN_A_BUFFER = 2048 };
+#define LONGEST_CAPTURE (10000 * MS)
 enum { IGNORED, ENQUEUES, BEGINS_CAPTURE, ENDS_CAPTURE };
 enum { STAY, REQUESTED, FINALIZING, FINALIZED };
 static const int ACTIVITY_KINDS[] = {10, 1, 2, 22}; /* concurrent kernel, copy, fill, peer copy */
@@ -129,6 +129,7 @@ static void on_enter(int role, CallKind kind, const Call *call) {
     Thread *thread = this_thread();
     *call->shared = 0;
     if (role == BEGINS_CAPTURE) captures++;
+    if (role == ENDS_CAPTURE) launches_without_buffer = 0;
     if (kind != OTHER && !thread->in_tap) {
         window.untapped++;
         uintptr_t handle = is_launch(kind) ? call->parameters[kind == LAUNCH_EX] : 0;
@@ -183,15 +184,10 @@ static void enable_callbacks(void) {
     }
 }
 
-static int find_loaded(struct dl_phdr_info *object, size_t size, void *path) {
-    (void)size;
-    return strstr(object->dlpi_name, "/libcupti") && snprintf(path, PATH_MAX, "%s", object->dlpi_name);
-}
-
 /* Two copies of CUPTI cannot share a process, so one that is already here comes first. */
 static bool load(const char *candidates) {
     char path[PATH_MAX];
-    void *library = dl_iterate_phdr(find_loaded, path) ? dlopen(path, RTLD_LAZY) : NULL;
+    void *library = find_loaded_cupti(path) ? dlopen(path, RTLD_LAZY) : NULL;
     while (!library && *candidates) {
         int length = strcspn(candidates, ":");
         snprintf(path, sizeof path, "%.*s", length, candidates);
@@ -217,7 +213,6 @@ bool cupti_attach(const char *candidates) {
     int64_t stamp = 0;
     cupti.GetTimestamp(&stamp);
     activity_reset(now_ns() - stamp);
-    forget_launches_in_progress();
     captures = launches_without_buffer = 0;
     forcing = false;
     outstanding = NULL;
@@ -232,7 +227,7 @@ bool cupti_attach(const char *candidates) {
     return false;
 }
 
-bool cupti_can_detach(void) { return !captures && (version >= CUPTI_12_6 || !window.saw_graph); }
+bool cupti_can_detach(void) { return !captures && launches_without_buffer < MORE_THAN_A_BUFFER && (version >= CUPTI_12_6 || !window.saw_graph); }
 
 /* Returns how long a thread of the program was held, or -1 when CUPTI is still attached. */
 int64_t cupti_detach(int64_t patience_ns) {
@@ -246,11 +241,20 @@ int64_t cupti_detach(int64_t patience_ns) {
     if (atomic_compare_exchange_strong(&detaching, &expected, STAY)) return -1;
     while (detaching != FINALIZED) nap(100 * US);
     finalized_before = true;
+    forget_calls_in_progress();
     return finalize_ns;
 }
 
-/* A tool that never subscribes can still register its own buffers, and then ours stop coming. */
-bool cupti_was_taken_over(void) { return launches_without_buffer > MORE_THAN_A_BUFFER; }
+/* A tool that never subscribes can still register its own buffers, and then ours stop coming.
+ * They also stop during a capture that began before the window, but that soon ends. */
+bool cupti_was_taken_over(int64_t now) {
+    static int64_t last_normal;
+    if (launches_without_buffer < MORE_THAN_A_BUFFER) last_normal = now;
+    return now - max64(last_normal, window.opened) > LONGEST_CAPTURE;
+}
 
 /* Leaves without cuptiFinalize, which would end the other tool's trace too. */
-void cupti_abandon(void) { cupti.Unsubscribe(subscriber); }
+void cupti_abandon(void) {
+    cupti.Unsubscribe(subscriber);
+    forget_calls_in_progress();
+}

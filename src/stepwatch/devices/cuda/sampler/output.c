@@ -101,7 +101,7 @@ static char *take_chunk(Sink *sink, size_t *size) {
     return chunk;
 }
 
-EXPORT char *sw_take(size_t *size) { return take_chunk(&sinks[TO_MEMORY], size); }
+char *output_take(size_t *size) { return take_chunk(&sinks[TO_MEMORY], size); }
 EXPORT void sw_free(char *chunk) { free(chunk); }
 
 /* A file a chunk, renamed when whole: no descriptor stays open and a kill tears nothing. */

@@ -23,7 +23,7 @@ static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* output.c: the record stream. devices/wire.py describes each field. */
 
-enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END };
+enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED };
 enum { KERNEL, COPY, FILL };
 enum { COUNTED = 1 };
 enum { TO_MEMORY, TO_SPOOL, SINKS };
@@ -37,6 +37,7 @@ typedef struct {
 
 void output_open(int sink);
 void output_close(int sink);
+char *output_take(size_t *size);
 void emit(Record record);
 void emit_to(int sink, Record record);
 uint32_t intern(const char *text);
@@ -69,7 +70,7 @@ Thread *this_thread(void);
 int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle);
 void call_end(Thread *thread, CallKind kind, int64_t began);
 int64_t oldest_launch_in_progress(void);
-void forget_launches_in_progress(void);
+void forget_calls_in_progress(void);
 void emit_tick(void);
 void site_was_recorded(uint16_t site);
 void count_launch(uintptr_t handle);
@@ -86,18 +87,21 @@ typedef enum { TAP_NOTHING, TAP_WAITS, TAP_EVERYTHING } TapLevel;
 
 void *driver_symbol(const char *name);
 CallKind kind_of_call(const char *name);
-void taps_discover(void);
+bool taps_discover(void);
+bool libraries_were_loaded(void);
+bool find_loaded_cupti(char *path);
 void taps_set(TapLevel level);
 
 /* gate.c: letting the queue run shallow before an attach. */
+
+typedef enum { GATE_UNUSED, GATE_WAITING, GATE_SHALLOW, GATE_HOPELESS } GateState;
 
 extern atomic_bool gate_is_on;
 extern _Atomic int64_t gate_held_ns;
 void gate_start(void);
 void gate_hold(void *stream);
 void gate_saw_launch(int64_t took_ns);
-bool gate_found_shallow(void);
-bool gate_was_used(void);
+GateState gate_state(void);
 
 /* cupti.c: one window of activity records. */
 
@@ -113,7 +117,7 @@ bool cupti_attach(const char *candidates);
 bool cupti_flush(void);
 void cupti_flush_unfinished(void);
 int64_t cupti_detach(int64_t patience_ns);
-bool cupti_was_taken_over(void);
+bool cupti_was_taken_over(int64_t now);
 bool cupti_can_detach(void);
 void cupti_abandon(void);
 

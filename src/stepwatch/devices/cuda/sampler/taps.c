@@ -7,7 +7,9 @@
 #include "sampler.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -208,17 +210,55 @@ static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
     return 0;
 }
 
-/* The loader's lock is held throughout, so no library can be unloaded under us. */
+/* A child forked while the loader's list is being walked would inherit its lock, held for good. */
+static pthread_mutex_t walking = PTHREAD_MUTEX_INITIALIZER;
+static void begin_walk(void) { pthread_mutex_lock(&walking); }
+static void end_walk(void) { pthread_mutex_unlock(&walking); }
+__attribute__((constructor)) static void guard_forks(void) { pthread_atfork(begin_walk, end_walk, end_walk); }
+
+/* No library can be unloaded during a walk. */
+static int walk(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
+    begin_walk();
+    int result = dl_iterate_phdr(visit, data);
+    end_walk();
+    return result;
+}
+
 static void visit_objects(bool discover) {
     static Writable writable;
     discovering = discover;
     list_writable(&writable);
-    dl_iterate_phdr(tap_object, &writable);
+    walk(tap_object, &writable);
 }
 
-void taps_discover(void) {
+static int read_loads(struct dl_phdr_info *object, size_t size, void *loads) {
+    (void)size;
+    *(unsigned long long *)loads = object->dlpi_adds;
+    return 1;
+}
+
+/* Since the last time that this was asked. */
+bool libraries_were_loaded(void) {
+    static unsigned long long loads;
+    unsigned long long before = loads;
+    walk(read_loads, &loads);
+    return loads != before;
+}
+
+static int find_cupti(struct dl_phdr_info *object, size_t size, void *path) {
+    (void)size;
+    return strstr(object->dlpi_name, "/libcupti") && snprintf(path, PATH_MAX, "%s", object->dlpi_name);
+}
+
+bool find_loaded_cupti(char *path) { return walk(find_cupti, path); }
+
+/* True when it found a way of launching that had no tap. */
+bool taps_discover(void) {
+    size_t known = slot_count;
     if (!tap_count) find_driver_functions();
     visit_objects(true);
+    while (known < slot_count && !is_launch(taps[slots[known].tap].kind)) known++;
+    return known < slot_count;
 }
 
 void taps_set(TapLevel wanted) {

@@ -25,10 +25,11 @@ EXPORT atomic_int sw_state;
 
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static int modes[SINKS] = {CLOSED, CLOSED};
+static int marked; /* how many loops are marking steps */
 static char *spool, *candidates;
 static double budget = WINDOWS_SHARE * 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
-static bool running, driver_is_up, marked, yielded, exiting, forked;
+static bool running, driver_is_up, window_wanted, yielded, exiting, forked;
 static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_untapped;
 static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
 static int64_t marks_at_open, marks_passed, early_from, early_gap;
@@ -65,7 +66,7 @@ static void attach(bool charge) {
     launches_are_followed = true;
     window_cost = spent() - (charge ? 0 : TYPICAL_ATTACH);
     sw_state = cupti_attach(candidates) ? ATTACHED : UNAVAILABLE;
-    gate_is_on = false;
+    gate_is_on = window_wanted = false;
     if (charge) stall_ns += now_ns() - began;
     windows++;
     debt = marks_passed = scanned_untapped = 0;
@@ -97,18 +98,27 @@ static bool window_holds_whole_steps(int64_t now) {
     return window.activities >= needed;
 }
 
-/* Libraries are loaded and look their functions up at any time, so untapped calls prompt a scan. */
-static void tap_newcomers(int64_t now, bool last_chance) {
-    if (window.untapped == scanned_untapped || (now < next_scan && !(last_chance && windows < 4))) return;
-    taps_discover();
+static bool scan(void) {
+    bool found_launches = taps_discover();
     scanned_untapped = window.untapped;
-    scan_gap = 2 * scan_gap + 20 * MS;
+    scan_gap = min64(2 * scan_gap + 20 * MS, 2000 * MS);
     next_scan = now_ns() + scan_gap;
+    return found_launches;
+}
+
+/* Libraries look their functions up at any time after they are loaded. Inside a window, untapped
+ * calls show when. Outside one, each load is followed by a few scans. */
+static void scan_blind(int64_t now) {
+    static int scans_owed;
+    if (libraries_were_loaded()) scans_owed = 3;
+    if (!scans_owed || now < next_scan) return;
+    scans_owed--;
+    if (scan()) emit_to(TO_SPOOL, (Record){.type = UNCOUNTED, .time = now_ns()});
 }
 
 static void while_attached(int64_t now) {
     bool idle = cupti_flush();
-    if (cupti_was_taken_over()) {
+    if (cupti_was_taken_over(now)) {
         note("another tool took CUPTI's records over, so kernels are no longer sampled");
         cupti_abandon();
         sw_state = UNAVAILABLE;
@@ -120,25 +130,35 @@ static void while_attached(int64_t now) {
     bool enough = window_holds_whole_steps(now) || debt > HOPELESS_DEBT;
     bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS
                                              : mode() == SAMPLED && debt > TOLERATED_DEBT && enough);
-    bool tapped_before = window.untapped == scanned_untapped;
-    int64_t scan_was_due = next_scan;
-    tap_newcomers(now, done && shallow && scan_gap < 1000 * MS);
     /* After a scan the window stays for a moment, to learn which calls the new taps see. */
-    if (done && shallow && (tapped_before || next_scan == scan_was_due)) detach(20 * MS);
+    bool last_chance = done && shallow && windows < 4 && scan_gap < 1000 * MS;
+    if (window.untapped != scanned_untapped && (now >= next_scan || last_chance))
+        scan();
+    else if (done && shallow)
+        detach(20 * MS);
+}
+
+static void at_the_gate(int64_t now) {
+    GateState state = gate_state();
+    /* Launches that pass no tap never meet the gate. With no sign of any, the program is idle. */
+    bool may_be_launching = window.untapped || sw_marks.time > gate_began;
+    if (state == GATE_SHALLOW || (state == GATE_UNUSED && now - gate_began > (may_be_launching ? 100 : 1000) * MS)) {
+        attach(true);
+    } else if (state == GATE_HOPELESS) {
+        note("the queue never ran dry, so a window was skipped");
+        gate_is_on = window_wanted = false;
+        closed = now;
+        credit = -budget * (now - started);
+        early_from = now + (now - started);
+    }
 }
 
 static void while_detached(int64_t now) {
     if (mode() <= OFF) {
         gate_is_on = false;
-        if (modes[TO_SPOOL] == OFF && now > next_scan) taps_discover(), next_scan = now + (now - started) + 100 * MS;
         return;
     }
-    if (gate_is_on) {
-        /* A program whose launches pass no tap never meets the gate. */
-        bool bypassed = !gate_was_used() && window.untapped && now - gate_began > 100 * MS;
-        if (gate_found_shallow() || bypassed) attach(true);
-        return;
-    }
+    if (gate_is_on) return at_the_gate(now);
     /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
     bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
     Progress progress = modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
@@ -148,7 +168,7 @@ static void while_detached(int64_t now) {
         early_from = now + early_gap;
         due = true;
     }
-    if (due || mode() == EXACT) gate_began = now, gate_start();
+    if (due || window_wanted || mode() == EXACT) gate_began = now, gate_start();
 }
 
 static void feed_spool(int64_t now) {
@@ -174,13 +194,14 @@ static void take_turn(void) {
         while_attached(now);
     else if (sw_state == DETACHED)
         while_detached(now);
+    if (sw_state != ATTACHED) scan_blind(now);
     feed_spool(now);
     update_taps();
 }
 
 /* Even a thread that only wakes up slows a loop that shares its core, so turns are rare. */
 static int64_t time_to_next_turn(void) {
-    if (gate_is_on && gate_was_used()) return MS / 2;
+    if (gate_is_on && gate_state() != GATE_UNUSED) return MS / 2;
     if (gate_is_on || sw_state == ATTACHED || forced_gap) return TICK_NS;
     if (modes[TO_SPOOL] == CLOSED) return LONGEST_TICK;
     return min64(max64(TICK_NS, (now_ns() - max64(closed, started)) / 100), LONGEST_TICK);
@@ -212,7 +233,7 @@ static void in_forked_child(void) {
 __attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, in_forked_child); }
 
 /* Starts serving a reader once the driver is up. The caller holds `control`. */
-static void serve(void) {
+static void serve(bool needs_window) {
     if (!driver_is_up || max64(modes[TO_MEMORY], modes[TO_SPOOL]) == CLOSED) return;
     if (!running) {
         const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
@@ -220,10 +241,11 @@ static void serve(void) {
         forced_gap = gap ? atoi(gap) * MS : 0;
         started = last_turn = now_ns();
         credit = windows = next_scan = scan_gap = early_gap = 0;
+        libraries_were_loaded();
         taps_discover();
         atexit(at_exit);
     }
-    if (sw_state == DETACHED && mode() > OFF) attach(false);
+    if (sw_state == DETACHED && mode() > OFF && (needs_window || !running)) attach(false);
     update_taps();
     if (running) return;
     sigset_t all, before; /* the program's signals must go to the program's threads */
@@ -287,16 +309,17 @@ EXPORT int InitializeInjection(void) {
         report_rank();
     }
     driver_is_up = true;
-    serve();
+    serve(true);
     window.opened = 0; /* nothing can have been launched yet, so the window misses nothing */
     leave();
     return 1;
 }
 
 /* Opens the stream to Python, or changes its mode. Until the driver is up, nothing else happens. */
-EXPORT void sw_start(int new_mode, bool has_marks, bool up, const char *cupti_paths) {
+EXPORT void sw_start(int new_mode, int markers, bool up, const char *cupti_paths) {
     if (!enter()) return;
-    if (!candidates) candidates = strdup(cupti_paths);
+    if (!candidates || !*candidates) candidates = strdup(cupti_paths);
+    bool needs_window = new_mode > modes[TO_MEMORY];
     if (modes[TO_MEMORY] == CLOSED) {
         output_open(TO_MEMORY);
         if (sw_state == UNAVAILABLE) sw_state = DETACHED;
@@ -304,15 +327,18 @@ EXPORT void sw_start(int new_mode, bool has_marks, bool up, const char *cupti_pa
         else yielded = false;
     }
     modes[TO_MEMORY] = new_mode;
-    marked = has_marks;
+    window_wanted |= markers > marked && sw_state == DETACHED; /* a loop inside another */
+    marked = markers;
     marks_at_open = sw_marks.count;
     marks_passed = 0;
     driver_is_up |= up;
-    serve();
+    serve(needs_window);
     if (up) name_devices();
     report_cost();
     leave();
 }
+
+EXPORT char *sw_take(size_t *size) { return forked ? NULL : output_take(size); }
 
 /* Collects finished work. True when there is no other. */
 EXPORT bool sw_drain(void) {
@@ -327,6 +353,7 @@ EXPORT bool sw_drain(void) {
 EXPORT void sw_stop(void) {
     if (!enter()) return;
     modes[TO_MEMORY] = CLOSED;
+    marked = 0;
     if (mode() <= OFF) gate_is_on = false;
     if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
     output_close(TO_MEMORY);
