@@ -4,7 +4,6 @@ The truth is the device time in a full torch.profiler trace, over the unobserved
 """
 
 import argparse
-import statistics
 from collections import defaultdict
 
 import torch
@@ -35,57 +34,44 @@ def worst_kernel_error(record, steps, truth):
     return max((100 * (ours.get(name, 0) / us - 1) for name, us in large.items()), key=abs)
 
 
+def measure(name, seconds, rounds):
+    step = LOOPS[name]()
+    seconds_a_step(step, range(100))
+    steps = round(seconds / seconds_a_step(step, range(500)))
+    plain, records = [], {"`watch`": [], "`run`": []}
+    for _ in range(rounds):
+        plain.append(1e6 * seconds_a_step(step, range(steps)))
+        for _ in (w := stepwatch.watch(range(steps), quiet=True)):
+            step()
+        records["`watch`"].append(w.report().to_dict())
+        plain.append(1e6 * seconds_a_step(step, range(steps)))
+        records["`run`"].append(under_run(HERE / "loops.py", name, steps)[0])
+    return step, steps, plain, records
+
+
+def compare(name, step, steps, plain, records):
+    busy_us, kernels = trace(step, min(steps, 200 if "graph" in name else 2000))
+    truth = spread([min(100, 100 * busy_us / us) for us in plain], 1)
+    for way, runs in records.items():
+        # `run` finds the steps inside a graph, so GPU time is compared over the whole loop.
+        gpu = [100 * (r["gpu_exec_us_per_step"] * r["steps"] / steps / busy_us - 1) for r in runs]
+        errors = [worst_kernel_error(record, steps, kernels) for record in runs]
+        busy = spread([record["gpu_util_pct"] for record in runs], 1)
+        worst = [f"{max(values, key=abs):+.1f}%" for values in (gpu, errors)]
+        yield [name, way, truth, busy, *worst, ", ".join(sorted({r["bound"] for r in runs}))]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("loops", nargs="*", default=list(LOOPS))
     options = parser.parse_args()
-    measured = {}
-    for name in options.loops:
-        step = LOOPS[name]()
-        seconds_a_step(step, range(100))
-        steps = round(options.seconds / seconds_a_step(step, range(500)))
-        plain, watched = [], []
-        for _ in range(options.rounds):
-            plain.append(1e6 * seconds_a_step(step, range(steps)))
-            for _ in (w := stepwatch.watch(range(steps), quiet=True)):
-                step()
-            watched.append(w.report().to_dict())
-        measured[name] = (step, steps, plain, watched, under_run(HERE / "loops.py", name, steps)[0])
-    rows = []
-    for name, (
-        step,
-        steps,
-        plain,
-        watched,
-        unmarked,
-    ) in measured.items():  # the profiler stays, so it is last
-        busy_us, kernels = trace(step, min(steps, 200 if "graph" in name else 2000))
-        errors = [worst_kernel_error(record, steps, kernels) for record in watched]
-        rows.append(
-            [
-                name,
-                f"{statistics.median(plain):.1f}",
-                spread([min(100, 100 * busy_us / us) for us in plain], 1),
-                spread([record["gpu_util_pct"] for record in watched], 1),
-                f"{max(errors, key=abs):+.1f}%",
-                f"{unmarked['gpu_util_pct']:.1f}",
-                f"{worst_kernel_error(unmarked, steps, kernels):+.1f}%",
-                f"{watched[0]['bound']}, {unmarked['bound']}",
-            ]
-        )
+    measured = {name: measure(name, options.seconds, options.rounds) for name in options.loops}
+    # The profiler never leaves the process, so the truth is taken last.
+    rows = [row for name, results in measured.items() for row in compare(name, *results)]
     print(torch.cuda.get_device_name())
-    head = [
-        "loop",
-        "µs a step",
-        "true busy %",
-        "`watch`",
-        "worst kernel",
-        "`run`",
-        "worst kernel",
-        "verdicts",
-    ]
+    head = ["loop", "under", "true busy %", "busy %", "GPU time", "worst kernel", "verdicts"]
     print_table(head, *rows)
 
 

@@ -90,14 +90,12 @@ LOOPS = {
 
 
 def seconds_a_step(step, steps):
-    """`steps` is any sized iterable, or a watch round one."""
     torch.cuda.synchronize()
-    count, began = 0, None
-    for count, _ in enumerate(steps, 1):  # noqa: B007
-        began = began or time.perf_counter()
+    began = time.perf_counter()
+    for _ in steps:
         step()
     torch.cuda.synchronize()
-    return (time.perf_counter() - began) / count
+    return (time.perf_counter() - began) / len(steps)
 
 
 if __name__ == "__main__":

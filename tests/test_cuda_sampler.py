@@ -320,3 +320,62 @@ def test_the_native_mark_counts_like_the_python_one(on_fake):
     """)
     assert seen["kinds"] == ["builtin_function_or_method", "function", "builtin_function_or_method"]
     assert seen["steps"] == [100_067, 100_067, 5000]
+
+
+def test_a_loop_that_overlaps_host_and_gpu_work_gets_its_window_without_being_held(on_fake):
+    seen = on_fake("""
+        start()
+        big = kernels(big=20_000_000)
+        with stepwatch.watch() as w:
+            while flag("attached").value:
+                launch(tiny), w.step()
+            for _ in range(60):
+                launch(big), [launch(tiny) for _ in range(8)], time.sleep(0.018), finish(), w.step()
+        say(**w.report().to_dict())
+    """)
+    assert seen["gpu_windows"] >= 2
+    assert (seen["kernels"][0]["name"], seen["bound"]) == ("big", "gpu")
+
+
+def test_run_finds_a_loop_in_a_library_that_is_loaded_between_windows(fake_cuda, tmp_path):
+    program = script(
+        tmp_path,
+        f"""
+        import shutil
+        from fake import *
+        start()
+        tiny, late = kernels(tiny=1000), kernels(late=200_000)
+        while flag("attached").value:
+            launch(tiny)
+        original = "{fake_cuda["LD_LIBRARY_PATH"]}/libfakeruntime.so"
+        second = ctypes.CDLL(shutil.copy(original, "{tmp_path}/libsecond.so"))
+        second.start()
+        for _ in range(8000):
+            second.launch(late), second.finish()
+        """,
+    )
+    record = record_of_run(tmp_path, program, env=fake_cuda)
+    assert record["kernels"][0]["name"] == "late"
+    assert record["steps"] == 8000 or not record["step_count_exact"]
+    assert record["steps"] == pytest.approx(8000, rel=0.25)
+
+
+def test_a_signal_handler_may_ask_for_a_report(on_fake):
+    seen = on_fake(
+        """
+        import signal
+        start()
+        reports = []
+        with stepwatch.watch() as w:
+            def report(*_):
+                reports.append(w.report())
+                signal.setitimer(signal.ITIMER_REAL, 0.002 * (len(reports) < 200))
+            signal.signal(signal.SIGALRM, report)
+            report()
+            while len(reports) < 200:
+                launch(tiny), w.step(2)
+        say(reports=len(reports))
+        """,
+        STEPWATCH_CUPTI="/none",
+    )
+    assert seen == {"reports": 200}

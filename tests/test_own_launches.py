@@ -162,3 +162,49 @@ def test_the_queue_class_still_behaves_while_it_hands_out_clocks(opencl):
             cl.CommandQueue.from_int_ptr(made.int_ptr),
         ):
             assert isinstance(queue, cl.CommandQueue | None)
+
+
+def test_with_kernels_off_the_device_is_still_named_and_there_is_no_verdict(program):
+    record = results_of(
+        f"{program}import json, stepwatch\n"
+        "for _ in (w := stepwatch.watch(range(4), kernels='off')): launch('heavy'); read()\n"
+        "print(json.dumps(w.report().to_dict()))"
+    )
+    assert record["backend"] in ("opencl", "webgpu")
+    assert (record["bound"], record["kernels"]) == ("unknown", [])
+
+
+def test_an_await_is_a_wait_and_destroying_the_device_loses_nothing(webgpu):
+    record = results_of(f"""import asyncio, json, stepwatch
+w = stepwatch.watch()
+{WEBGPU}
+async def main():
+    for _ in range(20):
+        with w.phase("await"):
+            launch("heavy")
+            await device.queue.on_submitted_work_done_async()
+        w.step()
+asyncio.run(main())
+device.destroy()
+w.close()
+print(json.dumps(w.report().to_dict()))
+""")
+    assert (counts(record), record["warnings"]) == ({"heavy": 20}, [])
+    assert record["gpu_wait_spin_us_per_step"] > record["gpu_exec_us_per_step"] / 4
+
+
+def test_a_shader_that_is_compiled_again_keeps_its_name_and_another_gets_its_own(webgpu):
+    gpu, shader = webgpu.native, "@compute @workgroup_size({}) fn main() {{}}"
+    with stepwatch.watch(device=gpu) as w:
+        for size in (1, 1, 2):
+            stage = {
+                "module": gpu.create_shader_module(code=shader.format(size)),
+                "entry_point": "main",
+            }
+            with w.batch() as encoder:
+                compute = encoder.begin_compute_pass()
+                compute.set_pipeline(gpu.create_compute_pipeline(layout="auto", compute=stage))
+                compute.dispatch_workgroups(1)
+                compute.end()
+    found = counts(w.report().to_dict())
+    assert (found["main"], sorted(found.values())) == (2, [1, 2])

@@ -338,6 +338,8 @@ def test_a_fault_in_a_source_ends_the_measuring_and_not_the_loop():
         ({"unit": "kernel"}, "already has 'kernels'"),
         ({"kernels": "all"}, "'sampled', 'exact' or 'off'"),
         ({"perf_json": "."}, "it is a folder"),
+        ({"perf_json": 3}, "must be a path"),
+        ({"total": "x"}, "number of steps"),
         ({"perf_json": "/proc/none/perf.json"}, "folder cannot be made"),
     ],
 )
@@ -367,3 +369,54 @@ def test_importing_and_watching_start_nothing_that_the_program_has_not():
         print(json.dumps([at_import, libraries, stepwatch.kernels.report()]))
     """)
     assert seen == [[False, 1, False], [], []]
+
+
+def test_a_kernel_that_no_window_saw_is_counted_and_withholds_the_verdict():
+    def step(queue, w, i):
+        queue.launch("tiny", 1 * US)
+        if i == 9000:
+            queue.launch("rare", 1 * US)
+
+    record = simulate(step, 10_000, Traits(launch_ns=100 * US, recording_ns=30 * US))
+    assert counts(record) == {"tiny": 10_000, "rare": 1}
+    assert (record["bound"], record["kernels"][1]["total_ns"]) == ("unknown", 0)
+    assert "never timed: rare" in record["warnings"][0]
+
+
+def test_a_wait_for_work_that_we_never_saw_is_not_called_synchronisation():
+    device = SimulatedDevice()
+    device.queue.launch("earlier", 500 * MS)
+    for _ in (w := stepwatch.watch(range(50), device=device)):
+        device.queue.host_work(1 * MS)
+        device.queue.launch("tiny", 1 * US)
+    record = w.report().to_dict()
+    assert record["bound"] == "unknown"
+    assert "earlier work" in record["warnings"][0]
+
+
+def test_work_that_never_ends_does_not_hang_the_program():
+    record = simulate(lambda queue, w, i: queue.launch("stuck", 10**15), 3)
+    assert record["wall_seconds"] == pytest.approx(10, abs=0.1)
+    assert "still working" in record["warnings"][0]
+
+
+def test_a_long_slow_opening_is_a_change_of_pace_and_not_warm_up():
+    record = simulate(lambda queue, w, i: queue.host_work((3 if i < 450 else 2) * MS), 1000)
+    assert record["warmup_steps"] <= 50
+
+
+def test_the_programs_own_lines_are_clear_of_the_progress_bar():
+    code = (
+        "import time, stepwatch\nfor i in stepwatch.watch(range(2)): time.sleep(0.3); print('loss')"
+    )
+    screen, terminal = pty.openpty()
+    env = {**os.environ, "TERM": "xterm"}
+    subprocess.run(
+        [sys.executable, "-c", code], stdout=terminal, stderr=terminal, env=env, check=True
+    )
+    assert os.read(screen, 4096).count(b"steps/s\r\r\x1b[Kloss\r\n") == 2
+
+
+def test_a_watch_has_its_iterables_length():
+    assert len(stepwatch.watch("abc")) == 3
+    assert list(stepwatch.watch(iter("ab"), quiet=True)) == ["a", "b"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from stepwatch.analysis import kernel_table
@@ -19,6 +20,7 @@ class DeviceTime:
     table: KernelTable
     method: str
     warnings: list[str] = field(default_factory=list)
+    partial: bool = False  # much of the work may be missing from `busy_ns`
 
 
 def _on(device: int, totals: Totals) -> list[tuple[Kernel, Tally]]:
@@ -48,6 +50,22 @@ def _whole_run(measurement: Measurement, work: WorkLog) -> tuple[Totals, float]:
     return whole.totals, whole.covered_steps / steps
 
 
+def _correct_counts(totals: Totals, launches: dict[str, int]) -> tuple[Totals, float]:
+    """Where every launch was counted, only times are sampled. Also gives the change in time."""
+    estimated: defaultdict[str, float] = defaultdict(float)
+    for kernel, tally in totals.kernels.items():
+        estimated[kernel.name] += tally.dispatches
+    corrected = Totals()
+    for kernel, tally in totals.kernels.items():
+        count = launches.get(kernel.name) or estimated[kernel.name]
+        corrected.kernels[kernel] = Tally().plus(tally, count / estimated[kernel.name])
+    for name, count in launches.items():
+        if count and name not in estimated:
+            corrected.kernels[Kernel(next(iter(totals.busy), 0), name, (), False)] = Tally(count)
+    before, after = (sum(t.total_ns for t in each.kernels.values()) for each in (totals, corrected))
+    return corrected, after / before if before else 1
+
+
 def device_time(
     measurement: Measurement, work: WorkLog, device: int, first_step: int
 ) -> DeviceTime:
@@ -59,6 +77,9 @@ def device_time(
 
     observed = _on(device, work.observed)
     totals, coverage = _whole_run(measurement, work)
+    if coverage < 1 and facts.launches and len(work.observed.busy) == 1:
+        totals, change = _correct_counts(totals, facts.launches)
+        busy_ns = busy_ns and busy_ns * change
     kernels, transfers = kernel_table.rows(_on(device, totals), measurement.shapes)
     table = KernelTable(
         kernels, transfers, coverage, kernel_table.count_untimed(observed), facts.dropped
@@ -87,8 +108,14 @@ def device_time(
             f"for {steady.unlike_ns / 1e9:.2g} s the loop ran at a pace that no window saw, "
             "so its GPU time there is a guess: use exact mode or run for longer"
         )
+    unseen = [row.name for row in kernels if not row.total_ns]
+    if unseen and busy_ns is not None:
+        warnings.append(
+            f"GPU time leaves out kernels that were never timed: {', '.join(unseen[:5])}"
+        )
+    is_a_guess = steady is not None and 2 * steady.unlike_ns > end.time - rows[0].time
     method = f"{facts.method}, every launch"
     if coverage < 1:
         windows = f"{work.windows} window{'s' * (work.windows != 1)}"
         method = f"{facts.method}, sampled in {windows} covering {100 * coverage:.2g}% of the run"
-    return DeviceTime(busy_ns, table, method, warnings)
+    return DeviceTime(busy_ns, table, method, warnings, partial=bool(unseen) or is_a_guess)

@@ -22,7 +22,9 @@ Bound = Literal["host", "gpu", "sync", "unknown"]
 PERCENTILES = (50, 90, 99)
 _GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
 _EVENTS_ARE_RIGHT = 0.9
-_BEHIND = 1.25
+_BEHIND = 1.12  # records of tiny kernels can add up to a little more than the wall time
+# What a wait may last beyond the work that it waits for: in each batch, and for each launch.
+_WAIT_LATENCY_NS, _LAUNCH_LATENCY_NS = 1_500_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Summary:
     wait: float
     phases: dict[str, float]
     gpu: float | None
+    gpu_is_partial: bool
     percentiles: dict[int, float]
     single_steps: bool
     step_source: str
@@ -58,10 +61,11 @@ class Summary:
 
     @property
     def bound(self) -> Bound:
-        if not self.total or (self.gpu is None and self.device.backend != "cpu"):
-            return "unknown"
         if self.busy >= _GPU_BOUND:
             return "gpu"
+        unmeasured = self.gpu is None and self.device.backend != "cpu"
+        if not self.total or unmeasured or self.gpu_is_partial:
+            return "unknown"
         return "sync" if self.gpu and self.wait >= _SYNC_BOUND * self.total else "host"
 
     def per_second(self) -> Summary:
@@ -82,8 +86,15 @@ class Summary:
 def summarise(measurement: Measurement, find_warmup: bool = True) -> list[Summary]:
     """The device that the user named comes first, and otherwise the busiest."""
     steady_row = first_steady_row(measurement) if find_warmup else 0
-    devices = _devices_at_work(measurement) or {measurement.device: []}
+    devices = _devices_at_work(measurement) or {_device_in_use(measurement): []}
     return [_summary(measurement, steady_row, *each) for each in devices.items()]
+
+
+def _device_in_use(measurement: Measurement) -> DeviceId:
+    """For when no work was recorded."""
+    for facts in (work.facts for work in measurement.work if work.facts.used):
+        return DeviceId(facts.backend, None, next(iter(facts.devices.values()), "a device"))
+    return measurement.device
 
 
 def _devices_at_work(measurement: Measurement) -> dict[DeviceId, list[WorkLog]]:
@@ -181,6 +192,17 @@ def _check_against_wall_time(found: DeviceTime, total: float, finished: bool) ->
     found.busy_ns = total
 
 
+def _check_waits(found: DeviceTime, total: float, wait: float, batches: int) -> None:
+    launches = sum(row.count for row in found.table.kernels + found.table.transfers)
+    latency = batches * _WAIT_LATENCY_NS + launches * _LAUNCH_LATENCY_NS
+    if found.busy_ns is not None and wait - found.busy_ns > max(latency, 0.3 * total):
+        found.partial = True
+        found.warnings.append(
+            "the host waited far longer than the recorded work ran: the device was busy with "
+            "something else, such as earlier work, another program or WebGPU copies"
+        )
+
+
 def _summary(
     measurement: Measurement, steady_row: int, device: DeviceId, logs: list[WorkLog]
 ) -> Summary:
@@ -189,6 +211,7 @@ def _summary(
     found = _best_device_time(measurement, device, logs, steady)
     total, wait = _total_and_wait(measurement, logs, steady, found.busy_ns)
     _check_against_wall_time(found, total, measurement.finished)
+    _check_waits(found, total, wait, end.batches)
     phases = _phase_times(log.phase_names, steady, end, total - wait)
     per_step = 1 / (end.steps - steady.steps) if end.steps else 0
     related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
@@ -196,6 +219,9 @@ def _summary(
     cost = sum(
         w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
     )
+    wall_ns = max(1, measurement.wall_ns)
+    # Our host time costs nothing while the device has work anyway.
+    idle = max(0, 1 - (found.busy_ns or 0) / max(1, total))
     return Summary(
         device=device,
         steps=end.steps,
@@ -208,13 +234,14 @@ def _summary(
         wait=wait * per_step,
         phases={name: ns * per_step for name, ns in phases.items()},
         gpu=None if found.busy_ns is None else found.busy_ns * per_step,
+        gpu_is_partial=found.partial,
         percentiles=_percentiles(log.durations[steady_row:]),
         single_steps=measurement.single_steps,
         step_source=measurement.step_source,
         steps_exact=measurement.steps_exact,
         method=found.method,
         windows=sum(w.windows for w in logs if not w.facts.lower_bound),
-        overhead=min(1, (cost + measurement.own_ns) / max(1, measurement.wall_ns)),
+        overhead=min(1, cost / wall_ns + min(idle, measurement.own_ns / wall_ns)),
         still_attached=measurement.still_attached,
         table=found.table,
         warnings=list(dict.fromkeys(warnings)),

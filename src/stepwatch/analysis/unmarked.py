@@ -62,7 +62,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         ],
         single_steps=boundaries.single_steps,
         step_source=f"a repeating pattern of {kernels}" if found else "the clock",
-        steps_exact=exact,
+        steps_exact=exact and facts.ended,
     )
     if found:
         return summarise(measurement)

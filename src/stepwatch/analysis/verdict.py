@@ -18,7 +18,7 @@ def verdict(summary: Summary, unit: str) -> str:
     if summary.bound == "gpu":
         rows = summary.table.kernels + summary.table.transfers
         advice = "give it less work"
-        if rows and summary.table.total_ns:
+        if summary.table.total_ns and not (len(rows) > 1 and any(row.estimated for row in rows)):
             top = max(rows, key=lambda row: row.total_ns)
             advice = (
                 f"speed up {top.name} ({top.total_ns / summary.table.total_ns:.0%} of its time)"
@@ -30,13 +30,16 @@ def verdict(summary: Summary, unit: str) -> str:
             "so wait and read results back less often."
         )
     if summary.bound == "unknown":
+        state = "unavailable" if summary.gpu is None else "known only in part"
         return (
-            f"No verdict: GPU time is unavailable and the host waits for {waiting} of the time, "
+            f"No verdict: GPU time is {state} and the host waits for {waiting} of the time, "
             "so see the warnings below."
         )
     phase = max(summary.phases, key=summary.phases.__getitem__, default=None)
     if phase is not None and summary.phases[phase] > summary.encode:
         advice = f"speed up '{phase}' ({summary.phases[phase] / summary.total:.0%} of the time)"
+    elif summary.gpu is None and summary.step_source != "marks":
+        advice = "a profiler for the CPU will say more"
     elif summary.gpu is None:
         advice = "name phases to see where its time goes"
     else:

@@ -12,7 +12,7 @@ from stepwatch.timeline.steps import Row
 
 _SLOW = 1.1
 _FIRST_FEW_STEPS, _FIRST_FEW_SHARE = 5, 0.05
-_WORTH_SHOWING_NS = 5_000_000
+_WORTH_SHOWING_NS, _BRIEF_NS = 5_000_000, 250_000_000
 _CLOSING_NS, _SHORT_WINDOW_NS, _COST_THAT_SHOWS = 15_000_000, 2_000_000_000, 0.005
 
 
@@ -48,10 +48,11 @@ def warmup_end(rows: Sequence[Row], end: Row) -> int:
     time, steps = time[: half + 1], steps[: half + 1]
     is_slow = np.diff(time) > _SLOW * pace * np.diff(steps)
     slow_steps = np.r_[0, np.cumsum(np.diff(steps) * is_slow)]
-    plausible = (2 * slow_steps >= steps) | (
-        steps <= max(_FIRST_FEW_STEPS, _FIRST_FEW_SHARE * end.steps)
-    )
-    best = int(np.argmax(np.where(plausible, time - _SLOW * pace * steps, 0)))
+    first_few = steps <= max(_FIRST_FEW_STEPS, _FIRST_FEW_SHARE * end.steps)
+    excess = time - _SLOW * pace * steps
+    best = int(np.argmax(excess * (first_few | (2 * slow_steps >= steps))))
+    if 4 * steps[best] > end.steps and time[best] > _BRIEF_NS:
+        best = int(np.argmax(excess * first_few))  # so much of the run is a change of pace
     lost = time[best] - pace * steps[best]
     matters = lost >= 0.01 * (end.time - rows[0].time) or lost >= max(_WORTH_SHOWING_NS, 2 * pace)
     return best if matters else 0

@@ -16,7 +16,7 @@ from stepwatch.measure.subscription import Subscription, drain
 from stepwatch.outputs import terminal
 from stepwatch.timeline.work import WorkLog
 
-_PATIENCE_NS, _PATIENCE_AT_EXIT_NS = 120_000_000_000, 5_000_000_000
+_PATIENCE_NS, _PATIENCE_AT_EXIT_NS = 60_000_000_000, 5_000_000_000
 
 
 class Profile:
@@ -38,7 +38,7 @@ class Profile:
             each.begin(time.perf_counter_ns())
 
     def table(self, patience_ns: int = _PATIENCE_NS) -> KernelTable:
-        _, finished = drain(
+        finished = drain(
             self._subscriptions, time.perf_counter_ns, lambda ns: time.sleep(ns / 1e9), patience_ns
         )
         self._unfinished = not finished

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, suppress
+from numbers import Integral
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
@@ -68,6 +69,8 @@ class Watch(Generic[T]):
             raise BadArgumentError(
                 f"watch cannot iterate over {iterable!r}: pass range(n), or use device="
             )
+        if total is not None and (not isinstance(total, Integral) or total < 0):
+            raise BadArgumentError(f"total must be a number of steps, not {total!r}")
         self._iterable, self._unit, self._total, self._quiet = iterable, unit, total, quiet
         self._mode, self._shapes = Mode.parse(kernels), shapes
         self._files = None if perf_json is None else RecordFiles(perf_json)
@@ -161,6 +164,17 @@ class Watch(Generic[T]):
     ) -> None:
         self._close(interrupted=kind is not None or self._broke_off)
 
+    def __len__(self) -> int:
+        length = self._total or _length(self._iterable)
+        if length is None:
+            raise TypeError(
+                "this watch has no length: its iterable has none, and no total was given"
+            )
+        return length
+
+    def __bool__(self) -> bool:
+        return True
+
     def __iter__(self) -> Iterator[T]:
         if self._iterable is None:
             raise BadArgumentError("this watch has nothing to iterate over: use watch(range(n))")
@@ -201,7 +215,7 @@ class Watch(Generic[T]):
 
     def _take_turn(self) -> None:
         if self._bar and self._session:
-            self._bar.draw(self._session.marks.steps())
+            self._bar.draw(self._session.marks.steps(), draining=self._closed)
         if self._files and time.monotonic() > self._save_at and not self._files.is_stream():
             with suppress(OSError):  # the last save reports it
                 self._save(self._summaries())
@@ -234,7 +248,7 @@ class Watch(Generic[T]):
         finally:
             feed.collector.remove(self._take_turn)
             if self._bar:
-                self._bar.erase()
+                self._bar.close()
             self._publish()
 
     def _publish(self) -> None:

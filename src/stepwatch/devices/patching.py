@@ -129,6 +129,9 @@ def stand_in_class(real: type, construct: Callable[..., Any]) -> type:
         def __getattr__(cls, name: str) -> Any:
             return getattr(real, name)
 
+        def __setattr__(cls, name: str, value: Any) -> None:
+            setattr(real, name, value)
+
     body = {
         "__module__": real.__module__,
         "__doc__": real.__doc__,

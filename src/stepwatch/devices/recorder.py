@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
@@ -19,6 +20,7 @@ from stepwatch.devices.protocol import (
 from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
 
+_LAUNCHES_A_TURN = 256
 _MOST_SITES = 4096
 _LARGEST_GRID = 0xFFFF_FFFF
 
@@ -88,16 +90,23 @@ class Recorder(Source):
                 )
         return self._sites[name]
 
-    def count(self, site: Site) -> int:
-        """Returns the launch's number."""
-        launches = site.launches = site.launches + 1
+    def counted(self, site: Site) -> None:
+        """Hooks call this last, after adding one to `site.launches` and keeping the launch."""
+        launches = site.launches
         if not launches & (launches - 1):  # ticks lie close together where a loop begins
+            self.mark_used()
             with self.lock:
-                first, self._used = not self._used, True
                 self._tick()
-            if first and self.on_first_use:
-                self.on_first_use()
-        return launches
+        if not launches % _LAUNCHES_A_TURN and self.recording and self._mode is Mode.SAMPLED:
+            # A fast loop would overspend before the collector's next turn, which reports faults.
+            with self.lock, suppress(Exception):
+                self._take_turn()
+
+    def mark_used(self) -> None:
+        with self.lock:
+            first, self._used = not self._used, True
+        if first and self.on_first_use:
+            self.on_first_use()
 
     def device_index(self, key: object, name: str) -> int:
         with self.lock:
@@ -182,12 +191,15 @@ class Recorder(Source):
             elif not self._used:
                 self._turn = self.now()
                 return b""
-            began = self.now()
-            self._gather(draining=False)
-            self.cost_ns += self.now() - began
-            self._keep_to_budget()
+            self._take_turn()
             self._tick()
             return self._writer.take()
+
+    def _take_turn(self) -> None:
+        began = self.now()
+        self._gather(draining=False)
+        self.cost_ns += self.now() - began
+        self._keep_to_budget()
 
     def _gather(self, draining: bool) -> bool:
         limit = self.now() if self.recording else self._closed
@@ -216,7 +228,7 @@ class Recorder(Source):
             self._writer.add(Type.COST, end=self._reported_cost)
         if self._mode is not Mode.SAMPLED:
             return
-        if self._policy.should_close(self._marked):
+        if self.recording and self._policy.should_close(self._marked, elapsed):
             self._close_window()
         if not is_open:
             sites = list(self._sites.values())
@@ -228,7 +240,7 @@ class Recorder(Source):
         for site in list(self._sites.values()):
             if site.id and site.launches != site.reported:
                 site.reported = site.launches
-                self._writer.add(Type.COUNT, site=site.id, value=site.reported)
+                self._writer.add(Type.COUNT, text=site.name, site=site.id, value=site.reported)
         before, self._waits = self._waits, waits.by_thread()
         self._waited += max((ns - before.get(t, 0) for t, ns in self._waits.items()), default=0)
         self._writer.add(Type.TICK, time=self.now(), value=self._waited)

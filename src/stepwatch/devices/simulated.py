@@ -56,7 +56,8 @@ class SimulatedQueue:
         """Queues `ns` of device work. `stamps` replaces the ticks that it reports."""
         recorder, traits = self.recorder, self.traits
         site = recorder.site(name, kind)
-        launch = Launch(site, recorder.count(site), self.time, grid, get_ident())
+        site.launches += 1
+        launch = Launch(site, site.launches, self.time, grid, get_ident())
         if len(self._ends) == traits.queue_depth:
             self.time = max(self.time, self._ends[0])
         self.time += traits.launch_ns + recorder.recording * traits.recording_ns
@@ -69,6 +70,7 @@ class SimulatedQueue:
         if recorder.recording:
             recorder.cost_ns += traits.recording_ns
             recorder.pending.append((launch, end, stamps, stream))
+        recorder.counted(site)
 
     def blocking_copy(self, ns: int) -> None:
         self.launch("[copy host to device]", ns, grid=(), kind=wire.COPY)

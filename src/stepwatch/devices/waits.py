@@ -24,19 +24,35 @@ def by_thread() -> dict[int, int]:
     return {thread: waited + (since and now - since) for thread, (waited, since) in cells}
 
 
+class _Waiting:
+    def __enter__(self) -> None:
+        waited = cell()
+        self._cell = None if waited[1] else waited  # a wait inside a wait counts once
+        if self._cell:
+            waited[1] = time.perf_counter_ns()
+
+    def __exit__(self, *exception: object) -> None:
+        if waited := self._cell:
+            waited[:] = waited[0] + time.perf_counter_ns() - waited[1], 0
+
+
 def counted_as_wait(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with the time spent in it added to the calling thread's wait."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        waited = cell()
-        if waited[1]:
-            return function(*args, **kwargs)  # a wait inside a wait counts once
-        waited[1] = time.perf_counter_ns()
-        try:
+        with _Waiting():
             return function(*args, **kwargs)
-        finally:
-            waited[:] = waited[0] + time.perf_counter_ns() - waited[1], 0
+
+    return wrapper
+
+
+def counted_as_await(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The same for an `__await__` method, whatever other tasks do meanwhile."""
+
+    def wrapper(awaitable: Any) -> Any:
+        with _Waiting():
+            return (yield from method(awaitable))
 
     return wrapper
 

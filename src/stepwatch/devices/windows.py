@@ -21,7 +21,7 @@ class WindowPolicy:
 
     def opened(self) -> None:
         self.marks = self.spans = 0
-        self._debt = 0.0
+        self._debt = self._window_rate = self._open_ns = 0.0
         self._usual_rate: float | None = None
         self._period: tuple[int, int, int] | None = None
         self._changed_periods = 0
@@ -31,7 +31,9 @@ class WindowPolicy:
         self._debt = max(0, self._debt + cost_ns - earned)
         self._credit = min(0, self._credit + earned - cost_ns)
 
-    def should_close(self, marked: bool) -> bool:
+    def should_close(self, marked: bool, elapsed_ns: int) -> bool:
+        self._open_ns += elapsed_ns
+        self._window_rate = self.spans / max(1, self._open_ns)
         enough = self.spans >= _SPANS_A_WINDOW and (self.marks >= _MARKS_A_WINDOW or not marked)
         return self._debt > (_TOLERATED_DEBT_NS if enough else _HOPELESS_DEBT_NS)
 
@@ -52,7 +54,8 @@ class WindowPolicy:
         if now - began >= _PERIOD_NS and launches > launches_before:
             self._period = (now, launches, unseen)
             rate = (launches - launches_before) / (now - began)
-            usual = self._usual_rate = self._usual_rate or rate
+            # Recording slows a loop, so the usual pace is the one just after, unless slower.
+            usual = self._usual_rate = self._usual_rate or max(rate, self._window_rate)
             other_pace = not usual / _CHANGE < rate < usual * _CHANGE
             self._changed_periods = self._changed_periods + 1 if other_pace else 0
             if 2 * (unseen - unseen_before) > launches - launches_before:

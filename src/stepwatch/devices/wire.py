@@ -17,7 +17,7 @@ class Type(IntEnum):
     COVERED = 1  # all launches from `start`, when the window opened, to `time` have been sent
     DROPPED = 2  # `value` spans were lost
     TICK = 3  # at `time` the program had waited for `value` ns; it closes the counts before it
-    COUNT = 4  # `site` has been launched `value` times
+    COUNT = 4  # `site` has been launched `value` times. Any `text` is its only kernel
     COST = 5  # so far, stalls took `start` ns and recording took `end` ns
     DEVICE = 6  # `device` is called `text`
     NOTE = 7  # `text` is a warning for the user
@@ -54,8 +54,8 @@ class Writer:
 
     def __init__(self) -> None:
         self._records: list[bytes] = []
-        self._ids: dict[str, int] = {}
-        self._new_texts: list[str] = []
+        self._ids = {"": 0}
+        self._new_texts = [""]
 
     def intern(self, text: str) -> int:
         if text not in self._ids:

@@ -71,9 +71,12 @@ class Decoder:
         ].tolist():
             if kind == Type.COUNT:
                 counts[site] = value
+                if text:
+                    self.facts.launches[self._texts[text]] = value
             elif kind == Type.TICK:
                 if counts:
                     self._launches, counts = self._launches | counts, {}
+                self.facts.used = True
                 delivery.ticks.append(Tick(time, value, self._launches))
             elif kind == Type.COVERED:
                 covered[start] = time

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from stepwatch.timeline.measurement import DeviceId, Measurement
 from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
-_PATIENCE_NS, _HURRIED_PATIENCE_NS = 120_000_000_000, 2_000_000_000
+_PATIENCE_NS, _HURRIED_PATIENCE_NS = 10_000_000_000, 2_000_000_000
 _TURN_NS = round(feed.TURN_SECONDS * 1e9)
 
 
@@ -74,7 +75,7 @@ class Session:
 
     def wait(self) -> None:
         """Waits for the work that the sources have seen."""
-        drain(self._subscriptions, self._device.host_clock, self._device.pause, 1 << 62)
+        drain(self._subscriptions, self._device.host_clock, self._device.pause, math.inf)
 
     def snapshot(self) -> Measurement:
         """The run so far. The caller holds `feed.lock` while it reads this."""
@@ -94,17 +95,25 @@ class Session:
             last, row = marks.log.rows[-1], marks.row(marks.now())
             log = marks.log.copy()
             marks.counter.close()
-        waited, finished = 0, False
+        finished, last_busy = False, row.time
+
+        def pause(ns: int) -> None:
+            nonlocal last_busy
+            self._device.pause(ns)
+            last_busy = marks.now()
+
         try:
             self._on_stamp(row.time, row.steps)
             patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
-            waited, finished = drain(self._subscriptions, marks.now, self._device.pause, patience)
-            if not finished:
-                self._notes.append("the device was still working at the end: that work is left out")
+            finished = drain(self._subscriptions, marks.now, pause, patience, hurry=interrupted)
         finally:
+            if not finished:
+                self._notes.append(
+                    "the device was still working at the end, so the time a step is too low"
+                )
             with feed.lock:
-                end = _with_tail(last, last if interrupted else row, waited)
-                final = self._measurement(log, end, row.time + waited)
+                end = _with_tail(last, last if interrupted else row, last_busy - row.time)
+                final = self._measurement(log, end, last_busy)
                 self._leave()
                 self._final = replace(final, finished=finished, still_attached=self._is_attached())
                 self._subscriptions = []

@@ -8,7 +8,7 @@ from dataclasses import replace
 from stepwatch.devices.protocol import Clock, Mode, Source
 from stepwatch.measure import feed
 from stepwatch.measure.decode import Delivery
-from stepwatch.timeline.capture import Capture, SourceFacts
+from stepwatch.timeline.capture import Capture
 from stepwatch.timeline.work import WorkLog
 
 _SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 50_000, 1_000_000
@@ -30,7 +30,8 @@ class Subscription:
         """Starts the log afresh."""
         with feed.lock:
             self.since = since
-            self._before = replace(self.feed.decoder.facts)
+            facts = self.feed.decoder.facts
+            self._before = replace(facts, launches=facts.launches.copy())
             self._log = WorkLog(self._before)
 
     def _on_delivery(self, delivery: Delivery) -> None:
@@ -40,20 +41,18 @@ class Subscription:
             first = int(capture.spans.extra["launched"].searchsorted(self.since))
             self._add(self._log, replace(capture, spans=capture.spans.select(slice(first, None))))
 
-    def covers(self, time: int) -> bool:
-        return self._log.until >= time
+    def covered_until(self) -> int:
+        return self._log.until
 
     def log(self) -> WorkLog:
         now, before = self.feed.decoder.facts, self._before
-        self._log.facts = SourceFacts(
-            now.backend,
-            now.method,
-            now.lower_bound,
-            now.devices,
-            [*now.notes, *filter(None, [self.feed.failure])],
-            now.dropped - before.dropped,
-            now.stall_ns - before.stall_ns,
-            now.recording_ns - before.recording_ns,
+        self._log.facts = replace(
+            now,
+            notes=[*now.notes, *filter(None, [self.feed.failure])],
+            launches={name: n - before.launches.get(name, 0) for name, n in now.launches.items()},
+            dropped=now.dropped - before.dropped,
+            stall_ns=now.stall_ns - before.stall_ns,
+            recording_ns=now.recording_ns - before.recording_ns,
         )
         return self._log
 
@@ -65,25 +64,28 @@ def drain(
     subscriptions: Sequence[Subscription],
     now: Clock,
     pause: Callable[[int], None],
-    patience_ns: int,
-) -> tuple[int, bool]:
-    """Waits for the work launched so far. Returns how long the device took, and if it finished.
+    patience_ns: float,
+    hurry: bool = False,
+) -> bool:
+    """Waits for the work launched so far, and says whether it finished.
 
-    It gives up after `patience_ns`, which is long enough only for work that will end.
+    Work may be waiting for something that the program does later, so this gives up once none has
+    finished for `patience_ns` or, in a `hurry`, after that long in all.
     """
-    began = last_busy = now()
-    waiting = list(subscriptions)
+    began = progressed = now()
+    waiting, covered = list(subscriptions), 0
     while True:
         waiting = [each for each in waiting if not each.feed.drain()]
         if waiting and now() - began > _LOOK_AHEAD_AFTER_NS:
             # Another thread may go on launching, so the device need not ever be idle.
             for each in waiting:
                 each.feed.pump()
-            waiting = [each for each in waiting if not each.covers(began)]
-        if not waiting or now() - began > patience_ns:
+            waiting = [each for each in waiting if each.covered_until() < began]
+            before, covered = covered, sum(each.covered_until() for each in waiting)
+            progressed = progressed if hurry or covered == before else now()
+        if not waiting or now() - progressed > patience_ns:
             break
         pause(min(_SHORTEST_PAUSE_NS + (now() - began) // 200, _LONGEST_PAUSE_NS))
-        last_busy = now()
     for each in subscriptions:
         each.feed.pump()
-    return last_busy - began, not waiting
+    return not waiting

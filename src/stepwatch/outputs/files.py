@@ -59,6 +59,8 @@ class RecordFiles:
     """The file that the user named or, when there are several records, one beside it for each."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise BadArgumentError(f"perf_json must be a path, not {path!r}")
         self.path = Path(path).absolute()  # the program may change its folder
         self._written: set[Path] = set()
         if problem := self._problem():

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 _WIDTH = 24
 _ERASE = "\r\x1b[K"
@@ -24,7 +27,21 @@ class ProgressBar:
     def __init__(self, total: int | None, unit: str) -> None:
         self._total, self._unit = total, "".join(filter(str.isprintable, unit))
         self._began = time.monotonic()
-        self._drawn = False
+        self._drawn = self._mid_line = False
+        self._write_error = sys.stderr.write
+        self._streams: list[Any] = []
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, ValueError, TypeError):
+                if stream.isatty() and "write" not in vars(stream):
+                    vars(stream)["write"] = partial(self._make_way, stream.write)
+                    self._streams.append(stream)
+
+    def _make_way(self, write: Callable[[str], int], text: str) -> int:
+        """The program's own output goes on a clean line, and the bar waits for that line's end."""
+        self._erase()
+        if text:
+            self._mid_line = not text.endswith("\n")
+        return write(text)
 
     @staticmethod
     def is_wanted() -> bool:
@@ -32,7 +49,7 @@ class ProgressBar:
             return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         return False
 
-    def draw(self, steps: int) -> None:
+    def draw(self, steps: int, draining: bool) -> None:
         elapsed = time.monotonic() - self._began
         line = f"{steps:,} {self._unit}s  {_clock(elapsed)}"
         if self._total:
@@ -40,18 +57,27 @@ class ProgressBar:
             bar = ("#" * int(done * _WIDTH)).ljust(_WIDTH, "-")
             left = f", {_clock(elapsed * (1 - done) / done)} left" if done else ""
             line = f"{done:4.0%} [{bar}] {steps:,}/{self._total:,}  {_clock(elapsed)}{left}"
-        line += f"  {steps / elapsed:,.1f} {self._unit}s/s"
+        line += (
+            "  waiting for the device" if draining else f"  {steps / elapsed:,.1f} {self._unit}s/s"
+        )
         with suppress(OSError, ValueError):
             line = line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
+        if self._mid_line:
+            return
         self._drawn = True
-        # The cursor goes back to the margin, so the program's own next line covers the bar.
         self._write(f"{_ERASE}{line}\r")
 
-    def erase(self) -> None:
+    def close(self) -> None:
+        self._erase()
+        while self._streams:
+            vars(self._streams.pop()).pop("write", None)
+
+    def _erase(self) -> None:
         if self._drawn:
+            self._drawn = False
             self._write(_ERASE)
 
     def _write(self, text: str) -> None:
         with suppress(OSError, ValueError):
-            sys.stderr.write(text)
+            self._write_error(text)
             sys.stderr.flush()

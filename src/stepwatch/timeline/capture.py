@@ -41,6 +41,8 @@ class SourceFacts:
     lower_bound: bool = False  # its spans show only when the device was certainly busy
     devices: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    used: bool = False  # the program has given this backend work, recorded or not
+    launches: dict[str, int] = field(default_factory=dict)  # by name, where all are counted
     dropped: int = 0
     stall_ns: int = 0  # how long opening and closing windows held the program up
     recording_ns: int = 0  # what recording inside windows cost it

@@ -181,10 +181,13 @@ class OpenClSource(Recorder):
                 site = kernel._stepwatch_site
             except AttributeError:
                 site = kernel._stepwatch_site = self.site(kernel.function_name)
-            self.count(site)
+            if not site.launches:
+                self.lane(queue)  # names the device, even if nothing is recorded
+            site.launches += 1
             self._last_event = event
             if self.recording or self.open_submissions:
                 self._keep(queue, site, began, tuple(global_work_size), event)
+            self.counted(site)
             return event
 
         return enqueue_kernel
@@ -198,11 +201,11 @@ class OpenClSource(Recorder):
             blocks = kwargs.get(
                 "is_blocking", name in (_TO_HOST, _TO_DEVICE) or (args and args[0] is True)
             )
-            self.count(site)
             event = (blocking if blocks else enqueue)(queue, *args, **kwargs)
             if self.recording or self.open_submissions:
                 # Dropping pyopencl's own event waits for the copy. Ours must not put that off.
                 self._keep(queue, site, began, (), cl.Event.from_int_ptr(event.int_ptr))
+            self.mark_used()
             return event
 
         return enqueue_transfer

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from time import perf_counter_ns
@@ -16,12 +17,13 @@ from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import Mode
 from stepwatch.devices.recorder import Launch, Recorder
 from stepwatch.devices.stamps import UNTIMED
-from stepwatch.devices.webgpu import native
-from stepwatch.devices.webgpu.queries import PAIRS_A_SET, Pass, Queries
+from stepwatch.devices.webgpu import naming, native
+from stepwatch.devices.webgpu.queries import Pass, Queries
 
 Function = Callable[..., Any]
-_READ_EVERY_NS = 50_000_000
+_READ_EVERY_NS, _PASSES_A_READ = 50_000_000, 256
 NO_STAMPS = "a WebGPU device has no clock: request it with required_features=['timestamp-query']"
+_ENCODED_BEFORE = "WebGPU commands that were encoded before measuring began are not seen"
 _OWN_STAMPS = "some WebGPU passes write the program's own timestamps, so they have no time here"
 
 
@@ -52,7 +54,6 @@ class WebGpuSource(Recorder):
         self._done: deque[tuple[Pass, int]] = deque()
         self._used_queues: set[Any] = set()  # since the last drain
         self._fences: dict[Any, native.Signal] = {}
-        self._first_main = 0
 
     def queries(self, device: Any) -> Queries:
         queries: Queries | None = vars(device).get("_stepwatch_queries")
@@ -86,6 +87,9 @@ class WebGpuSource(Recorder):
             if fence.done:
                 self._fences.pop(device, None)
                 self.fetch(device)
+            else:
+                with self._submitting:
+                    self._read(self.queries(device))
         return super().drain() and not self._fences
 
     def fetch(self, device: Any) -> None:
@@ -140,7 +144,8 @@ class WebGpuSource(Recorder):
         native.prepare()
         wrap = patches.wrap
         wrap(backend.GPUAdapter, "request_device_async", self._wrap_request_device)
-        wrap(backend.GPUDevice, "create_compute_pipeline", self._wrap_new_pipeline)
+        wrap(backend.GPUDevice, "create_shader_module", naming.wrap_new_module)
+        wrap(backend.GPUDevice, "create_compute_pipeline", naming.wrap_new_pipeline)
         wrap(backend.GPUCommandEncoder, "begin_compute_pass", partial(self._wrap_pass, False))
         wrap(backend.GPUCommandEncoder, "begin_render_pass", partial(self._wrap_pass, True))
         wrap(backend.GPUCommandEncoder, "finish", self._wrap_finish)
@@ -149,6 +154,8 @@ class WebGpuSource(Recorder):
         wrap(backend.GPUComputePassEncoder, "dispatch_workgroups_indirect", self._wrap_indirect)
         wrap(backend.GPUQueue, "submit", self._wrap_submit)
         wrap(backend.GPUPromise, "sync_wait", waits.counted_as_wait)
+        wrap(backend.GPUPromise, "__await__", waits.counted_as_await)
+        wrap(backend.GPUDevice, "destroy", self._wrap_destroy)
         wrap(backend.GPUDevice, "_poll_wait", waits.counted_as_wait)
 
     def _wrap_request_device(self, request: Function) -> Function:
@@ -159,29 +166,13 @@ class WebGpuSource(Recorder):
 
         return with_a_clock
 
-    def _wrap_new_pipeline(self, create: Function) -> Function:
-        def create_named(device: Any, **kwargs: Any) -> Any:
-            pipeline, stage = create(device, **kwargs), kwargs["compute"]
-            entry, module = stage.get("entry_point"), stage["module"]
-            # Most entry points are called main, which tells no two apart.
-            name = pipeline.label or (entry if entry != "main" else module.label or None)
-            if name:
-                pipeline._stepwatch_site = self.site(name)
-            elif entry:
-                first = self._first_main = self._first_main or module.uid
-                suffix = "" if module.uid == first else f" (module {module.uid})"
-                pipeline._stepwatch_site = self.site(entry + suffix)
-            return pipeline
-
-        return create_named
-
     def _wrap_set_pipeline(self, set_pipeline: Function) -> Function:
         def remember(encoder: Any, pipeline: Any) -> None:
             set_pipeline(encoder, pipeline)
             try:
                 encoder._stepwatch_site = pipeline._stepwatch_site
             except AttributeError:
-                site = self.site(pipeline.label or f"unlabelled pipeline {pipeline.uid}")
+                site = self.site(naming.name_of(pipeline))
                 encoder._stepwatch_site = pipeline._stepwatch_site = site
 
         return remember
@@ -196,6 +187,8 @@ class WebGpuSource(Recorder):
             if stamped:
                 encoded.passes.append(stamped)
                 opened._stepwatch_pass = stamped
+                # An unstamped pass would take part of this, and its submit would be quicker.
+                self.cost_ns += perf_counter_ns() - stamped.began
             if renders:
                 opened._stepwatch_site = self.site(kwargs.get("label") or "render pass")
                 self._count(opened, ())
@@ -217,18 +210,17 @@ class WebGpuSource(Recorder):
                 self.note(_OWN_STAMPS)
             elif reserved := encoded.queries.reserve(device):
                 slot, kwargs["timestamp_writes"] = reserved
-        # wgpu-py takes about as long again to pass the stamps on.
-        self.cost_ns += 2 * (perf_counter_ns() - began)
         return encoded, Pass(slot, began)
 
     def _count(self, encoder: Any, grid: tuple[int, ...]) -> None:
         state = vars(encoder)
         site = state.get("_stepwatch_site") or self.site("unknown pipeline")
-        ordinal = self.count(site)
+        ordinal = site.launches = site.launches + 1
         if stamped := state.get("_stepwatch_pass"):
             stamped.launches.append(Launch(site, ordinal, perf_counter_ns(), grid, get_ident()))
         elif self.recording:
             self.open_window()  # this pass began before the window did
+        self.counted(site)
 
     def _wrap_dispatch(self, dispatch: Function) -> Function:
         def dispatch_workgroups(
@@ -250,11 +242,21 @@ class WebGpuSource(Recorder):
 
         return dispatch_workgroups_indirect
 
+    def _wrap_destroy(self, destroy: Function) -> Function:
+        def read_stamps_first(device: Any) -> None:
+            self._used_queues.discard(device.queue)
+            self._fences.pop(device, None)
+            with suppress(Exception):  # it may be lost already
+                waits.counted_as_wait(self.fetch)(device)
+            self._in_flight.pop(self.queries(device), None)
+            destroy(device)
+
+        return read_stamps_first
+
     def _wrap_finish(self, finish: Function) -> Function:
         def finish_encoding(encoder: Any, **kwargs: Any) -> Any:
             commands = finish(encoder, **kwargs)
-            if encoded := vars(encoder).pop("_stepwatch_encoded", None):
-                commands._stepwatch_encoded = encoded
+            commands._stepwatch_encoded = vars(encoder).pop("_stepwatch_encoded", None)
             return commands
 
         return finish_encoding
@@ -265,7 +267,12 @@ class WebGpuSource(Recorder):
             lots = [lot for each in buffers if (lot := vars(each).get("_stepwatch_encoded"))]
             submit(queue, buffers)
             if self._mode is not None:
-                self._used_queues.add(queue)
+                if queue not in self._used_queues:
+                    self._used_queues.add(queue)
+                    self.queries(native.device_of(queue))  # names the device
+                    self.mark_used()
+                if not all(hasattr(each, "_stepwatch_encoded") for each in buffers):
+                    self.note(_ENCODED_BEFORE)
             if lots or self._in_flight:
                 self._after_submit(queue, lots)
 
@@ -283,7 +290,7 @@ class WebGpuSource(Recorder):
                     self._in_flight[queries] = min(oldest, lot.passes[0].began)
                 with self.lock:
                     self._unsubmitted.discard(lot)
-            if began - queries.last_read > _READ_EVERY_NS or len(queries.unread) > PAIRS_A_SET // 2:
+            if began - queries.last_read > _READ_EVERY_NS or len(queries.unread) >= _PASSES_A_READ:
                 queries.last_read = began
                 self._read(queries)
                 if queries.unread:

@@ -78,7 +78,7 @@ Progress launch_progress(void);
 
 /* change.c */
 
-void watch_for_change(void);
+void watch_for_change(Progress opened, Progress closed);
 bool loop_has_changed(Progress now);
 
 /* taps.c: counting and timing calls while CUPTI is detached. */

@@ -25,6 +25,7 @@ EXPORT atomic_int sw_state;
 
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static int modes[SINKS] = {CLOSED, CLOSED};
+static Progress at_open;
 static int marked; /* how many loops are marking steps */
 static char *spool, *candidates;
 static double budget = WINDOWS_SHARE * 0.01;
@@ -37,6 +38,10 @@ static int64_t marks_at_open, marks_passed, early_from, early_gap;
 static int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
 static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
 static void at_exit(void);
+
+static Progress progress(void) {
+    return modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
+}
 
 /* With marks to count the steps, launches are left alone between windows. */
 static void update_taps(void) {
@@ -69,6 +74,7 @@ static void attach(bool charge) {
     gate_is_on = window_wanted = false;
     if (charge) stall_ns += now_ns() - began;
     windows++;
+    at_open = charge ? progress() : (Progress){.time = now_ns()};
     debt = marks_passed = scanned_untapped = 0;
     marks_at_open = sw_marks.count;
     /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
@@ -83,7 +89,7 @@ static void detach(int64_t patience_ns) {
     stall_ns += took;
     window_cost = spent() - window_cost;
     closed = now_ns();
-    watch_for_change();
+    watch_for_change(at_open, progress());
     report_cost();
 }
 
@@ -161,9 +167,8 @@ static void while_detached(int64_t now) {
     if (gate_is_on) return at_the_gate(now);
     /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
     bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
-    Progress progress = modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
     /* A loop that has changed gets a window ahead of time, but ever more rarely. */
-    if (!due && loop_has_changed(progress) && now >= early_from) {
+    if (!due && loop_has_changed(progress()) && now >= early_from) {
         early_gap = 2 * early_gap + 100 * MS;
         early_from = now + early_gap;
         due = true;
