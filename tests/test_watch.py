@@ -420,3 +420,17 @@ def test_the_programs_own_lines_are_clear_of_the_progress_bar():
 def test_a_watch_has_its_iterables_length():
     assert len(stepwatch.watch("abc")) == 3
     assert list(stepwatch.watch(iter("ab"), quiet=True)) == ["a", "b"]
+
+
+def test_quick_batches_are_counted_exactly_and_seldom_stamped():
+    device = SimulatedDevice()
+    with stepwatch.watch(device=device) as w:
+        for _ in range(5000):
+            device.queue.launch("k", 60 * US)
+            device.queue.host_work(316 * US)
+            w.step(64)
+    record = w.report().to_dict()
+    assert (record["steps"], record["batches"], record["total_us_per_step"]) == (320_000, 5000, 5)
+    assert record["step_p50_us"] == pytest.approx(5, rel=0.003)
+    assert record["gpu_exec_us_per_step"] == pytest.approx(60 / 64)
+    assert w._session.marks.stamps < 150

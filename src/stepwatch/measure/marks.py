@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from operator import index
 from threading import get_ident
 
@@ -28,7 +28,7 @@ class Marks:
     """Counts every step, and stamps a boundary about twenty times a second.
 
     Slow steps are all stamped. Fast ones go in rounds: most are only counted, the last few are
-    timed one by one for the percentiles, and the very last is stamped.
+    timed one by one for the percentiles, and the very last is stamped. Batches are all timed.
     """
 
     def __init__(
@@ -48,7 +48,9 @@ class Marks:
         self._follow_waits()
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
-        self._times = [self._switched]  # when each timed step of this round began or ended
+        self._last_timed = (0, self._switched)  # a mark's number, and its time
+        self._durations: deque[float] = deque(maxlen=_TIMED_A_ROUND)
+        self._batch_due = (0, 0)  # batches are stamped from this mark or this time on
         self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
         slow_path = self._slow_path
         counters = filter(None, (source.counter(slow_path) for source in sources))
@@ -80,11 +82,17 @@ class Marks:
             if steps != 1 and not self._add_batch(steps):
                 return
             self._marks += 1
-            self._times.append(now)
+            mark, (before, since) = self._count(), self._last_timed
+            self._last_timed = (mark, now)
+            if mark == before + 1:
+                self._durations.append((now - since) / steps)
             self._timed_left -= 1
-            if steps == 1 and self._timed_left > 0:
+            if steps == 1:
+                if self._timed_left > 0:
+                    return
+            elif mark < self._batch_due[0] and now < self._batch_due[1]:
                 return
-        self._stamp(steps)
+        self._stamp(in_batches=steps != 1)
 
     def _follow_waits(self) -> None:
         cells = filter(None, (source.wait_cell() for source in self._sources))
@@ -136,27 +144,23 @@ class Marks:
         marks = self._count()
         return Row(now, marks + self._extra_steps, marks, self.waited(), tuple(phases[1:]))
 
-    def _stamp(self, batch: int) -> None:
+    def _stamp(self, in_batches: bool) -> None:
         with self.lock:
             now = self.now()
             self.is_loop_thread()
             before, row = self.log.rows[-1], self.row(now)
-            steps, marks = row.steps - before.steps, row.batches - before.batches
+            marks = row.batches - before.batches
             if not marks:
                 return  # another thread's stamp took this mark in
-            durations: list[float] = [b - a for a, b in pairwise(self._times)]
-            if batch != 1:
-                durations = [durations[0] / batch] if durations and marks == 1 else []
-            self.log.add(row, durations)
+            self.log.add(row, self._durations)
+            self._durations.clear()
             self.stamps += 1
-            self._times.clear()
         round_ns = _SHORT_ROUND_NS if self._on_stamp(now, row.steps) else _ROUND_NS
-        fit = round_ns * steps / max(1, now - before.time) if batch == 1 else 1
-        length = self._round_length(row.batches, fit)
-        skipped = max(0, length - _TIMED_A_ROUND)
+        length = self._round_length(row.batches, round_ns * marks / max(1, now - before.time))
+        skipped = 0 if in_batches else max(0, length - _TIMED_A_ROUND)
         self._plan(skipped, length - skipped)
-        if not skipped:
-            self._times.append(self.now())
+        self._batch_due = (row.batches + length, now + round_ns)
+        self._last_timed = (row.batches, self.now())
 
     def _round_length(self, marks: int, fit: float) -> int:
         length = min(fit, _LONGEST_ROUND, marks / 8)  # short at first, to show where warm-up ends
@@ -165,18 +169,23 @@ class Marks:
         # An uneven round cannot fall in time with something that happens every nth step.
         return int(length * (0.5 + self.stamps * 0.6180339887 % 1))
 
-    def settle(self, log: StepLog) -> None:
+    def settle(self, log: StepLog, with_tail: bool = False) -> None:
         """Adds the marks of an unfinished round to `log`: this one's, or a copy of it."""
         now, last = self.now(), log.rows[-1]
         row = self.row(now)
         if row.steps == last.steps:
             return
-        if now - last.time > _RECENT_NS and last.steps:
+        ended, (mark, timed_at) = now, self._last_timed
+        if mark == row.batches:
+            ended = timed_at
+        elif now - last.time > _RECENT_NS and last.steps:
             # They came soon after the last stamp, or `stamp_next` would have caught one.
             pace = (last.time - log.mark_times[-2]) / (last.steps - log.mark_steps[-2])
             ended = min(now, last.time + round(pace * (row.steps - last.steps)))
-            row = last._replace(time=ended, steps=row.steps, batches=row.batches)
-        log.add(row, [b - a for a, b in pairwise(self._times.copy())])
+        if with_tail:
+            # Any of the waits and phases since the last stamp may have come after that mark.
+            ended += row.waited - last.waited + sum(row.phases) - sum(last.phases)
+        log.add(row._replace(time=min(now, ended)), self._durations.copy())
 
     def phase(self, name: str) -> Phase | None:
         return self._phases.get(name)

@@ -91,7 +91,7 @@ class Session:
         """`interrupted`: the last step did not end, so its time is left out and we hurry."""
         marks = self.marks
         with marks.lock:
-            marks.settle(marks.log)
+            marks.settle(marks.log, with_tail=not interrupted)
             last, row = marks.log.rows[-1], marks.row(marks.now())
             log = marks.log.copy()
             marks.counter.close()
