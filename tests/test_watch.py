@@ -434,3 +434,11 @@ def test_quick_batches_are_counted_exactly_and_seldom_stamped():
     assert record["step_p50_us"] == pytest.approx(5, rel=0.003)
     assert record["gpu_exec_us_per_step"] == pytest.approx(60 / 64)
     assert w._session.marks.stamps < 150
+
+
+def test_steps_that_fill_the_queue_after_the_first_window_are_not_warm_up():
+    traits = Traits(launch_ns=3 * US, recording_ns=250 * US)
+    record = simulate(lambda queue, w, i: queue.launch("graph", 130 * US), 10_000, traits)
+    assert record["kernel_coverage_pct"] < 50
+    assert record["total_us_per_step"] == pytest.approx(130, rel=0.01)
+    assert record["warnings"] == []

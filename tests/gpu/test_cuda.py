@@ -1,10 +1,11 @@
 """The cases that need a real NVIDIA GPU. CUPTI has one owner, so each gets its own process."""
 
+import json
 import textwrap
 from importlib.util import find_spec
 
 import pytest
-from helpers import counts, mean_us, record_of_run, results_of, script
+from helpers import STEPWATCH, counts, execute, mean_us, record_of_run, results_of, script
 
 pytestmark = [
     pytest.mark.gpu,
@@ -230,7 +231,11 @@ for _ in {steps}:
 A_QUEUES_LENGTH = 1024 * 1000e-6
 
 
-@pytest.mark.parametrize("env", [{}, {"STEPWATCH_CUPTI": "/none"}], ids=["records", "events"])
+@pytest.mark.parametrize(
+    "env",
+    [{}, {"STEPWATCH_CUPTI": "/none"}, {"CC": "none", "XDG_CACHE_HOME": "/proc/none"}],
+    ids=["records", "no CUPTI", "no compiler"],
+)
 def test_case_19_a_full_queue_is_gpu_bound_and_no_launch_waits_for_it(env):
     loop = FULL_QUEUE.format(steps="(w := stepwatch.watch(range(2000)))")
     seen = with_cupy(loop + "say(worst=worst, **w.report().to_dict())", **env)
@@ -277,3 +282,75 @@ def test_a_batch_runs_on_the_users_stream(library):
     """)
     assert seen["restored"]
     assert (seen["steps"], seen["batches"], list(counts(seen).values())) == (80, 10, [80])
+
+
+def test_case_7_proton_started_inside_a_watch_gets_its_profile(tmp_path):
+    seen = with_torch(f"""
+        import triton.profiler as proton
+        x = torch.ones(256, device="cuda")
+        with stepwatch.watch(kernels="exact") as w:
+            x.add_(1), w.step()
+            proton.start("{tmp_path}/profile")
+            for _ in range(100):
+                x.add_(1), w.step()
+            proton.finalize()
+        say(**w.report().to_dict())
+    """)
+    assert "handed over" in seen["warnings"][0]
+    (kernel,) = json.loads((tmp_path / "profile.hatchet").read_text())[0]["children"]
+    assert kernel["metrics"]["count"] == 100
+
+
+def test_case_7_the_jax_profiler_started_inside_a_watch_gets_its_trace(tmp_path):
+    pytest.importorskip("jax")
+    code = f"""
+        import json, jax, stepwatch
+        step, x = jax.jit(jax.numpy.cos), jax.numpy.ones(64)
+        with stepwatch.watch(kernels="exact") as w:
+            step(x), w.step()
+            with jax.profiler.trace("{tmp_path}"):
+                for _ in range(100):
+                    step(x).block_until_ready(), w.step()
+        print(json.dumps(w.report().to_dict()))
+    """
+    record = results_of(code, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    assert "handed over" in record["warnings"][0]
+    assert b"kernel_details" in next(tmp_path.rglob("*.xplane.pb")).read_bytes()
+
+
+def test_run_gives_each_spawned_rank_its_record_also_for_triton_kernels(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import os, torch, triton, triton.language as tl
+
+        @triton.jit
+        def bump(x):
+            tl.store(x, tl.load(x) + 1)
+
+        def worker(rank):
+            os.environ["RANK"] = str(rank)
+            x = torch.zeros(1, device="cuda")
+            for _ in range(30_000 + rank):
+                bump[(1,)](x)
+            assert x.item() == 30_000 + rank
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(worker, nprocs=2)
+        """,
+    )
+    execute(*STEPWATCH, "run", "--perf-json", tmp_path / "perf.json", program)
+    steps = {path.name: json.loads(path.read_text())["steps"] for path in tmp_path.glob("*.json")}
+    assert steps == {"perf.rank0.gpu0.json": 30_000, "perf.rank1.gpu0.json": 30_001}
+
+
+def test_a_data_loader_forks_its_workers_inside_a_watch():
+    record = with_torch("""
+        loader = torch.utils.data.DataLoader(torch.ones(400, 8), batch_size=4, num_workers=2)
+        total = torch.zeros(4, 8, device="cuda")
+        for batch in (w := stepwatch.watch(loader)):
+            total += batch.cuda()
+        say(**w.report().to_dict())
+    """)
+    assert (record["steps"], record["bound"], list(counts(record).values())) == (100, "host", [100])
+    assert record["fetch_us_per_step"] > 0

@@ -44,7 +44,7 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
             or [i for i in near if segments[i].first]
             or list(near)
         )
-        for steps, pace in _pieces(rows, gap_first, gap_last):
+        for steps, pace, is_last in _pieces(rows, gap_first, gap_last):
             paces = {i: _pace(segments[i]) for i in usable}
             for share, like in _explain(pace, list(paces.values())):
                 alike = [i for i in usable if like / _ALIKE <= paces[i] <= like * _ALIKE]
@@ -52,7 +52,8 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
                 for i in alike:
                     weights[i] += share * steps / pooled
             usual = min(paces.values()) / _FASTER_THAN_WINDOWS < pace < max(paces.values()) * _ALIKE
-            if steps >= _LONG_ENOUGH_TO_JUDGE and not usual:
+            # The last steps can include the wait for the whole queue.
+            if steps >= _LONG_ENOUGH_TO_JUDGE and not usual and not is_last:
                 unlike_ns += steps * pace
     totals = Totals()
     for weight, segment in zip(weights, segments, strict=True):
@@ -83,11 +84,12 @@ def _gaps(segments: Sequence[Segment], first: int, last: int) -> Iterator[tuple[
             yield index, max(start, first), min(end, last)
 
 
-def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, float]]:
+def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, float, bool]]:
     """The steps of a range, split by how fast the loop was running."""
     for before, after in pairwise(rows):
         if (steps := min(after.steps, last) - max(before.steps, first)) > 0:
-            yield steps, max(1, after.time - before.time) / (after.steps - before.steps)
+            pace = max(1, after.time - before.time) / (after.steps - before.steps)
+            yield steps, pace, after is rows[-1]
 
 
 def recording_cost_ns(work: WorkLog, steady: Row, last: Row) -> float:

@@ -13,24 +13,36 @@ from stepwatch.timeline.steps import Row
 _SLOW = 1.1
 _FIRST_FEW_STEPS, _FIRST_FEW_SHARE = 5, 0.05
 _WORTH_SHOWING_NS, _BRIEF_NS = 5_000_000, 250_000_000
-_CLOSING_NS, _SHORT_WINDOW_NS, _COST_THAT_SHOWS = 15_000_000, 2_000_000_000, 0.005
+_SHORT_RUN_NS, _BRIEF_WINDOW_NS = 5_000_000_000, 1_500_000_000
+_CLOSING_NS, _COLLECTING_NS = 15_000_000, 200_000_000
 
 
 def first_steady_row(measurement: Measurement) -> int:
     """In a short run our own first window weighs on the figures, so it counts as warm-up too."""
     rows, end = measurement.steps.rows, measurement.end
     found = warmup_end(rows, end)
-    for work in measurement.work:
-        closed = work.first_window_until + _CLOSING_NS
-        cost = (work.facts.stall_ns + work.facts.recording_ns) / max(1, work.windows)
-        if (
-            0 < closed - rows[0].time < _SHORT_WINDOW_NS
-            and cost > _COST_THAT_SHOWS * measurement.wall_ns
-        ):
-            after = bisect_left(rows, closed, key=lambda row: row.time)
-            if after < len(rows) and 2 * rows[after].steps <= end.steps:
-                found = max(found, after)
+    if measurement.wall_ns < _SHORT_RUN_NS and not measurement.complete:
+        for closed in (work.first_window_until for work in measurement.work):
+            if 0 < closed - rows[0].time < _BRIEF_WINDOW_NS:
+                # Under `watch`, the window's records are then added up in the loop's own process.
+                delays = (_COLLECTING_NS if measurement.own_ns else 0, _CLOSING_NS)
+                found = max(found, *(_row_after(rows, end, found, closed + ns) for ns in delays))
     return found
+
+
+def _row_after(rows: Sequence[Row], end: Row, first: int, time: int) -> int:
+    """The first row after `time`, or 0 if that would leave too little."""
+    last = bisect_left(rows, time, key=lambda row: row.time)
+    if last == len(rows) or 2 * rows[last].steps > end.steps:
+        return 0
+    pace = (end.time - rows[last].time) / (end.steps - rows[last].steps)
+    for index in range(first, last):
+        before, after = rows[index], rows[index + 1]
+        # Steps this quick are filling the queue. Their work belongs with the time that it takes.
+        gained = pace * (after.steps - before.steps) - (after.time - before.time)
+        if gained > max(after.time - before.time, 0.002 * (end.time - rows[0].time)):
+            return index
+    return last
 
 
 def warmup_end(rows: Sequence[Row], end: Row) -> int:

@@ -52,23 +52,24 @@ class Patches:
         self._module, self._install = module, install
         self._watcher = _ImportWatcher(module, self._apply)
         self._undo: list[tuple[Any, str, Any, Any]] = []
-        self._holders = 0
+        self._holders: set[object] = set()
         self._lock = threading.RLock()
         self.failure: str | None = None
 
-    def acquire(self) -> None:
+    def acquire(self, holder: object) -> None:
         with self._lock:
-            self._holders += 1
-            if self._holders > 1:
+            is_first = not self._holders
+            self._holders.add(holder)
+            if not is_first:
                 return
             if module := sys.modules.get(self._module):
                 self._apply(module)
             else:
                 sys.meta_path = [self._watcher, *sys.meta_path]
 
-    def release(self) -> None:
+    def release(self, holder: object) -> None:
         with self._lock:
-            self._holders -= 1
+            self._holders.discard(holder)
             if not self._holders:
                 # A new list, since another thread may be walking the old one.
                 sys.meta_path = [each for each in sys.meta_path if each is not self._watcher]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
+from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import (
     CLOSE_MARKS,
     WINDOWS_SHARE,
@@ -47,6 +48,8 @@ class Launch(NamedTuple):
 class Recorder(Source):
     """Hooks count every launch, and time it while `recording`. Subclasses collect the stamps."""
 
+    patches: Patches | None = None  # its hooks
+
     def __init__(self, now: Clock = time.perf_counter_ns) -> None:
         self.now = now
         self.recording = False
@@ -73,10 +76,6 @@ class Recorder(Source):
     def collect(self, draining: bool) -> int | None:
         """Emits finished work. Returns the launch time of the oldest that is unfinished."""
         raise NotImplementedError
-
-    def failure(self) -> str | None:
-        """Why the hooks could not be installed."""
-        return None
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()
@@ -160,6 +159,8 @@ class Recorder(Source):
             self._policy.opened()
 
     def configure(self, mode: Mode, marked: int) -> None:
+        if self.patches:
+            self.patches.acquire(self)
         with self.lock:
             if self._mode is None:
                 self._reset(WINDOWS_SHARE * overhead_budget())
@@ -175,6 +176,8 @@ class Recorder(Source):
         with self.lock:
             self._close_window()
             self._mode = None
+        if self.patches:
+            self.patches.release(self)
 
     def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
@@ -186,8 +189,8 @@ class Recorder(Source):
 
     def take(self) -> bytes:
         with self.lock:
-            if failure := self.failure():
-                self.note(failure)
+            if self.patches and self.patches.failure:
+                self.note(self.patches.failure)
             elif not self._used:
                 self._turn = self.now()
                 return b""

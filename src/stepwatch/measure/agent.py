@@ -91,7 +91,7 @@ def start() -> None:
     os.register_at_fork(after_in_child=partial(_open_streams, folder, mode))
     atexit.register(_end_streams)
     for patches in yield_to_profilers(_hand_cupti_over):
-        patches.acquire()
+        patches.acquire(start)
     real_exit = os._exit
 
     def exit_at_once(status: int) -> NoReturn:

@@ -122,7 +122,7 @@ class SamplerSource(Source):
     def _start(self) -> None:
         self._failure, self._marks_in_window = None, 0
         for patches in self._patches:
-            patches.acquire()
+            patches.acquire(self)
         try:
             path = injectable_sampler()
             library = self._library = self._library or _open(path)
@@ -169,7 +169,7 @@ class SamplerSource(Source):
         self._settings = None
         self._restore_environment()
         for patches in self._patches:
-            patches.release()
+            patches.release(self)
         if self._library:
             self._library.sw_stop()
 

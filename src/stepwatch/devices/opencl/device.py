@@ -24,7 +24,6 @@ class OpenClDevice(Device):
         self._lane = SOURCE.lane(queue)
         self.index = self._lane.device
         self.clock = SOURCE.method if self._lane.clock else None
-        self._patched = False
 
     @property
     def native(self) -> Any:
@@ -33,9 +32,7 @@ class OpenClDevice(Device):
     def open(self, timed: bool = True) -> Submission:
         if not timed or not self.clock:
             return Submission(self.native)
-        if not self._patched:
-            self._patched = True
-            SOURCE.patches.acquire()
+        SOURCE.patches.acquire(self)
         SOURCE.open_submissions += 1
         self._lane.submission = []
         return Submission(self.native, self._lane.submission)
@@ -65,9 +62,7 @@ class OpenClDevice(Device):
         return sources()
 
     def close(self) -> None:
-        if self._patched:
-            self._patched = False
-            SOURCE.patches.release()
+        SOURCE.patches.release(self)
 
 
 def discover() -> Sequence[Device]:

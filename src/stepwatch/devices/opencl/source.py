@@ -11,7 +11,6 @@ from typing import Any
 
 from stepwatch.devices import waits, wire
 from stepwatch.devices.patching import Patches, stand_in_class
-from stepwatch.devices.protocol import Mode
 from stepwatch.devices.recorder import Launch, Recorder, Site
 from stepwatch.devices.stamps import UNTIMED, DeviceClock
 
@@ -76,7 +75,7 @@ class OpenClSource(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.patches = Patches("pyopencl", self._install)
+        self.patches: Patches = Patches("pyopencl", self._install)
         self._clocks: dict[int, CheckedClock] = {}
         self._busy_lanes: set[Lane] = set()
         self._last_event: Any = None
@@ -92,14 +91,8 @@ class OpenClSource(Recorder):
             lane = queue._stepwatch_lane = Lane(self._lanes, device, clock if profiled else None)
         return lane
 
-    def configure(self, mode: Mode, marked: int) -> None:
-        if self._mode is None:
-            self.patches.acquire()
-        super().configure(mode, marked)
-
     def stop(self) -> None:
         super().stop()
-        self.patches.release()
         self._last_event = None
         while self._busy_lanes:
             self._busy_lanes.pop().pending.clear()
@@ -110,9 +103,6 @@ class OpenClSource(Recorder):
             last.command_queue.flush()
             return False
         return super().drain()
-
-    def failure(self) -> str | None:
-        return self.patches.failure
 
     def collect(self, draining: bool) -> int | None:
         for lane in list(self._busy_lanes):

@@ -29,7 +29,6 @@ class WebGpuDevice(Device):
         self._queries = SOURCE.queries(device)
         self.index, self.name = self._queries.index, self._queries.name
         self.clock = SOURCE.method if self._queries.clock.period_ns else None
-        self._patched = False
 
     @property
     def native(self) -> Any:
@@ -39,9 +38,7 @@ class WebGpuDevice(Device):
         encoder = self.native.create_command_encoder()
         if not timed or not self.clock:
             return Submission(encoder)
-        if not self._patched:
-            self._patched = True
-            SOURCE.patches.acquire()
+        SOURCE.patches.acquire(self)
         encoded = encoder._stepwatch_encoded = Encoded(self._queries, timed=True)
         return Submission(encoder, encoded.passes)
 
@@ -69,9 +66,7 @@ class WebGpuDevice(Device):
         return sources()
 
     def close(self) -> None:
-        if self._patched:
-            self._patched = False
-            SOURCE.patches.release()
+        SOURCE.patches.release(self)
 
 
 def _rank(adapter: Any) -> tuple[bool, int]:

@@ -14,7 +14,6 @@ from weakref import WeakSet
 
 from stepwatch.devices import waits, wire
 from stepwatch.devices.patching import Patches
-from stepwatch.devices.protocol import Mode
 from stepwatch.devices.recorder import Launch, Recorder
 from stepwatch.devices.stamps import UNTIMED
 from stepwatch.devices.webgpu import naming, native
@@ -46,7 +45,7 @@ class WebGpuSource(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.patches = Patches(native.BACKEND_MODULE, self._install)
+        self.patches: Patches = Patches(native.BACKEND_MODULE, self._install)
         # Held across calls into wgpu, which can block. `take` never needs it.
         self._submitting = threading.RLock()
         self._unsubmitted: WeakSet[Encoded] = WeakSet()
@@ -64,15 +63,9 @@ class WebGpuSource(Recorder):
             queries = device._stepwatch_queries = Queries(device, index, name)
         return queries
 
-    def configure(self, mode: Mode, marked: int) -> None:
-        if self._mode is None:
-            self.patches.acquire()
-            self._done.clear()
-        super().configure(mode, marked)
-
     def stop(self) -> None:
         super().stop()
-        self.patches.release()
+        self._done.clear()
         self._in_flight.clear()
         self._used_queues.clear()
         self._fences.clear()
@@ -109,9 +102,6 @@ class WebGpuSource(Recorder):
                 native.submit(device, queries.encode_readback(device))
                 queries.map()
         waits.poll_until(all_read)
-
-    def failure(self) -> str | None:
-        return self.patches.failure
 
     def collect(self, draining: bool) -> int | None:
         # Passes move from one of these to the next, so they are looked at in that order.
