@@ -17,7 +17,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror src/stepwatch/devices/cuda/sampler/*.c
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror src/stepwatch/devices/cuda/sampler/*.c src/stepwatch/measure/mark/*.c
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

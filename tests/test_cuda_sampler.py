@@ -304,24 +304,6 @@ def test_case_5_the_programs_own_addresses_are_put_back(on_fake):
     assert seen == {"in_window": True, "again": True, "after": False}
 
 
-def test_the_native_mark_counts_like_the_python_one(on_fake):
-    seen = on_fake("""
-        with stepwatch.watch() as outer, stepwatch.watch() as inner:
-            for _ in range(100_000):
-                outer.step(), inner.step()
-            for w in (outer, inner):
-                w.step(64), w.step(steps=2), w.step(1)
-        with stepwatch.watch() as later:
-            for _ in range(5000):
-                later.step(), outer.step()
-        watches = (outer, inner, later)
-        kinds = [type(w.step).__name__ for w in watches]
-        say(kinds=kinds, steps=[w.report().to_dict()["steps"] for w in watches])
-    """)
-    assert seen["kinds"] == ["builtin_function_or_method", "function", "builtin_function_or_method"]
-    assert seen["steps"] == [100_067, 100_067, 5000]
-
-
 def test_a_loop_that_overlaps_host_and_gpu_work_gets_its_window_without_being_held(on_fake):
     seen = on_fake("""
         start()

@@ -442,3 +442,31 @@ def test_steps_that_fill_the_queue_after_the_first_window_are_not_warm_up():
     assert record["kernel_coverage_pct"] < 50
     assert record["total_us_per_step"] == pytest.approx(130, rel=0.01)
     assert record["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("env", "kind"),
+    [
+        ({}, "builtin_function_or_method"),
+        ({"CC": "none", "XDG_CACHE_HOME": "/proc/none"}, "function"),
+    ],
+    ids=["with a compiler", "without"],
+)
+def test_native_and_python_marks_count_alike(env, kind):
+    seen = results_of(
+        """
+        import json, stepwatch
+        with stepwatch.watch() as outer, stepwatch.watch() as inner:
+            for _ in range(100_000):
+                outer.step(), inner.step()
+            for w in (outer, inner):
+                w.step(64), w.step(steps=2), w.step(1)
+        with stepwatch.watch() as later:
+            for _ in range(5000):
+                later.step(), outer.step()
+        watches = (outer, inner, later)
+        print(json.dumps([(type(w.step).__name__, w.report().to_dict()["steps"]) for w in watches]))
+        """,
+        env=env,
+    )
+    assert seen == [[kind, 100_067], ["function", 100_067], [kind, 5000]]

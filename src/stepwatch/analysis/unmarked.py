@@ -14,7 +14,7 @@ from stepwatch.timeline.measurement import DeviceId, Measurement
 from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
-NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"
+_NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"
 _LATE = "the first launches of this loop may not have been counted: use --kernels exact"
 _LATE_NS = 200_000_000
 _UNCOUNTED = (
@@ -53,7 +53,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         notes=[
             *notes,
             *(
-                [NO_PATTERN]
+                [_NO_PATTERN]
                 if not found
                 else []
                 if exact
@@ -110,5 +110,7 @@ def _step_log(boundaries: Boundaries, ticks: Sequence[Tick]) -> StepLog:
     for time, step, wait in np.c_[times, steps, waited - waited[0]][1:].tolist():
         before = log.rows[-1]
         added = step - before.steps
-        log.add(Row(time, step, step, wait), [(time - before.time) / added])
+        # The last step also holds the wait for the whole queue, so it is no sample.
+        sample = [(time - before.time) / added] if step < steps[-1] else []
+        log.add(Row(time, step, step, wait), sample)
     return log

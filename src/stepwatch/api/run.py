@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepwatch.analysis.summary import Summary, summarise
-from stepwatch.analysis.unmarked import NO_PATTERN, summarise_unmarked
+from stepwatch.analysis.unmarked import summarise_unmarked
 from stepwatch.devices.cpu import processor_name
 from stepwatch.devices.protocol import Mode
 from stepwatch.measure import spool
@@ -95,7 +95,7 @@ class _Observer:
             if notes
             else DeviceId("cpu", None, processor_name())
         )
-        notes.append(f"no CUDA, OpenCL or WebGPU launch was seen: {NO_PATTERN}")
+        notes.append("no CUDA, OpenCL or WebGPU launch was seen, so this report is by the second")
         measurement = Measurement(
             log, end, end.time - self._began, [], device, notes=notes, step_source="the clock"
         )

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from stepwatch.analysis.summary import Summary, summarise
 from stepwatch.devices import registry, wire
-from stepwatch.devices.counter import Step
 from stepwatch.devices.cpu import CpuDevice
 from stepwatch.devices.protocol import Mode, overhead_budget
 from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.measure import feed
+from stepwatch.measure.counter import Step
 from stepwatch.measure.session import Session
 from stepwatch.outputs import record, terminal
 from stepwatch.outputs.files import Owner, RecordFiles

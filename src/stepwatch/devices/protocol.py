@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol
 
-from stepwatch.devices.counter import Counter, Step
 from stepwatch.errors import BadArgumentError
 
 Clock = Callable[[], int]
@@ -76,10 +75,6 @@ class Source(Protocol):
 
     def wait_cell(self) -> Sequence[int] | None:
         """Holds the calling thread's wait time, for a source that keeps it outside `waits`."""
-        return None
-
-    def counter(self, slow_path: Step) -> Counter | None:
-        """A quicker step mark than Python's, for a source that has one."""
         return None
 
     def after_fork(self) -> None:

@@ -21,7 +21,7 @@ from stepwatch.devices.protocol import (
 from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
 
-_LAUNCHES_A_TURN = 256
+_COST_A_TURN_NS = 2_500_000
 _MOST_SITES = 4096
 _LARGEST_GRID = 0xFFFF_FFFF
 
@@ -96,10 +96,10 @@ class Recorder(Source):
             self.mark_used()
             with self.lock:
                 self._tick()
-        if not launches % _LAUNCHES_A_TURN and self.recording and self._mode is Mode.SAMPLED:
+        if self.cost_ns > _COST_A_TURN_NS and self.recording and self._mode is Mode.SAMPLED:
             # A fast loop would overspend before the collector's next turn, which reports faults.
             with self.lock, suppress(Exception):
-                self._take_turn()
+                self._take_turn(in_the_loop=True)
 
     def mark_used(self) -> None:
         with self.lock:
@@ -194,14 +194,16 @@ class Recorder(Source):
             elif not self._used:
                 self._turn = self.now()
                 return b""
-            self._take_turn()
+            self._take_turn(in_the_loop=False)
             self._tick()
             return self._writer.take()
 
-    def _take_turn(self) -> None:
+    def _take_turn(self, in_the_loop: bool) -> None:
         began = self.now()
         self._gather(draining=False)
-        self.cost_ns += self.now() - began
+        # From another thread, this holds the device up only if it falls while the device is idle.
+        idle = 1 if in_the_loop else max(0, 1 - self._busy_ns / max(1, began - self._turn))
+        self.cost_ns += round(idle * (self.now() - began))
         self._keep_to_budget()
 
     def _gather(self, draining: bool) -> bool:

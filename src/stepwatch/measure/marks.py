@@ -6,15 +6,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from operator import index
 from threading import get_ident
 
 from stepwatch.devices import waits
-from stepwatch.devices.counter import PythonCounter
 from stepwatch.devices.protocol import Clock, Source
 from stepwatch.errors import BadArgumentError
+from stepwatch.measure.counter import new_counter
 from stepwatch.timeline.steps import Row, StepLog
 
 _STUCK_SECONDS = 0.2
@@ -45,6 +45,8 @@ class Marks:
         self._open_phases = [0]
         self._extra_steps = 0
         self._creator = get_ident()
+        self.counter = new_counter(self._slow_path)  # before the clock starts: it may compile
+        self.step = self.counter.step
         self._follow_waits()
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
@@ -52,10 +54,6 @@ class Marks:
         self._durations: deque[float] = deque(maxlen=_TIMED_A_ROUND)
         self._batch_due = (0, 0)  # batches are stamped from this mark or this time on
         self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
-        slow_path = self._slow_path
-        counters = filter(None, (source.counter(slow_path) for source in sources))
-        self.counter = next(counters, None) or PythonCounter(slow_path)
-        self.step = self.counter.step
 
     def _plan(self, free: int, timed: int) -> None:
         with self.lock:
@@ -254,4 +252,5 @@ def unit_costs() -> tuple[float, float, float]:
         for _ in range(_TIMED_A_ROUND):
             marks.step()
 
-    return cost(marks.step), cost(timed_steps_and_stamp), cost(enter_and_exit)
+    with closing(marks.counter):
+        return cost(marks.step), cost(timed_steps_and_stamp), cost(enter_and_exit)

@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.devices import wire
-from stepwatch.devices.counter import Counter, Step
 from stepwatch.devices.cuda import build, driver
-from stepwatch.devices.cuda.mark import native_counter
 from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import CLOSE_MARKS, Mode, Source
 from stepwatch.errors import DeviceUnavailableError
@@ -184,9 +182,6 @@ class SamplerSource(Source):
             return None
         counters = (ctypes.c_byte * 16).from_address(self._library.sw_thread())
         return memoryview(counters).cast("B").cast("q")
-
-    def counter(self, slow_path: Step) -> Counter | None:
-        return native_counter(self._library, slow_path) if self._library else None
 
     def is_attached(self) -> bool:
         return self._state.value == _ATTACHED

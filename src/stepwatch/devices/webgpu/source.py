@@ -20,6 +20,9 @@ from stepwatch.devices.webgpu import naming, native
 from stepwatch.devices.webgpu.queries import Pass, Queries
 
 Function = Callable[..., Any]
+_DEAREST_PASS_NS = (
+    200_000  # beyond this, wgpu-py is parsing a type that it meets for the first time
+)
 _READ_EVERY_NS, _PASSES_A_READ = 50_000_000, 256
 NO_STAMPS = "a WebGPU device has no clock: request it with required_features=['timestamp-query']"
 _ENCODED_BEFORE = "WebGPU commands that were encoded before measuring began are not seen"
@@ -178,7 +181,7 @@ class WebGpuSource(Recorder):
                 encoded.passes.append(stamped)
                 opened._stepwatch_pass = stamped
                 # An unstamped pass would take part of this, and its submit would be quicker.
-                self.cost_ns += perf_counter_ns() - stamped.began
+                self.cost_ns += min(perf_counter_ns() - stamped.began, _DEAREST_PASS_NS)
             if renders:
                 opened._stepwatch_site = self.site(kwargs.get("label") or "render pass")
                 self._count(opened, ())

@@ -1,10 +1,14 @@
 /* A step mark for CPython. Between PyTorch's calls, even the shortest Python function costs 1% of
  * a launch-bound step. This one is built on the stable ABI, so it needs no Python headers.
  */
-#include "sampler.h"
-
+#define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
+
+#define EXPORT __attribute__((visibility("default")))
 
 enum { FASTCALL_WITH_KEYWORDS = 0x80 | 0x02 };
 
