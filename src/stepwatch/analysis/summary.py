@@ -37,6 +37,7 @@ class Summary:
     wall_ns: int
     warmup_steps: int
     warmup_ns: int
+    warmup_holds_window: bool
     total: float
     encode: float
     wait: float
@@ -229,6 +230,7 @@ def _summary(
         wall_ns=measurement.wall_ns,
         warmup_steps=steady.steps,
         warmup_ns=steady.time - start.time,
+        warmup_holds_window=any(start.time < w.first_window_until < steady.time for w in logs),
         total=total * per_step,
         encode=max(0, total - wait - sum(phases.values())) * per_step,
         wait=wait * per_step,

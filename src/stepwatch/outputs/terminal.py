@@ -115,6 +115,7 @@ def render(summary: Summary, unit: str, process: str = "") -> Group:
         parts.append(text(f"{unit} time: {figures}{averaged}"))
     if summary.warmup_steps:
         warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
+        warmup += " with our first window" * summary.warmup_holds_window
         parts.append(text(f"warm-up: {warmup}, left out of the times a {unit}"))
     elif summary.percentiles:
         parts.append(text("warm-up: none seen"))
