@@ -70,6 +70,8 @@ class Recorder(Source):
         self._policy = WindowPolicy(budget)
         self._reported_cost = self._busy_ns = self._waited = self.cost_ns = 0
         self._waits = waits.by_thread()
+        self._waited_at_turn = sum(self._waits.values())
+        self.queued_behind = self._spans_in_turn = 0  # `collect` counts the first, if it can tell
         for site in self._sites.values():
             site.launches, site.reported, site.recorded = 0, 0, False
 
@@ -129,6 +131,7 @@ class Recorder(Source):
     ) -> None:
         site, ordinal, launched, grid, thread = launch
         self._policy.spans += 1
+        self._spans_in_turn += 1
         site.recorded = True
         self._busy_ns += span[1] - span[0]
         x, y, z = (*grid, 0, 0, 0)[:3]
@@ -219,11 +222,18 @@ class Recorder(Source):
         if self.recording:
             self.recording, self._closed = False, self.now()
 
+    def _absorbed_ns(self) -> int:
+        """A launch behind other work only shortens the host's next wait, as far as there is one."""
+        waited, before = sum(waits.by_thread().values()), self._waited_at_turn
+        share = self.queued_behind / max(1, self._spans_in_turn)
+        self._waited_at_turn, self.queued_behind, self._spans_in_turn = waited, 0, 0
+        return max(0, min(round(share * self.cost_ns), waited - before))
+
     def _keep_to_budget(self) -> None:
         now = self.now()
         elapsed, self._turn = now - self._turn, now
         # Host time spent while the device had work to do anyway slows nothing.
-        cost = min(self.cost_ns, max(0, elapsed - self._busy_ns))
+        cost = min(self.cost_ns - self._absorbed_ns(), max(0, elapsed - self._busy_ns))
         self._busy_ns = max(0, self._busy_ns - elapsed)
         self.cost_ns = 0
         is_open = self.recording or self._covered < self._closed

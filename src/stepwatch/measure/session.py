@@ -128,7 +128,9 @@ class Session:
         if self._in_real_time:
             uses = (end.batches, marks.stamps, marks.switches)
             own_ns = round(sum(n * cost for n, cost in zip(uses, unit_costs(), strict=True)))
-            own_ns += feed.collector.cpu_ns - self._cpu_before
+            # The collector holds the loop up only while the loop wants the interpreter.
+            active = max(0, 1 - end.waited / max(1, now - self._start))
+            own_ns += round(active * (feed.collector.cpu_ns - self._cpu_before))
         work = [each.log() for each in self._subscriptions]
         return Measurement(
             log,

@@ -60,6 +60,7 @@ class Lane:
     def __init__(self, number: int, device: int, clock: CheckedClock | None) -> None:
         self.number, self.device, self.clock = number, device, clock
         self.pending: deque[tuple[Launch, int, Any]] = deque()
+        self.last_end = 0
         self.submission: list[tuple[int, Any]] | None = None
 
     def span(self, event: Any, launched: int) -> tuple[int, int]:
@@ -134,7 +135,10 @@ class OpenClSource(Recorder):
                 f"this OpenCL clock ticks every {clock.period_ns:.3g} ns, so times were scaled"
             )
         for launch, _, event in done:
-            self.emit(launch, lane.span(event, launch.time), lane.device, lane.number)
+            span = lane.span(event, launch.time)
+            self.queued_behind += launch.time < lane.last_end
+            lane.last_end = span[1]
+            self.emit(launch, span, lane.device, lane.number)
 
     def _keep(self, queue: Any, site: Site, began: int, grid: tuple[int, ...], event: Any) -> None:
         after, lane = perf_counter_ns(), self.lane(queue)
