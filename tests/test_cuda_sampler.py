@@ -237,7 +237,7 @@ def test_a_forked_child_prints_nothing_and_exits(fake_cuda):
     """
     result = python(PRELUDE + textwrap.dedent(code), env=fake_cuda)
     assert result.stdout == "0\n"
-    assert result.stderr.count("Bound by") == 1
+    assert result.stderr.count(" steps in ") == 1
 
 
 @pytest.mark.parametrize(

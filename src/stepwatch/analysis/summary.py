@@ -25,6 +25,7 @@ _EVENTS_ARE_RIGHT = 0.9
 _BEHIND = 1.12  # records of tiny kernels can add up to a little more than the wall time
 # What a wait may last beyond the work that it waits for: in each batch, and for each launch.
 _WAIT_LATENCY_NS, _LAUNCH_LATENCY_NS = 1_500_000, 100_000
+_HICCUP_NS = 20_000_000  # and once a run, for a thread that the host woke late
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ def _check_against_wall_time(found: DeviceTime, total: float, finished: bool) ->
 
 def _check_waits(found: DeviceTime, total: float, wait: float, batches: int) -> None:
     launches = sum(row.count for row in found.table.kernels + found.table.transfers)
-    latency = batches * _WAIT_LATENCY_NS + launches * _LAUNCH_LATENCY_NS
+    latency = _HICCUP_NS + batches * _WAIT_LATENCY_NS + launches * _LAUNCH_LATENCY_NS
     if found.busy_ns is not None and wait - found.busy_ns > max(latency, 0.3 * total):
         found.partial = True
         found.warnings.append(
