@@ -470,3 +470,15 @@ def test_native_and_python_marks_count_alike(env, kind):
         env=env,
     )
     assert seen == [[kind, 100_067], ["function", 100_067], [kind, 5000]]
+
+
+@pytest.mark.parametrize("has_records", [True, False])
+def test_a_report_does_not_wait_for_ever_on_a_lock_that_the_loop_holds(has_records):
+    with stepwatch.watch(device=SimulatedDevice(Traits(has_records=has_records))) as w:
+        w.step()
+        source, seen = w._sources[0], []
+        reader = threading.Thread(target=lambda: seen.append(w.report().to_dict()["steps"]))
+        with w._session.marks.lock, source.lock if has_records else source._lock:
+            reader.start()
+            reader.join(timeout=20)
+            assert seen == [1]

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from stepwatch.devices import wire
+from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Clock, Mode, Source
 from stepwatch.devices.wire import Type
 
@@ -121,8 +122,8 @@ class EventSource(Source):
             return len(self._probes) <= 1
 
     def take(self) -> bytes:
-        with self._lock:
-            return self._writer.take()
+        with unless_stuck(self._lock) as held:
+            return self._writer.take() if held else b""
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
+from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import (
     CLOSE_MARKS,
@@ -191,7 +192,9 @@ class Recorder(Source):
             return self._gather(draining=True)
 
     def take(self) -> bytes:
-        with self.lock:
+        with unless_stuck(self.lock) as held:
+            if not held:
+                return b""
             if self.patches and self.patches.failure:
                 self.note(self.patches.failure)
             elif not self._used:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import cache
 from operator import index
 from threading import get_ident
 
 from stepwatch.devices import waits
+from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Clock, Source
 from stepwatch.errors import BadArgumentError
 from stepwatch.measure.counter import new_counter
 from stepwatch.timeline.steps import Row, StepLog
 
-_STUCK_SECONDS = 0.2
 _ALWAYS_STAMPED = 32
 _ROUND_NS, _SHORT_ROUND_NS = 60_000_000, 4_000_000
 _SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 1 << 18, 8
@@ -63,17 +63,6 @@ class Marks:
     def _count(self) -> int:
         return self._marks - self.counter.left()
 
-    @contextmanager
-    def reading(self) -> Iterator[bool]:
-        """The lock, for those who hold `feed.lock`. Its holder may be in a signal handler that
-        wants that one. It then changes nothing here, so they go on without. Gives whether held."""
-        held = self.lock.acquire(timeout=_STUCK_SECONDS)
-        try:
-            yield held
-        finally:
-            if held:
-                self.lock.release()
-
     def _slow_path(self, steps: int = 1) -> None:
         now = self.now()
         with self.lock:
@@ -101,7 +90,7 @@ class Marks:
         return self._waits[0] + self._more_waits[0] - self._wait_base
 
     def steps(self) -> int:
-        with self.reading():
+        with unless_stuck(self.lock):
             return self._count() + self._extra_steps
 
     def is_loop_thread(self) -> bool:
@@ -122,7 +111,7 @@ class Marks:
     def stamp_next(self) -> None:
         """Ends a round that is overdue: the steps may have become slow."""
         if self.now() - self.log.rows[-1].time > _OVERDUE_NS:
-            with self.reading() as held:
+            with unless_stuck(self.lock) as held:
                 if held:
                     self._plan(0, 0)
 

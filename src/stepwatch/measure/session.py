@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Device, Mode, Source
 from stepwatch.measure import feed
 from stepwatch.measure.marks import Marks, unit_costs
@@ -58,7 +59,7 @@ class Session:
             each.leave()
 
     def _add(self, log: WorkLog, capture: Capture) -> None:
-        with self.marks.reading():
+        with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
             log.add(capture, self.marks.log)
 
     def _on_stamp(self, now: int, steps: int) -> bool:
@@ -82,7 +83,7 @@ class Session:
         if self._final:
             return self._final
         self._take_turn()
-        with self.marks.reading():
+        with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
             log = self.marks.log.copy()
             self.marks.settle(log)
         return self._measurement(log, log.rows[-1], self.marks.now())
