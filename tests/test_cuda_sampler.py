@@ -361,3 +361,23 @@ def test_a_signal_handler_may_ask_for_a_report(on_fake):
         STEPWATCH_CUPTI="/none",
     )
     assert seen == {"reports": 200}
+
+
+def test_case_7_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_path):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton" / "profiler.py").write_text(
+        "import fake\ndef start(): return fake.flag('attached').value"
+    )
+    program = script(
+        tmp_path,
+        """
+        from fake import *
+        import triton.profiler
+        start()
+        slow = kernels(slow=500_000)
+        for _ in range(50):
+            launch(slow)
+        assert (flag("attached").value, triton.profiler.start()) == (1, 0)
+        """,
+    )
+    assert "handed over" in record_of_run(tmp_path, program, env=fake_cuda)["warnings"][0]

@@ -44,8 +44,8 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
             or [i for i in near if segments[i].first]
             or list(near)
         )
+        paces = {i: _pace(segments[i]) for i in usable}
         for steps, pace, is_last in _pieces(rows, gap_first, gap_last):
-            paces = {i: _pace(segments[i]) for i in usable}
             for share, like in _explain(pace, list(paces.values())):
                 alike = [i for i in usable if like / _ALIKE <= paces[i] <= like * _ALIKE]
                 pooled = sum(segments[i].steps for i in alike)

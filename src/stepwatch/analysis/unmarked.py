@@ -10,7 +10,7 @@ from stepwatch.analysis.boundaries import Boundaries, find_boundaries
 from stepwatch.analysis.summary import Summary, summarise
 from stepwatch.timeline.capture import Capture, Tick
 from stepwatch.timeline.history import History
-from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
@@ -39,6 +39,11 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
     began = log.rows[0].time
     began_late = any(abs(time - began) < _LATE_NS for time in totals.facts.uncounted_before)
     exact = (boundaries.exact and not began_late) or complete
+    notes = list(notes)
+    if not found:
+        notes.append(_NO_PATTERN)
+    elif not exact:
+        notes.append(_LATE if began_late else _UNCOUNTED)
     kernels = f"{boundaries.kernels_a_step} kernel{'s' * (boundaries.kernels_a_step != 1)}"
     facts, end = totals.facts, log.rows[-1]
     measurement = Measurement(
@@ -50,18 +55,9 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         shapes=shapes,
         finished=facts.ended,
         complete=complete,
-        notes=[
-            *notes,
-            *(
-                [_NO_PATTERN]
-                if not found
-                else []
-                if exact
-                else [_LATE if began_late else _UNCOUNTED]
-            ),
-        ],
+        notes=notes,
         single_steps=boundaries.single_steps,
-        step_source=f"a repeating pattern of {kernels}" if found else "the clock",
+        step_source=f"a repeating pattern of {kernels}" if found else BY_THE_CLOCK,
         steps_exact=exact and facts.ended,
     )
     if found:

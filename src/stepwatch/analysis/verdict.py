@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from stepwatch.analysis.summary import Summary
+from stepwatch.timeline.measurement import BY_MARKS
 
 _FEWER_LAUNCHES = {
     "cuda": "a CUDA graph, fused kernels or more work in each launch",
@@ -38,7 +39,7 @@ def verdict(summary: Summary, unit: str) -> str:
     phase = max(summary.phases, key=summary.phases.__getitem__, default=None)
     if phase is not None and summary.phases[phase] > summary.encode:
         advice = f"speed up '{phase}' ({summary.phases[phase] / summary.total:.0%} of the time)"
-    elif summary.gpu is None and summary.step_source != "marks":
+    elif summary.gpu is None and summary.step_source != BY_MARKS:
         advice = "a profiler for the CPU will say more"
     elif summary.gpu is None:
         advice = "name phases to see where its time goes"

@@ -18,14 +18,14 @@ from stepwatch.outputs import terminal
 from stepwatch.outputs.files import Owner, RecordFiles
 from stepwatch.outputs.record import perf_record
 from stepwatch.outputs.report import Report
-from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.timeline.steps import Row, StepLog
 
 _TURN_SECONDS, _SAVE_EVERY_SECONDS = 0.05, 2
 
 
 def _unit(summary: Summary) -> str:
-    return "second" if summary.step_source == "the clock" else "step"
+    return "second" if summary.step_source == BY_THE_CLOCK else "step"
 
 
 class _Observer:
@@ -60,10 +60,7 @@ class _Observer:
         for owner, summary in results:
             process = f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
             terminal.show(Report(summary, _unit(summary), process * (len(results) > 1)))
-        try:
-            self._save(results)
-        except OSError as error:
-            terminal.show(terminal.warning(f"the perf record could not be written: {error}"))
+        self._save(results)
 
     def _save(self, results: list[tuple[Owner, Summary]]) -> None:
         if self._files:
@@ -97,7 +94,7 @@ class _Observer:
         )
         notes.append("no CUDA, OpenCL or WebGPU launch was seen, so this report is by the second")
         measurement = Measurement(
-            log, end, end.time - self._began, [], device, notes=notes, step_source="the clock"
+            log, end, end.time - self._began, [], device, notes=notes, step_source=BY_THE_CLOCK
         )
         return summarise(measurement)[0].per_second()
 
@@ -116,8 +113,6 @@ def run(command: Sequence[str], mode: Mode, shapes: bool, files: RecordFiles | N
             observer = _Observer(Path(folder), shapes, files, notes, child.pid)
             while (status := child.wait(_TURN_SECONDS)) is None:
                 observer.take_turn()
-            try:
+            with terminal.failure_as_warning():
                 observer.finish()
-            except Exception as error:
-                terminal.show(terminal.warning(f"no report: {type(error).__name__}: {error}"))
     return status

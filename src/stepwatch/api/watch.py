@@ -252,16 +252,11 @@ class Watch(Generic[T]):
             self._publish()
 
     def _publish(self) -> None:
-        """No failure here may take the place of the loop's own exception."""
-        try:
+        with terminal.failure_as_warning():
             summaries = self._summaries()
             for summary in [] if self._quiet else summaries:
                 terminal.show(Report(summary, self._unit))
             self._save(summaries)
-        except OSError as error:
-            terminal.show(terminal.warning(f"the perf record could not be written: {error}"))
-        except Exception as error:
-            terminal.show(terminal.warning(f"no report: {type(error).__name__}: {error}"))
 
 
 def _length(iterable: object) -> int | None:

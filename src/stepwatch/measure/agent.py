@@ -64,16 +64,9 @@ class _Stream:
 _streams: list[_Stream] = []
 
 
-def _call_sampler(function: str) -> None:
-    """Does nothing unless the driver has loaded the sampler."""
+def _call_sampler(function: str, load_mode: int = ctypes.DEFAULT_MODE) -> None:
     with suppress(OSError, KeyError, AttributeError):
-        getattr(ctypes.CDLL(os.environ[INJECTION], os.RTLD_NOLOAD), function)()
-
-
-def _hand_cupti_over() -> None:
-    # Loading it matters here: a profiler that starts first would otherwise lose CUPTI at cuInit.
-    with suppress(OSError, KeyError, AttributeError):
-        ctypes.CDLL(os.environ[INJECTION]).sw_yield()
+        getattr(ctypes.CDLL(os.environ[INJECTION], load_mode), function)()
 
 
 def _open_streams(folder: Path, mode: Mode) -> None:
@@ -90,7 +83,8 @@ def start() -> None:
     _open_streams(folder, mode)
     os.register_at_fork(after_in_child=partial(_open_streams, folder, mode))
     atexit.register(_end_streams)
-    for patches in yield_to_profilers(_hand_cupti_over):
+    # This loads the sampler if need be: a profiler that starts first would lose CUPTI at cuInit.
+    for patches in yield_to_profilers(partial(_call_sampler, "sw_yield")):
         patches.acquire(start)
     real_exit = os._exit
 
@@ -98,7 +92,7 @@ def start() -> None:
         """Forked workers leave this way, past every exit handler."""
         try:
             _end_streams()
-            _call_sampler("sw_exit")
+            _call_sampler("sw_exit", os.RTLD_NOLOAD)
         finally:
             real_exit(status)
 

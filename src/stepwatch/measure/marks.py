@@ -171,7 +171,7 @@ class Marks:
             ended = min(now, last.time + round(pace * (row.steps - last.steps)))
         if with_tail:
             # Any of the waits and phases since the last stamp may have come after that mark.
-            ended += row.waited - last.waited + sum(row.phases) - sum(last.phases)
+            ended += row.accounted_since(last)
         log.add(row._replace(time=min(now, ended)), self._durations.copy())
 
     def phase(self, name: str) -> Phase | None:

@@ -148,7 +148,7 @@ class Session:
 
 def _with_tail(last: Row, closing: Row, drained: int) -> Row:
     """After the last mark, waits and phases belong to the loop. Other host time does not."""
-    tail = closing.waited - last.waited + sum(closing.phases) - sum(last.phases) + drained
+    tail = closing.accounted_since(last) + drained
     return last._replace(
         time=last.time + tail, waited=closing.waited + drained, phases=closing.phases
     )

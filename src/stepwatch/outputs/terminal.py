@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
@@ -12,6 +13,7 @@ from rich.text import Text
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
+from stepwatch.timeline.measurement import BY_THE_CLOCK
 
 _MOST_ROWS = 15
 _PLAIN_WIDTH = 120
@@ -94,7 +96,7 @@ def warning(words: str) -> Text:
 
 def render(summary: Summary, unit: str, process: str = "") -> Group:
     run = duration(summary.wall_ns)
-    if summary.step_source != "the clock":
+    if summary.step_source != BY_THE_CLOCK:
         run = f"{'about ' * (not summary.steps_exact)}{_count(summary.steps, unit)} in {run}"
     if 0 < summary.batches < summary.steps:
         run += f" ({summary.batches:,} batch{'es' * (summary.batches != 1)})"
@@ -144,3 +146,14 @@ def show(content: RenderableType) -> None:
         else:
             stream.write(as_text(content))
             stream.flush()
+
+
+@contextmanager
+def failure_as_warning() -> Iterator[None]:
+    """Round the last report: no fault there may replace the program's own exception or status."""
+    try:
+        yield
+    except OSError as error:
+        show(warning(f"the perf record could not be written: {error}"))
+    except Exception as error:
+        show(warning(f"no report: {type(error).__name__}: {error}"))

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
+# Where steps come from, when it is not a pattern of kernels.
+BY_MARKS, BY_THE_CLOCK = "marks", "the clock"
+
 
 class DeviceId(NamedTuple):
     backend: str
@@ -28,6 +31,6 @@ class Measurement:
     own_ns: int = 0  # the time that marking steps and adding them up took
     notes: list[str] = field(default_factory=list)
     single_steps: bool = True  # step times are of single steps, not means over several
-    step_source: str = "marks"
+    step_source: str = BY_MARKS
     steps_exact: bool = True
     still_attached: bool = False

@@ -22,6 +22,10 @@ class Row(NamedTuple):
     waited: int = 0
     phases: tuple[int, ...] = ()
 
+    def accounted_since(self, earlier: Row) -> int:
+        """The time in waits and named phases."""
+        return self.waited - earlier.waited + sum(self.phases) - sum(earlier.phases)
+
 
 class StepLog:
     """Rows that lie close together early on, where warm-up ends, and further apart later."""
