@@ -25,6 +25,15 @@ def test_the_demo_matches_numpy_on_every_device(request, tmp_path, capsys, name)
     assert counts(record) == ({} if name == "cpu" else {"life": record["steps"]})
 
 
+@pytest.mark.parametrize("name", ["opencl", "webgpu", "cuda"])
+def test_boids_prints_frame_waits_with_and_without_pacing(request, capsys, name):
+    request.getfixturevalue(name)
+    assert status_of("demo", "boids", "--device", name, "--seconds", 0.1) == 0
+    _, paced, unpaced, check = capsys.readouterr().out.splitlines()
+    assert paced.startswith("  paced to 8 ms") and unpaced.startswith("  not paced")
+    assert check == "check: the flock matches NumPy"
+
+
 def test_a_wrong_board_is_a_finding(monkeypatch, capsys):
     monkeypatch.setattr(life.NumpyBoard, "step", lambda board, native: None)
     assert status_of("demo", "--device", "cpu", "--seconds", 0.01) == 1
@@ -46,6 +55,8 @@ def test_the_reference_moves_a_glider_across_the_edge():
         (["--device", "tpu"], "unknown device 'tpu'"),
         (["--seconds", "nan"], "above 0"),
         (["pong"], "pong"),
+        (["boids", "--device", "cpu"], "needs a device with a queue"),
+        (["--view", "--device", "opencl"], "draws with WebGPU"),
     ],
 )
 def test_bad_input_to_the_demo_is_status_2(arguments, cause, capsys):

@@ -49,10 +49,12 @@ def test_device_time_is_positive_and_within_the_wall_time_or_else_unknown(device
     submission = submit(device, board, 8)
     device.wait(submission)
     wall_ns = device.host_clock() - began
+    assert device.is_done(submission) and device.has_run(submission)
+    timing = device.timing(submission)
     if device.clock:
-        assert 0 < device.device_ns(submission) <= wall_ns
+        assert 0 < (timing.busy_ns or timing.held_ns) <= timing.held_ns <= wall_ns
     else:
-        assert device.device_ns(submission) is None
+        assert timing is None
 
 
 def test_submissions_in_flight_together_keep_their_order_and_their_own_times(device, board):
@@ -62,14 +64,16 @@ def test_submissions_in_flight_together_keep_their_order_and_their_own_times(dev
     for _ in range(6):
         expected = life.next_generation(expected)
     assert (board.read() == expected).all()
-    assert all(bool(device.device_ns(each)) == bool(device.clock) for each in submissions)
+    assert all(device.is_done(each) and device.has_run(each) for each in submissions)
+    assert all(bool(device.timing(each)) == bool(device.clock) for each in submissions)
 
 
-def test_an_empty_submission_is_harmless_and_an_untimed_one_has_no_time(device, board):
-    device.wait(submit(device, board, 0))
-    untimed = submit(device, board, 1, timed=False)
-    device.wait(untimed)
-    assert device.device_ns(untimed) is None
+def test_an_empty_submission_is_confirmed_and_an_untimed_one_runs(device, board):
+    empty, before = submit(device, board, 0), board.read()
+    device.wait(empty)
+    assert device.has_run(empty)
+    device.wait(submit(device, board, 1, timed=False))
+    assert (board.read() == life.next_generation(before)).all()
 
 
 def test_a_watch_counts_every_dispatch_and_its_phases_add_up(device, board):

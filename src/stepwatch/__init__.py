@@ -6,17 +6,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stepwatch import kernels
-from stepwatch.errors import StepwatchError
+from stepwatch.errors import LostWorkError, StepwatchError
 
 if TYPE_CHECKING:
+    from stepwatch.api.loop import Loop
     from stepwatch.api.watch import Watch, watch
     from stepwatch.outputs.report import Report
+    from stepwatch.pace.status import Status
 
 __version__ = "0.1.0"
-__all__ = ["Report", "StepwatchError", "Watch", "kernels", "watch"]
+__all__ = [
+    "Loop",
+    "LostWorkError",
+    "Report",
+    "Status",
+    "StepwatchError",
+    "Watch",
+    "kernels",
+    "watch",
+]
 
 # These load NumPy, so they wait until they are used.
-_LAZY = {"watch": "api.watch", "Watch": "api.watch", "Report": "outputs.report"}
+_LAZY = {
+    "watch": "api.watch",
+    "Watch": "api.watch",
+    "Report": "outputs.report",
+    "Loop": "api.loop",
+    "Status": "pace.status",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,3 +11,11 @@ class BadArgumentError(StepwatchError, ValueError):
 
 class DeviceUnavailableError(StepwatchError):
     """The device that was asked for is not here."""
+
+
+class LostWorkError(StepwatchError):
+    """A submission was dropped or the device was lost. Steps 1 to `last_step` did run."""
+
+    def __init__(self, message: str, last_step: int = 0) -> None:
+        super().__init__(message)
+        self.last_step = last_step

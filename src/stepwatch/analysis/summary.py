@@ -13,7 +13,7 @@ from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.warmup import first_steady_row
-from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.measurement import DeviceId, Measurement, Pacing
 from stepwatch.timeline.model import Timeline
 from stepwatch.timeline.steps import BUCKETS_PER_E, Row
 from stepwatch.timeline.work import WorkLog
@@ -56,6 +56,7 @@ class Summary:
     table: KernelTable
     warnings: list[str]
     timeline: Timeline | None
+    pacing: Pacing | None
 
     @property
     def busy(self) -> float:
@@ -69,6 +70,14 @@ class Summary:
         if not self.total or unmeasured or self.gpu_is_partial:
             return "unknown"
         return "sync" if self.gpu and self.wait >= _SYNC_BOUND * self.total else "host"
+
+    @property
+    def delays(self) -> dict[int, float]:
+        """Percentiles of the delay that a paced loop's batches caused."""
+        if not self.pacing:
+            return {}
+        worst = self.pacing.worst_delay_ns
+        return {p: min(ns, worst) for p, ns in _percentiles([self.pacing.delays]).items()}
 
     def per_second(self) -> Summary:
         """The same run, with a second in place of a step."""
@@ -157,6 +166,16 @@ def _best_device_time(
     return DeviceTime(None, KernelTable([], []), "host clock only", ["no device work was recorded"])
 
 
+def _fall_back_on_submissions(found: DeviceTime, pacing: Pacing | None, steps: int) -> None:
+    """A paced loop stamps every submission, which is better than a guess."""
+    if pacing and pacing.busy_ns_a_step and (found.busy_ns is None or found.partial):
+        found.busy_ns, found.partial = pacing.busy_ns_a_step * steps, False
+        found.method = "each submission's own stamps, which include the gaps between launches"
+        found.warnings = []
+        if found.table.kernels:
+            found.warnings = ["the kernel table comes from a sample that is unlike the whole run"]
+
+
 def _total_and_wait(
     measurement: Measurement, logs: list[WorkLog], steady: Row, busy_ns: float | None
 ) -> tuple[float, float]:
@@ -211,6 +230,7 @@ def _summary(
     log, end = measurement.steps, measurement.end
     start, steady = log.rows[0], log.rows[steady_row]
     found = _best_device_time(measurement, device, logs, steady)
+    _fall_back_on_submissions(found, measurement.pacing, end.steps - steady.steps)
     total, wait = _total_and_wait(measurement, logs, steady, found.busy_ns)
     _check_against_wall_time(found, total, measurement.finished)
     _check_waits(found, total, wait, end.batches)
@@ -249,4 +269,5 @@ def _summary(
         table=found.table,
         warnings=list(dict.fromkeys(warnings)),
         timeline=next((w.sample() for w in logs if not w.facts.lower_bound), None),
+        pacing=measurement.pacing,
     )

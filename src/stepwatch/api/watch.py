@@ -5,24 +5,21 @@ from __future__ import annotations
 import atexit
 import itertools
 import os
-import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, suppress
 from numbers import Integral
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
-from stepwatch.analysis.summary import Summary, summarise
-from stepwatch.devices import registry, wire
+from stepwatch.api.measured import Measured
+from stepwatch.devices import ceiling, registry
 from stepwatch.devices.cpu import CpuDevice
 from stepwatch.devices.protocol import Mode, overhead_budget
 from stepwatch.errors import BadArgumentError, StepwatchError
-from stepwatch.measure import feed
 from stepwatch.measure.counter import Step
 from stepwatch.measure.session import Session
-from stepwatch.outputs import record, terminal
-from stepwatch.outputs.files import Owner, RecordFiles
-from stepwatch.outputs.progress import ProgressBar
+from stepwatch.outputs import record
+from stepwatch.outputs.files import RecordFiles
 from stepwatch.outputs.report import Report
 from stepwatch.timeline.measurement import DeviceId
 
@@ -35,10 +32,8 @@ else:
 
     T = TypeVar("T")
 
-_FIRST_SAVE_SECONDS, _SAVE_EVERY_SECONDS = 1, 3
 # Taking an item from these costs less than timing it would.
 _FREE_TO_ITERATE = (range, list, tuple, itertools.count, itertools.repeat)
-_JOB_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
 
 class Watch(Generic[T]):
@@ -77,7 +72,7 @@ class Watch(Generic[T]):
         self._choose_device(device)
         self.step: Step = self._start_and_step
         self._session: Session | None = None
-        self._bar: ProgressBar | None = None
+        self._measured: Measured | None = None
         self._entered = self._closed = self._broke_off = False
         if iterable is None:
             self._start()
@@ -104,14 +99,17 @@ class Watch(Generic[T]):
         subject = DeviceId(
             device.backend, None if self._follows_program else device.index, device.name
         )
-        if not self._quiet and ProgressBar.is_wanted():
-            self._bar = ProgressBar(self._total or _length(self._iterable), self._unit)
-        self._pid, self._save_at = os.getpid(), time.monotonic() + _FIRST_SAVE_SECONDS
         atexit.register(self._close_at_exit)
         session = self._session = Session(device, subject, self._sources, self._mode, self._shapes)
         self.step = session.marks.step
-        if self._bar or self._files:
-            feed.collector.add(self._take_turn)
+        self._measured = Measured(
+            session,
+            self._unit,
+            self._files,
+            shows_progress=not self._quiet,
+            total=self._total or _length(self._iterable),
+            prints_report=not self._quiet,
+        )
         return session
 
     def _start_and_step(self, steps: int = 1) -> None:
@@ -128,7 +126,7 @@ class Watch(Generic[T]):
     @contextmanager
     def batch(self, steps: int = 1) -> Iterator[Any]:
         """Gives a new submission's native object. At the end, commits it and marks `steps`."""
-        self._start()
+        session = self._start()
         submission = self._device.open(timed=False)
         try:
             yield submission.native
@@ -136,6 +134,8 @@ class Watch(Generic[T]):
             self._device.abandon(submission)
             raise
         self._device.commit(submission)
+        if submission.passes > ceiling.MOST_PASSES:
+            session.note(ceiling.TOO_MANY_PASSES)
         self.step(steps)
 
     def wait(self) -> None:
@@ -148,7 +148,9 @@ class Watch(Generic[T]):
 
     def report(self) -> Report:
         """The run so far. Any thread may ask, and the device is not waited for."""
-        return Report(self._summaries()[0], self._unit)
+        self._start()
+        assert self._measured
+        return self._measured.report()
 
     def close(self) -> None:
         """Waits for the device, prints the report and writes the record, as a loop's end does."""
@@ -208,55 +210,14 @@ class Watch(Generic[T]):
             if not self._entered:
                 self.close()
 
-    def _summaries(self) -> list[Summary]:
-        session = self._start()
-        with feed.lock:
-            return summarise(session.snapshot())
-
-    def _take_turn(self) -> None:
-        if self._bar and self._session:
-            self._bar.draw(self._session.marks.steps(), draining=self._closed)
-        if self._files and time.monotonic() > self._save_at and not self._files.is_stream():
-            with suppress(OSError):  # the last save reports it
-                self._save(self._summaries())
-            self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS
-
-    def _save(self, summaries: list[Summary]) -> None:
-        if self._files is None:
-            return
-        rank = next(filter(None, map(os.environ.get, wire.RANK_VARIABLES)), None)
-        in_a_job = any(os.environ.get(name, "1") != "1" for name in _JOB_SIZE_VARIABLES)
-        records = [
-            (
-                Owner(self._pid, rank, s.device.backend, s.device.number or 0),
-                record.perf_record(s, self._unit),
-            )
-            for s in summaries
-        ]
-        self._files.write(records, one_of_many=in_a_job and rank is not None)
-
     def _close_at_exit(self) -> None:
         self._close(interrupted=True)
 
     def _close(self, interrupted: bool) -> None:
-        if self._closed or self._session is None or self._pid != os.getpid():
-            return
-        self._closed = True
-        atexit.unregister(self._close_at_exit)
-        try:
-            self._session.close(interrupted)
-        finally:
-            feed.collector.remove(self._take_turn)
-            if self._bar:
-                self._bar.close()
-            self._publish()
-
-    def _publish(self) -> None:
-        with terminal.failure_as_warning():
-            summaries = self._summaries()
-            for summary in [] if self._quiet else summaries:
-                terminal.show(Report(summary, self._unit))
-            self._save(summaries)
+        if self._measured and not self._closed:
+            self._closed = True
+            atexit.unregister(self._close_at_exit)
+            self._measured.close(interrupted)
 
 
 def _length(iterable: object) -> int | None:

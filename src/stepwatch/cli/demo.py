@@ -5,16 +5,21 @@ from __future__ import annotations
 import math
 import sys
 from enum import StrEnum
-from typing import Annotated
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from stepwatch.cli.common import FINDING, PerfJson
-from stepwatch.errors import BadArgumentError
+from stepwatch.errors import BadArgumentError, DeviceUnavailableError
+
+_SECONDS = 2.0
 
 
 class Demo(StrEnum):
     LIFE = "life"
+    BOIDS = "boids"
 
 
 def demo(
@@ -22,17 +27,42 @@ def demo(
     device: Annotated[
         str | None, typer.Option(help="cuda, webgpu, opencl or cpu. By default, the best one here.")
     ] = None,
-    seconds: Annotated[float, typer.Option(help="How long to run.")] = 2.0,
+    seconds: Annotated[
+        float | None, typer.Option(help="How long to run: 2, or until the window is closed.")
+    ] = None,
+    view: Annotated[bool, typer.Option("--view", help="Show it in a window, on WebGPU.")] = False,
     perf_json: PerfJson = None,
 ) -> None:
-    """Measure Conway's Life on a device, and check it against NumPy."""
-    from stepwatch.demos import life
+    """Measure Conway's Life, or pace a flock of boids. Both are checked against NumPy."""
+    from stepwatch.demos import boids, life
     from stepwatch.devices import registry, survey
 
-    if not 0 < seconds < math.inf:
+    if seconds is not None and not 0 < seconds < math.inf:
         raise BadArgumentError(f"--seconds must be above 0, not {seconds}")
+    if view:
+        return _view(name, device, seconds, perf_json)
     chosen = survey.best_device() if device is None else registry.discover(device)[0]
-    if not life.run(chosen, seconds, perf_json):
-        print(f"stepwatch: Life on {chosen.name} does not match NumPy", file=sys.stderr)
+    run, subject = (life.run, "board") if name is Demo.LIFE else (boids.run, "flock")
+    if not run(chosen, seconds or _SECONDS, perf_json):
+        print(f"stepwatch: {name.title()} on {chosen.name} does not match NumPy", file=sys.stderr)
         raise typer.Exit(FINDING)
-    print("check: the board matches NumPy")
+    print(f"check: the {subject} matches NumPy")
+    return None
+
+
+def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path | None) -> None:
+    if device not in (None, "webgpu"):
+        raise BadArgumentError(f"--view draws with WebGPU, so it cannot use --device {device}")
+    needs = {"wgpu": "wgpu", "rendercanvas": "rendercanvas", "glfw": "glfw", "PIL": "pillow"}
+    if missing := [package for module, package in needs.items() if not find_spec(module)]:
+        raise DeviceUnavailableError(f"--view needs more: pip install {' '.join(missing)}")
+    from stepwatch.demos import boids, life, window
+    from stepwatch.devices import registry
+
+    chosen = registry.discover("webgpu")[0]
+    scene: Any = (
+        life.new_board(chosen, life.VIEWED_SIZE)
+        if name is Demo.LIFE
+        else boids.new_flock(chosen)[0]
+    )
+    window.show(name, chosen, scene, seconds, perf_json)

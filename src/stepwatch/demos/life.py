@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.api.watch import watch
+from stepwatch.devices import ceiling
 from stepwatch.devices.protocol import Device
 
 Cells = NDArray[np.uint32]
 _GPU_SIZE, _CPU_SIZE = 4096, 512
+VIEWED_SIZE = 256
 _BATCH = 16
 _CHECKED_STEPS = 5
 
@@ -61,12 +63,10 @@ def new_board(device: Device, size: int) -> Board:
 
 def matches_numpy(device: Device, board: Board, steps: int = _CHECKED_STEPS) -> bool:
     expected = board.read()
-    submission = device.open(timed=False)
+    ceiling.submit(device, board.step, steps)
     for _ in range(steps):
-        board.step(submission.native)
         expected = next_generation(expected)
-    device.commit(submission)
-    device.wait(submission)
+    device.wait()
     return bool(expected.any()) and np.array_equal(board.read(), expected)
 
 

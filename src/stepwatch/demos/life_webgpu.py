@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch.demos import shaders
 from stepwatch.demos.life import Cells
 from stepwatch.devices.protocol import Device
 
@@ -28,6 +29,15 @@ fn life(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) group
     next[row + id.x] = u32((around | old[row + id.x]) == 3u);
 }
 """
+_PICTURE = f"""{shaders.WHOLE_VIEWPORT}
+@group(0) @binding(0) var<storage, read> cells: array<u32>;
+
+@fragment
+fn fragment(corner: Corner) -> @location(0) vec4f {{
+    let at = vec2u(corner.uv * f32(SIZE));
+    return vec4f(vec3f(0.4, 0.9, 0.6) * f32(cells[at.y * SIZE + at.x]), 1.0);
+}}
+"""
 
 
 class Board:
@@ -37,27 +47,25 @@ class Board:
         self._buffers = [
             gpu.create_buffer_with_data(data=cells, usage="STORAGE|COPY_SRC") for _ in range(2)
         ]
-        stage = {"module": gpu.create_shader_module(code=_SOURCE), "entry_point": "life"}
-        self._pipeline = gpu.create_compute_pipeline(label="life", layout="auto", compute=stage)
+        self._pipeline = shaders.compute_pipeline(gpu, _SOURCE, "life")
         self._groups = [
-            gpu.create_bind_group(
-                layout=self._pipeline.get_bind_group_layout(0),
-                entries=[
-                    {"binding": i, "resource": {"buffer": each}} for i, each in enumerate(pair)
-                ],
-            )
-            for pair in (self._buffers, self._buffers[::-1])
+            shaders.bind(gpu, self._pipeline, pair) for pair in (self._buffers, self._buffers[::-1])
         ]
+        self._shown: Any = None
 
     def step(self, native: Any) -> None:
-        compute = native.begin_compute_pass()
-        compute.set_pipeline(self._pipeline)
-        compute.set_bind_group(0, self._groups[0])
-        compute.dispatch_workgroups(self._size // _GROUP, self._size // _GROUP)
-        compute.end()
+        groups = self._size // _GROUP
+        shaders.dispatch(native, self._pipeline, self._groups[0], groups, groups)
+        if self._shown:
+            native.copy_buffer_to_buffer(self._buffers[1], 0, self._shown, 0, self._shown.size)
         self._buffers.reverse()
         self._groups.reverse()
 
     def read(self) -> Cells:
         data = self._gpu.queue.read_buffer(self._buffers[0])
         return np.frombuffer(data, np.uint32).reshape(self._size, self._size)
+
+    def picture(self) -> shaders.Picture:
+        """From now on each generation is copied, since a frame cannot know which buffer is new."""
+        self._shown = self._gpu.create_buffer(size=self._buffers[0].size, usage="STORAGE|COPY_DST")
+        return shaders.Picture(f"const SIZE = {self._size}u;{_PICTURE}", self._shown)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from stepwatch.devices.protocol import Device, Source, Submission
+from stepwatch.devices.protocol import Device, Source, Submission, Timing
 
 
 def processor_name() -> str:
@@ -38,7 +38,13 @@ class CpuDevice(Device):
     def wait(self, submission: Submission | None = None) -> None:
         """The work has already run."""
 
-    def device_ns(self, submission: Submission) -> int | None:
+    def is_done(self, submission: Submission) -> bool:
+        return True
+
+    def has_run(self, submission: Submission) -> bool:
+        return True
+
+    def timing(self, submission: Submission) -> Timing | None:
         return None
 
     def sources(self) -> Sequence[Source]:

@@ -87,6 +87,12 @@ class Patches:
             self._undo.append((each, name, vars(each).get(name, _INHERITED), replacement))
             setattr(each, name, replacement)
 
+    def original(self, owner: Any, name: str) -> Any:
+        """The attribute as it is without our replacement."""
+        with self._lock:
+            kept = (was for each, key, was, _ in self._undo if each is owner and key == name)
+            return next(kept, None) or getattr(owner, name)
+
     def _apply(self, module: ModuleType) -> None:
         with self._lock:
             if not self._holders or self._undo:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stepwatch.errors import BadArgumentError
 
 Clock = Callable[[], int]
+StepFunction = Callable[[Any], object]
 
 
 class Mode(IntEnum):
@@ -48,6 +50,28 @@ class Submission:
     native: Any  # what the user records work into
     stamps: Any = None  # the device's own bookkeeping
     fence: Any = None
+    passes: int = 0  # so far, on a device that `counts_passes`
+    jumped: bool = False  # something was put on the queue directly, ahead of what is recorded here
+
+
+class Timing(NamedTuple):
+    """A submission by the device's clock."""
+
+    held_ns: int  # how long it occupied the queue, or at most did
+    busy_ns: int | None  # how long it executed, if the stamps can tell that from waiting
+
+
+class Replayer(Protocol):
+    """Runs a step from a recording of it, where it can."""
+
+    steps_run: int
+    replaying: bool
+    refusal: str | None  # why it gave up, and calls the step instead
+
+    def run(self, native: Any, steps: int) -> None: ...
+
+    def close(self) -> None:
+        """Frees the recording, once the queue is empty."""
 
 
 class Source(Protocol):
@@ -85,12 +109,24 @@ class Source(Protocol):
         """Whether a profiler is in the process, slowing its launches."""
         return False
 
+    def set_paced(self, paced: bool) -> None:
+        """A paced loop begins or ends. Meanwhile, hold the queue up only in `use_empty_queue`."""
+        return
+
+    def wants_empty_queue(self) -> bool:
+        return False
+
+    def use_empty_queue(self) -> None:
+        return
+
 
 class Device(Protocol):
     backend: str
     name: str
     clock: str | None  # where device times come from, if anywhere
     is_gpu: bool = False
+    defers: bool = False  # nothing reaches the queue before `commit`
+    counts_passes: bool = False
     index: int | None = None  # its number in its sources' records
     host_clock: Clock = staticmethod(time.perf_counter_ns)
 
@@ -99,7 +135,7 @@ class Device(Protocol):
         """The library's own object: a stream, a queue or a wgpu device."""
 
     def open(self, timed: bool = True) -> Submission:
-        """Begins a submission. Only a `timed` one has a device time."""
+        """Begins a submission. Only a `timed` one can be asked about once it is committed."""
 
     def commit(self, submission: Submission) -> None:
         """Hands it to the device, without waiting."""
@@ -111,8 +147,26 @@ class Device(Protocol):
     def wait(self, submission: Submission | None = None) -> None:
         """Returns when it has run. With none, when all the work on this queue has."""
 
-    def device_ns(self, submission: Submission) -> int | None:
-        """The device's time for a submission that was waited for, or None if it is unknown."""
+    def is_done(self, submission: Submission) -> bool:
+        """Whether the queue has passed it. It never blocks, and may raise if the device is lost."""
+
+    def has_run(self, submission: Submission) -> bool:
+        """Whether the value that it writes on the device has come back. It never raises."""
+
+    def timing(self, submission: Submission) -> Timing | None:
+        """Asked once, when it has run. None if the device's clock cannot say."""
+
+    def pinned(self) -> Device:
+        """This device, fixed to the queue that the calling thread would use."""
+        return self
+
+    def serving(self) -> AbstractContextManager[object]:
+        """Sets the calling thread up for many submissions."""
+        return nullcontext()
+
+    def replayer(self, step: StepFunction, period: int, checked: bool) -> Replayer | None:
+        """None if this device has no graphs."""
+        return None
 
     def sources(self) -> Sequence[Source]:
         """What sees this device's launches, the best first."""

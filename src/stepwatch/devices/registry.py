@@ -57,5 +57,14 @@ def adopt(candidate: object) -> Device:
     )
 
 
+def for_submitting(device: object) -> Device:
+    """A name, a user's object, or with None whichever of CUDA and the CPU the program is using."""
+    if device is None:
+        from stepwatch.devices.cuda import driver
+
+        device = "cuda" if driver.current_context() else "cpu"
+    return (discover(device)[0] if isinstance(device, str) else adopt(device)).pinned()
+
+
 def sources(names: Sequence[str] = ACCELERATORS) -> list[Source]:
     return [source for name in names if name != "cpu" for source in _backend(name).sources()]

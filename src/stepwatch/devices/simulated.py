@@ -10,7 +10,7 @@ from threading import get_ident
 
 from stepwatch.devices import waits, wire
 from stepwatch.devices.events import EventSource
-from stepwatch.devices.protocol import Device, Source, Submission
+from stepwatch.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.devices.recorder import Launch, Recorder
 from stepwatch.devices.stamps import DeviceClock, union_ns
 
@@ -25,6 +25,7 @@ class Traits:
     has_records: bool = True  # otherwise there are only events, in float32 milliseconds
     zero_every: int = 0  # every nth record has zero stamps
     drop_every: int = 0  # every nth record is lost
+    most_passes: int | None = None  # a submission of more launches is dropped, with no error
 
 
 class SimulatedQueue:
@@ -34,7 +35,8 @@ class SimulatedQueue:
         self.traits = traits
         self.time = 1_000_000_000
         self.recorder = _SimulatedSource(self)
-        self.timed: list[tuple[int, int]] | None = None
+        self.submission: Submission | None = None
+        self.is_lost = False
         self._free_at: dict[int, int] = {}
         self._ends: deque[int] = deque(maxlen=traits.queue_depth)
 
@@ -65,8 +67,9 @@ class SimulatedQueue:
         end = self._free_at[stream] = start + ns
         self._ends.append(end)
         stamps = stamps or (round(start / traits.tick_ns), round(end / traits.tick_ns))
-        if self.timed is not None:
-            self.timed.append(recorder.clock.convert(*stamps, launch.time))
+        if submission := self.submission:
+            submission.passes += 1
+            submission.stamps.append(recorder.clock.convert(*stamps, launch.time))
         if recorder.recording:
             recorder.cost_ns += traits.recording_ns
             recorder.pending.append((launch, end, stamps, stream))
@@ -78,6 +81,9 @@ class SimulatedQueue:
 
     def idle_at(self) -> int:
         return max([self.time, *self._free_at.values()])
+
+    def forget_after(self, time: int) -> None:
+        self._free_at = {stream: min(end, time) for stream, end in self._free_at.items()}
 
     def finish(self, until: int | None = None) -> None:
         blocked = max(0, (until or self.idle_at()) - self.time)
@@ -136,6 +142,7 @@ class SimulatedDevice(Device):
     backend = "simulated"
     name = "simulated device"
     index = 0
+    counts_passes = True
 
     def __init__(self, traits: Traits | None = None) -> None:
         self.queue = SimulatedQueue(traits or Traits())
@@ -150,21 +157,36 @@ class SimulatedDevice(Device):
         self.queue.host_work(ns)
 
     def open(self, timed: bool = True) -> Submission:
-        self.queue.timed = [] if timed else None
-        return Submission(self.queue, self.queue.timed)
+        self.queue.submission = Submission(self.queue, [], fence=self.queue.idle_at())
+        return self.queue.submission
 
     def commit(self, submission: Submission) -> None:
-        self.queue.timed = None
+        self.abandon(submission)
+        if self._drops(submission):
+            self.queue.forget_after(submission.fence)
         submission.fence = self.queue.idle_at()
 
+    def _drops(self, submission: Submission) -> bool:
+        most = self.queue.traits.most_passes
+        return most is not None and submission.passes > most
+
     def abandon(self, submission: Submission) -> None:
-        self.queue.timed = None
+        self.queue.submission = None
 
     def wait(self, submission: Submission | None = None) -> None:
         self.queue.finish(submission.fence if submission else None)
 
-    def device_ns(self, submission: Submission) -> int | None:
-        return None if submission.stamps is None else union_ns(submission.stamps)
+    def is_done(self, submission: Submission) -> bool:
+        if self.queue.is_lost:
+            raise RuntimeError("the simulated device was unplugged")
+        return bool(submission.fence <= self.queue.time)
+
+    def has_run(self, submission: Submission) -> bool:
+        return submission.fence <= self.queue.time and not self._drops(submission)
+
+    def timing(self, submission: Submission) -> Timing | None:
+        busy_ns = union_ns(submission.stamps) if self.clock else None
+        return None if busy_ns is None else Timing(busy_ns, busy_ns)
 
     def sources(self) -> Sequence[Source]:
         if self.queue.traits.has_records:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Device, Mode, Source
 from stepwatch.measure import feed
 from stepwatch.measure.marks import Marks, unit_costs
+from stepwatch.measure.pauses import Pauses
 from stepwatch.measure.subscription import Subscription, drain
 from stepwatch.timeline.capture import Capture
-from stepwatch.timeline.measurement import DeviceId, Measurement
+from stepwatch.timeline.measurement import DeviceId, Measurement, Pacing
 from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
@@ -25,8 +26,15 @@ class Session:
     """Joins the host's marks with the work that the sources see. `device` gives the clock."""
 
     def __init__(
-        self, device: Device, subject: DeviceId, sources: Sequence[Source], mode: Mode, shapes: bool
+        self,
+        device: Device,
+        subject: DeviceId,
+        sources: Sequence[Source],
+        mode: Mode,
+        shapes: bool,
+        pacing: Callable[[], Pacing] | None = None,
     ) -> None:
+        self._pacing, self.pauses = pacing, Pauses(device.host_clock)
         self._device, self._subject, self._shapes = device, subject, shapes
         self._in_real_time = device.host_clock is time.perf_counter_ns
         self._subscriptions: list[Subscription] = []
@@ -41,13 +49,16 @@ class Session:
     def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
         for source in sources:
             self._subscriptions.append(Subscription(source, mode, True, self._add))
+            if self._pacing:
+                source.set_paced(True)
+        clock = self.pauses.now if self._pacing else self._device.host_clock
         with feed.lock:
             for each in self._subscriptions:
                 each.feed.pump()
             self._cpu_before = feed.collector.cpu_ns
             if self._in_real_time:
                 feed.collector.add(self._take_turn)
-            self.marks = Marks(self._device.host_clock, sources, self._on_stamp)
+            self.marks = Marks(clock, sources, self._on_stamp)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
@@ -56,14 +67,17 @@ class Session:
     def _leave(self) -> None:
         feed.collector.remove(self._take_turn)
         for each in self._subscriptions:
+            if self._pacing:
+                each.source.set_paced(False)
             each.leave()
 
     def _add(self, log: WorkLog, capture: Capture) -> None:
         with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
-            log.add(capture, self.marks.log)
+            log.add(self.pauses.cut_out_of(capture), self.marks.log)
 
     def _on_stamp(self, now: int, steps: int) -> bool:
-        wanted_soon = [each.feed.mark(now, steps) for each in self._subscriptions]
+        real = self._device.host_clock() if self._pacing else now
+        wanted_soon = [each.feed.mark(real, steps) for each in self._subscriptions]
         if not self._in_real_time and now - self._last_turn > _TURN_NS:
             self._last_turn = now
             self._take_turn()
@@ -73,6 +87,31 @@ class Session:
         self.marks.stamp_next()
         for each in self._subscriptions:
             each.feed.pump()
+
+    def note(self, words: str) -> None:
+        if words not in self._notes:
+            self._notes.append(words)
+
+    def elapsed_ns(self) -> int:
+        return self.marks.now() - self._start
+
+    def wants_empty_queue(self) -> bool:
+        return any(each.source.wants_empty_queue() for each in self._subscriptions)
+
+    def use_empty_queue(self) -> None:
+        for each in self._subscriptions:
+            each.source.use_empty_queue()
+
+    def recorded_busy_ns_a_step(self) -> float | None:
+        """The device's time for the latest steps that a window recorded."""
+        with feed.lock:
+            logs = self._final.work if self._final else [s.log() for s in self._subscriptions]
+            for work in (work for work in logs if not work.facts.lower_bound):
+                for segment in reversed(work.segments):
+                    busy_ns = segment.totals.busy.get(self._subject.number or 0)
+                    if segment.steps and busy_ns:
+                        return busy_ns / segment.steps
+        return None
 
     def wait(self) -> None:
         """Waits for the work that the sources have seen."""
@@ -88,13 +127,19 @@ class Session:
             self.marks.settle(log)
         return self._measurement(log, log.rows[-1], self.marks.now())
 
-    def close(self, interrupted: bool) -> None:
-        """`interrupted`: the last step did not end, so its time is left out and we hurry."""
+    def close(self, interrupted: bool, last_step: int | None = None) -> None:
+        """`interrupted`: the last step did not end, so its time is left out and we hurry.
+
+        Steps after `last_step` were marked, but are not known to have run.
+        """
         marks = self.marks
+        self.pauses.resume()
         with marks.lock:
             marks.settle(marks.log, with_tail=not interrupted)
-            last, row = marks.log.rows[-1], marks.row(marks.now())
-            log = marks.log.copy()
+            log, row = marks.log.copy(), marks.row(marks.now())
+            if last_step is not None:
+                log.cut(last_step)
+            last = log.rows[-1]
             marks.counter.close()
         finished, last_busy = False, row.time
 
@@ -124,6 +169,8 @@ class Session:
 
     def _measurement(self, log: StepLog, end: Row, now: int) -> Measurement:
         marks, notes, own_ns = self.marks, self._notes.copy(), 0
+        pacing = self._pacing() if self._pacing else None
+        notes += pacing.notes if pacing else []
         if marks.phases_on_other_threads:
             notes.append("phases on threads other than the loop's overlap it, and were not timed")
         if self._in_real_time:
@@ -143,6 +190,7 @@ class Session:
             own_ns=own_ns,
             notes=notes,
             still_attached=self._is_attached(),
+            pacing=pacing,
         )
 
 

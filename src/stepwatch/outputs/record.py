@@ -39,6 +39,20 @@ def _kernel(row: KernelRow) -> dict[str, Any]:
     }
 
 
+def _pacing(summary: Summary) -> dict[str, Any]:
+    if not (pacing := summary.pacing):
+        return {}
+    return {
+        "target_ms": None if pacing.target_ns is None else pacing.target_ns / 1e6,
+        **{f"delay_p{p}_ms": summary.delays.get(p, 0) / 1e6 for p in PERCENTILES},
+        "delay_max_ms": pacing.worst_delay_ns / 1e6,
+        "budget_unreachable": pacing.unreachable,
+        "paced_by": "device clock" if pacing.by_device_clock else "completion times",
+        "submission_count": pacing.submissions,
+        "graph": pacing.graph,
+    }
+
+
 def perf_record(summary: Summary, unit: str) -> dict[str, Any]:
     table, per_unit = summary.table, f"_us_per_{unit}"
     return {
@@ -62,6 +76,7 @@ def perf_record(summary: Summary, unit: str) -> dict[str, Any]:
         **{f"{unit}_p{p}_us": summary.percentiles.get(p, 0) / 1e3 for p in PERCENTILES},
         "batches": summary.batches,
         "mean_batch": summary.steps / summary.batches if summary.batches else 0.0,
+        **_pacing(summary),
         "bound": summary.bound,
         "verdict": verdict(summary, unit),
         "gpu_method": summary.method,

@@ -13,7 +13,7 @@ from rich.text import Text
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
-from stepwatch.timeline.measurement import BY_THE_CLOCK
+from stepwatch.timeline.measurement import BY_THE_CLOCK, Pacing
 
 _MOST_ROWS = 15
 _PLAIN_WIDTH = 120
@@ -90,6 +90,18 @@ def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Grou
     return Group(lines, *(text(f"  {remark}", "dim") for remark in remarks))
 
 
+def _pacing(summary: Summary, pacing: Pacing) -> Text:
+    delays = [
+        *((f"p{p}", ns) for p, ns in summary.delays.items()),
+        ("worst", pacing.worst_delay_ns),
+    ]
+    target = "" if pacing.target_ns is None else f" (target {pacing.target_ns / 1e6:g} ms)"
+    return text(
+        f"delay to other work: {', '.join(f'{name} {duration(ns)}' for name, ns in delays)}{target}"
+        f"; mean batch {summary.steps / summary.batches:,.1f}{', from a graph' * pacing.graph}"
+    )
+
+
 def warning(words: str) -> Text:
     return text(f"warning: {words}", "yellow")
 
@@ -115,6 +127,8 @@ def render(summary: Summary, unit: str, process: str = "") -> Group:
         if summary.gpu and summary.percentiles[50] < summary.gpu / 2:
             averaged += " on the host, which runs ahead of the GPU"
         parts.append(text(f"{unit} time: {figures}{averaged}"))
+    if summary.pacing and summary.batches:
+        parts.append(_pacing(summary, summary.pacing))
     if summary.warmup_steps:
         warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
         warmup += " with our first window" * summary.warmup_holds_window

@@ -18,6 +18,21 @@ class DeviceId(NamedTuple):
     name: str
 
 
+@dataclass(frozen=True)
+class Pacing:
+    """What a paced loop knows beyond its marks."""
+
+    target_ns: int | None
+    submissions: int
+    delays: dict[int, int]  # batches, by the `bucket_of` the delay that each caused
+    worst_delay_ns: int
+    unreachable: bool
+    by_device_clock: bool
+    graph: bool
+    busy_ns_a_step: float | None  # from the submissions' own stamps
+    notes: list[str]
+
+
 @dataclass
 class Measurement:
     steps: StepLog
@@ -34,3 +49,4 @@ class Measurement:
     step_source: str = BY_MARKS
     steps_exact: bool = True
     still_attached: bool = False
+    pacing: Pacing | None = None

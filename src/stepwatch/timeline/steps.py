@@ -5,12 +5,17 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from math import log
+from itertools import starmap, zip_longest
+from math import ceil, log
 from typing import NamedTuple
 
 BUCKETS_PER_E = 200  # step times are kept to 0.25%
 _ROW_GROWTH = 1.02
 _RECENT_MARKS = 1 << 15
+
+
+def bucket_of(ns: float) -> int:
+    return round(BUCKETS_PER_E * log(max(ns, 1)))
 
 
 class Row(NamedTuple):
@@ -48,7 +53,7 @@ class StepLog:
             self.rows[-1] = row
         buckets = self.durations[-1]
         for duration in durations:
-            buckets[round(BUCKETS_PER_E * log(max(duration, 1)))] += weight
+            buckets[bucket_of(duration)] += weight
         opened, start = self.rows[-2], self.rows[0].time
         self._row_is_final = (
             row.steps >= opened.steps * _ROW_GROWTH
@@ -58,6 +63,23 @@ class StepLog:
         self.mark_steps.append(row.steps)
         if len(self.mark_times) > 2 * _RECENT_MARKS:
             del self.mark_times[:_RECENT_MARKS], self.mark_steps[:_RECENT_MARKS]
+
+    def cut(self, steps: int) -> None:
+        """Forgets the steps after these. Totals at the cut are interpolated."""
+        after = None
+        while self.rows[-1].steps > steps:
+            after = self.rows.pop()
+        before = self.rows[-1]
+        if after and before.steps < steps:
+            share = (steps - before.steps) / (after.steps - before.steps)
+
+            def between(low: int, high: int) -> int:
+                return low + ceil(share * (high - low))
+
+            time, _, batches, waited = map(between, before[:4], after[:4])
+            phases = starmap(between, zip_longest(before.phases, after.phases, fillvalue=0))
+            self.rows.append(Row(time, steps, batches, waited, tuple(phases)))
+        del self.durations[len(self.rows) - 1 :]
 
     def copy(self) -> StepLog:
         """A log that later boundaries leave alone."""

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from ctypes import c_void_p
+from threading import get_ident
 from typing import Any
 
+from stepwatch.devices import waits
 from stepwatch.devices.cuda import driver
+from stepwatch.devices.cuda.receipts import Event, Receipts
 from stepwatch.devices.cuda.source import SOURCE
+from stepwatch.devices.cuda.streams import current_stream, made_current, stream_handle
 from stepwatch.devices.events import EventSource
-from stepwatch.devices.protocol import Device, Source, Submission
+from stepwatch.devices.protocol import Device, Replayer, Source, StepFunction, Submission, Timing
 from stepwatch.errors import DeviceUnavailableError
-
-
-def _current_stream() -> Any:
-    """The stream object that the program's library launches into, or None."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized():
-        return torch.cuda.current_stream()
-    return cupy.cuda.get_current_stream() if cupy and hasattr(cupy, "cuda") else None
-
-
-def stream_handle(stream: Any) -> int:
-    return int(getattr(stream, "cuda_stream", None) or getattr(stream, "ptr", 0))
 
 
 def context_of(index: int) -> int:
@@ -35,17 +27,6 @@ def context_of(index: int) -> int:
     )
 
 
-class _Event:
-    def __init__(self, stream: int, sleeps: bool) -> None:
-        self.handle = 0
-        self.handle = driver.new_event(sleeps)
-        driver.record(self.handle, stream)
-
-    def __del__(self) -> None:
-        if self.handle and not sys.is_finalizing():
-            driver.destroy_event(self.handle)
-
-
 class _StreamEvents:
     """Events on the loop's stream. They wait for a context, and never create one."""
 
@@ -53,27 +34,27 @@ class _StreamEvents:
         self._stream, self._index = stream, index
         self._context = 0
 
-    def record(self, sleeps: bool = False) -> _Event | None:
+    def record(self) -> Event | None:
         if not self._context:
             self._context = (
                 driver.current_context() if self._index is None else context_of(self._index)
             )
         if not self._context:
             return None
-        stream = stream_handle(self._stream if self._stream is not None else _current_stream())
+        stream = stream_handle(self._stream if self._stream is not None else current_stream())
         with driver.inside(self._context):
-            return None if driver.is_capturing(stream) else _Event(stream, sleeps)
+            return None if driver.is_capturing(stream) else Event().record(stream)
 
     def device(self) -> tuple[int, str]:
         with driver.inside(self._context):
             index = driver.current_device()
         return index, driver.device_name(index)
 
-    def is_done(self, event: _Event) -> bool:
+    def is_done(self, event: Event) -> bool:
         with driver.inside(self._context):
             return driver.is_done(event.handle)
 
-    def elapsed_ms(self, earlier: _Event, later: _Event) -> float:
+    def elapsed_ms(self, earlier: Event, later: Event) -> float:
         return driver.elapsed_ms(earlier.handle, later.handle)
 
     def long_waits_ns(self) -> int:
@@ -86,8 +67,6 @@ def _with_events(events: _StreamEvents) -> Sequence[Source]:
 
 
 class CudaDevice(Device):
-    """`device_ns` is the time between two events, so it includes any wait for the host."""
-
     backend = "cuda"
     clock = "CUDA events"
     is_gpu = True
@@ -97,39 +76,70 @@ class CudaDevice(Device):
         self.index: int = index
         self.name = driver.device_name(index)
         self._stream = stream
-        self._events = _StreamEvents(stream, index)
+        self._receipts = Receipts()
+        self._served: tuple[int, Any] = (0, None)  # a thread, and the stream that is current there
 
     @property
     def native(self) -> Any:
-        return self._stream if self._stream is not None else _current_stream()
+        return self._stream if self._stream is not None else current_stream()
+
+    def pinned(self) -> Device:
+        stream = self.native
+        return CudaDevice(self.index, stream) if stream_handle(stream) else self
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        with driver.inside(context_of(self.index)), made_current(self._stream):
+            self._served = (get_ident(), self.native)
+            try:
+                yield
+            finally:
+                self._served = (0, None)
 
     def open(self, timed: bool = True) -> Submission:
-        # Libraries launch into their current stream, so ours is current until the commit.
-        scope = ExitStack()
-        if hasattr(self._stream, "cuda_stream"):
-            scope.enter_context(sys.modules["torch"].cuda.stream(self._stream))
-        elif self._stream is not None:
-            scope.enter_context(self._stream)
-        return Submission(self.native, self._events.record() if timed else None, scope)
+        thread, stream = self._served
+        scope = None
+        if thread != get_ident():
+            # Libraries launch into their current stream, so ours is current until the commit.
+            scope = ExitStack()
+            if timed:
+                scope.enter_context(driver.inside(context_of(self.index)))
+            scope.enter_context(made_current(self._stream))
+            stream = self.native
+        receipt = self._receipts.begin(stream_handle(stream)) if timed else None
+        return Submission(stream, receipt, scope)
 
     def abandon(self, submission: Submission) -> None:
-        submission.fence.close()
+        if submission.fence:
+            submission.fence.close()
 
     def commit(self, submission: Submission) -> None:
-        self.abandon(submission)
-        submission.fence = self._events.record(sleeps=True) if submission.stamps else None
+        try:
+            if submission.stamps:
+                submission.stamps.end()
+        finally:
+            self.abandon(submission)
 
     def wait(self, submission: Submission | None = None) -> None:
         with driver.inside(context_of(self.index)):
-            if submission and submission.fence:
-                driver.call("cuEventSynchronize", c_void_p(submission.fence.handle))
+            if submission and submission.stamps:
+                waits.poll_until(submission.stamps.is_done)
             else:
                 driver.call("cuStreamSynchronize", c_void_p(stream_handle(self.native)))
 
-    def device_ns(self, submission: Submission) -> int | None:
-        if not submission.stamps or not submission.fence:
-            return None
-        return round(1e6 * driver.elapsed_ms(submission.stamps.handle, submission.fence.handle))
+    def is_done(self, submission: Submission) -> bool:
+        return bool(submission.stamps.is_done())
+
+    def has_run(self, submission: Submission) -> bool:
+        return bool(submission.stamps.has_run())
+
+    def timing(self, submission: Submission) -> Timing | None:
+        return self._receipts.timing(submission.stamps)
+
+    def replayer(self, step: StepFunction, period: int, checked: bool) -> Replayer:
+        from stepwatch.devices.cuda.replay import GraphReplayer
+
+        return GraphReplayer(step, period, checked)
 
     def sources(self) -> Sequence[Source]:
         return _with_events(_StreamEvents(self._stream, self.index))

@@ -15,7 +15,6 @@ from stepwatch.errors import StepwatchError
 
 _NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NOT_READY = 600
-_BLOCKING_SYNC_EVENT = 1
 _CAPTURE_MODE_RELAXED = 2
 _library: ctypes.CDLL | None = None
 
@@ -41,38 +40,42 @@ def may_be_used() -> bool:
     return load(only_if_present=True) or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
 
 
-def _status(function: str, *args: Any) -> int:
+def status_of(function: str, *args: Any) -> int:
     return int(getattr(_library, function)(*args))
 
 
+def has(function: str) -> bool:
+    return hasattr(_library, function)
+
+
 def call(function: str, *args: Any) -> None:
-    if status := _status(function, *args):
+    if status := status_of(function, *args):
         raise CudaError(f"{function} failed with CUDA error {status}")
 
 
-def _handle(function: str, *args: Any) -> int:
+def handle_from(function: str, *args: Any) -> int:
     handle = c_void_p()
     call(function, byref(handle), *args)
     return handle.value or 0
 
 
-def _integer(function: str, *args: Any) -> int:
+def integer_from(function: str, *args: Any) -> int:
     value = c_int()
     call(function, byref(value), *args)
     return value.value
 
 
 def is_initialised() -> bool:
-    return load(only_if_present=True) and not _status("cuDeviceGetCount", byref(c_int()))
+    return load(only_if_present=True) and not status_of("cuDeviceGetCount", byref(c_int()))
 
 
 def version() -> int:
-    return _integer("cuDriverGetVersion")
+    return integer_from("cuDriverGetVersion")
 
 
 def device_count() -> int:
     call("cuInit", 0)
-    return _integer("cuDeviceGetCount")
+    return integer_from("cuDeviceGetCount")
 
 
 def device_name(index: int) -> str:
@@ -82,16 +85,16 @@ def device_name(index: int) -> str:
 
 
 def current_context() -> int:
-    return _handle("cuCtxGetCurrent") if is_initialised() else 0
+    return handle_from("cuCtxGetCurrent") if is_initialised() else 0
 
 
 def current_device() -> int:
-    return _integer("cuCtxGetDevice")
+    return integer_from("cuCtxGetDevice")
 
 
 @cache
 def primary_context(index: int) -> int:
-    return _handle("cuDevicePrimaryCtxRetain", index)
+    return handle_from("cuDevicePrimaryCtxRetain", index)
 
 
 @contextmanager
@@ -104,18 +107,17 @@ def inside(context: int) -> Iterator[None]:
         yield
     finally:
         call("cuThreadExchangeStreamCaptureMode", byref(mode))
-        _handle("cuCtxPopCurrent_v2")
+        handle_from("cuCtxPopCurrent_v2")
 
 
 def is_capturing(stream: int) -> bool:
     """Also true for the default stream while a stream that it would wait for is capturing."""
     state = c_int()
-    return bool(_status("cuStreamIsCapturing", c_void_p(stream), byref(state)) or state.value)
+    return bool(status_of("cuStreamIsCapturing", c_void_p(stream), byref(state)) or state.value)
 
 
-def new_event(sleeps: bool) -> int:
-    """`sleeps`: a wait for it does not spin."""
-    return _handle("cuEventCreate", _BLOCKING_SYNC_EVENT if sleeps else 0)
+def new_event() -> int:
+    return handle_from("cuEventCreate", 0)
 
 
 def record(event: int, stream: int) -> int:
@@ -124,7 +126,7 @@ def record(event: int, stream: int) -> int:
 
 
 def is_done(event: int) -> bool:
-    status = _status("cuEventQuery", c_void_p(event))
+    status = status_of("cuEventQuery", c_void_p(event))
     if status not in (0, _NOT_READY):
         raise CudaError(f"cuEventQuery failed with CUDA error {status}")
     return not status
@@ -136,6 +138,7 @@ def elapsed_ms(earlier: int, later: int) -> float:
     return elapsed.value
 
 
-def destroy_event(event: int) -> None:
+def release(function: str, handle: int) -> None:
     """Ignores failure: the context may have gone first."""
-    _status("cuEventDestroy_v2", c_void_p(event))
+    if handle and not sys.is_finalizing():
+        status_of(function, c_void_p(handle))

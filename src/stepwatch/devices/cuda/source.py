@@ -105,6 +105,7 @@ class SamplerSource(Source):
         self._marks_in_window = 0
         self._failure: str | None = None
         self._marks, self._state = (c_int64 * 3)(), c_int(_UNAVAILABLE)
+        self._wants_empty_queue = c_bool(False)
         self._patches = yield_to_profilers(lambda: self._library and self._library.sw_yield())
 
     def configure(self, mode: Mode, marked: int) -> None:
@@ -129,6 +130,7 @@ class SamplerSource(Source):
             return
         self._marks = (c_int64 * 3).in_dll(library, "sw_marks")
         self._state = c_int.in_dll(library, "sw_state")
+        self._wants_empty_queue = c_bool.in_dll(library, "sw_wants_empty_queue")
         if not driver.is_initialised() and not os.environ.get(INJECTION):
             # The driver then calls the sampler as it starts, before any queue can fill.
             os.environ[INJECTION] = str(path)
@@ -182,6 +184,24 @@ class SamplerSource(Source):
             return None
         counters = (ctypes.c_byte * 16).from_address(self._library.sw_thread())
         return memoryview(counters).cast("B").cast("q")
+
+    def calls_seen(self) -> tuple[int, int]:
+        """The calling thread's synchronising calls and launches so far. Either may be too low."""
+        if self._library is None:
+            return 0, 0
+        counters = (c_int64 * 4).from_address(self._library.sw_thread())
+        return counters[2], counters[3]
+
+    def set_paced(self, paced: bool) -> None:
+        if self._library:
+            self._library.sw_pace(1 if paced else -1)
+
+    def wants_empty_queue(self) -> bool:
+        return self._wants_empty_queue.value
+
+    def use_empty_queue(self) -> None:
+        if self._library:
+            self._library.sw_use_empty_queue()
 
     def is_attached(self) -> bool:
         return self._state.value == _ATTACHED

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
-from stepwatch.devices.opencl.source import SOURCE
-from stepwatch.devices.protocol import Device, Source, Submission
-from stepwatch.devices.stamps import union_ns
+from stepwatch.devices.opencl.receipts import Proofs, Receipt
+from stepwatch.devices.opencl.source import SOURCE, STATUS
+from stepwatch.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.errors import DeviceUnavailableError
 
 _GPU = 4
@@ -24,27 +25,31 @@ class OpenClDevice(Device):
         self._lane = SOURCE.lane(queue)
         self.index = self._lane.device
         self.clock = SOURCE.method if self._lane.clock else None
+        self._proofs = Proofs(queue)
 
     @property
     def native(self) -> Any:
         return self._native
 
     def open(self, timed: bool = True) -> Submission:
-        if not timed or not self.clock:
+        if not timed:
             return Submission(self.native)
         SOURCE.patches.acquire(self)
-        SOURCE.open_submissions += 1
-        self._lane.submission = []
-        return Submission(self.native, self._lane.submission)
+        receipt = Receipt(self._proofs)
+        if self.clock:
+            SOURCE.open_submissions[get_ident()] = (self._lane, receipt.launches)
+        return Submission(self.native, receipt)
 
     def abandon(self, submission: Submission) -> None:
-        if submission.stamps is not None:
-            self._lane.submission = None
-            SOURCE.open_submissions -= 1
+        if submission.stamps:
+            SOURCE.open_submissions.pop(get_ident(), None)
 
     def commit(self, submission: Submission) -> None:
         self.abandon(submission)
-        submission.fence = sys.modules["pyopencl"].enqueue_marker(self.native)
+        if submission.stamps:
+            submission.fence = submission.stamps.enqueue()
+        else:
+            submission.fence = sys.modules["pyopencl"].enqueue_marker(self.native)
         self.native.flush()
 
     def wait(self, submission: Submission | None = None) -> None:
@@ -53,10 +58,18 @@ class OpenClDevice(Device):
         else:
             self.native.finish()
 
-    def device_ns(self, submission: Submission) -> int | None:
-        if submission.stamps is None:
-            return None
-        return union_ns([self._lane.span(event, time) for time, event in submission.stamps])
+    def is_done(self, submission: Submission) -> bool:
+        status: int = submission.fence.get_info(STATUS)
+        if status < 0:
+            raise RuntimeError(f"OpenCL error {status}")
+        return not status
+
+    def has_run(self, submission: Submission) -> bool:
+        return bool(submission.stamps.has_run())
+
+    def timing(self, submission: Submission) -> Timing | None:
+        receipt: Receipt = submission.stamps
+        return receipt.timing(self._lane.clock)
 
     def sources(self) -> Sequence[Source]:
         return sources()

@@ -15,7 +15,7 @@ from stepwatch.devices.recorder import Launch, Recorder, Site
 from stepwatch.devices.stamps import UNTIMED, DeviceClock
 
 PROFILING_ENABLE = 2
-_STATUS, _QUEUED, _START, _END = 0x11D3, 0x1280, 0x1282, 0x1283
+STATUS, QUEUED, START, END = 0x11D3, 0x1280, 0x1282, 0x1283
 _CLOCK_CHECK_NS = 2_000_000
 
 _TO_HOST, _TO_DEVICE, _ON_DEVICE = (
@@ -61,13 +61,12 @@ class Lane:
         self.number, self.device, self.clock = number, device, clock
         self.pending: deque[tuple[Launch, int, Any]] = deque()
         self.last_end = 0
-        self.submission: list[tuple[int, Any]] | None = None
 
     def span(self, event: Any, launched: int) -> tuple[int, int]:
-        if self.clock is None or event.get_info(_STATUS) < 0:
+        if self.clock is None or event.get_info(STATUS) < 0:
             return UNTIMED
         stamp = event.get_profiling_info
-        return self.clock.convert(stamp(_START), stamp(_END), launched)
+        return self.clock.convert(stamp(START), stamp(END), launched)
 
 
 class OpenClSource(Recorder):
@@ -80,7 +79,9 @@ class OpenClSource(Recorder):
         self._clocks: dict[int, CheckedClock] = {}
         self._busy_lanes: set[Lane] = set()
         self._last_event: Any = None
-        self._lanes = self.open_submissions = 0
+        self._lanes = 0
+        # By thread, so that another thread's launches on the same queue are not counted in.
+        self.open_submissions: dict[int, tuple[Lane, list[Any]]] = {}
 
     def lane(self, queue: Any) -> Lane:
         lane: Lane | None = vars(queue).get("_stepwatch_lane")
@@ -100,7 +101,7 @@ class OpenClSource(Recorder):
 
     def drain(self) -> bool:
         last = self._last_event  # between windows, the only sign of queued work
-        if last is not None and last.get_info(_STATUS) > 0:
+        if last is not None and last.get_info(STATUS) > 0:
             last.command_queue.flush()
             return False
         return super().drain()
@@ -116,7 +117,7 @@ class OpenClSource(Recorder):
     def _collect_lane(self, lane: Lane, draining: bool) -> None:
         pending, clock = lane.pending, lane.clock
         done = []
-        while pending and pending[0][2].get_info(_STATUS) <= 0:
+        while pending and pending[0][2].get_info(STATUS) <= 0:
             done.append(pending.popleft())
         if pending and draining:
             pending[0][2].command_queue.flush()
@@ -127,9 +128,9 @@ class OpenClSource(Recorder):
                 if (
                     not clock.checked
                     and launch.site.kind == wire.KERNEL
-                    and event.get_info(_STATUS) == 0
+                    and event.get_info(STATUS) == 0
                 ):
-                    clock.compare(launch.time, event.get_profiling_info(_QUEUED), after)
+                    clock.compare(launch.time, event.get_profiling_info(QUEUED), after)
         if clock and clock.period_ns != 1:
             self.note(
                 f"this OpenCL clock ticks every {clock.period_ns:.3g} ns, so times were scaled"
@@ -142,8 +143,8 @@ class OpenClSource(Recorder):
 
     def _keep(self, queue: Any, site: Site, began: int, grid: tuple[int, ...], event: Any) -> None:
         after, lane = perf_counter_ns(), self.lane(queue)
-        if lane.submission is not None:
-            lane.submission.append((began, event))
+        if (submission := self.open_submissions.get(get_ident())) and submission[0] is lane:
+            submission[1].append(event)
         if self.recording:
             launch = Launch(site, site.launches, began, grid, get_ident())
             lane.pending.append((launch, after, event))

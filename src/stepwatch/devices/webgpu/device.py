@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
 from stepwatch.devices import waits
-from stepwatch.devices.protocol import Device, Source, Submission
-from stepwatch.devices.stamps import UNTIMED, union_ns
+from stepwatch.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.devices.webgpu import native
-from stepwatch.devices.webgpu.source import SOURCE, Encoded
+from stepwatch.devices.webgpu.receipts import Receipts
+from stepwatch.devices.webgpu.source import SOURCE
 from stepwatch.errors import DeviceUnavailableError
 
 _ADAPTER_ORDER = ("DiscreteGPU", "IntegratedGPU")
@@ -18,6 +19,7 @@ _ADAPTER_ORDER = ("DiscreteGPU", "IntegratedGPU")
 
 class WebGpuDevice(Device):
     backend = "webgpu"
+    defers = counts_passes = True
 
     def __init__(self, device: Any) -> None:
         try:
@@ -29,38 +31,47 @@ class WebGpuDevice(Device):
         self._queries = SOURCE.queries(device)
         self.index, self.name = self._queries.index, self._queries.name
         self.clock = SOURCE.method if self._queries.clock.period_ns else None
+        self._receipts = Receipts(device, self._queries.clock.period_ns)
 
     @property
     def native(self) -> Any:
         return self._native
 
     def open(self, timed: bool = True) -> Submission:
-        encoder = self.native.create_command_encoder()
-        if not timed or not self.clock:
-            return Submission(encoder)
-        SOURCE.patches.acquire(self)
-        encoded = encoder._stepwatch_encoded = Encoded(self._queries, timed=True)
-        return Submission(encoder, encoded.passes)
+        submission = Submission(self.native.create_command_encoder())
+        if timed:
+            SOURCE.patches.acquire(self)
+            submission.stamps = self._receipts.begin(submission.native)
+        SOURCE.open_submissions[get_ident()] = submission
+        return submission
+
+    def abandon(self, submission: Submission) -> None:
+        SOURCE.open_submissions.pop(get_ident(), None)
 
     def commit(self, submission: Submission) -> None:
+        self.abandon(submission)
+        receipt = submission.stamps
+        if receipt:
+            receipt.end(submission.native)
         self.native.queue.submit([submission.native.finish()])
-        submission.fence = native.when_work_is_done(self.native)
+        submission.fence = receipt.fetch() if receipt else native.when_work_is_done(self.native)
 
     def wait(self, submission: Submission | None = None) -> None:
-        fence = submission.fence if submission else native.when_work_is_done(self.native)
+        waited = submission or Submission(None, fence=native.when_work_is_done(self.native))
+        waits.poll_until(lambda: self.is_done(waited))
 
-        def is_done() -> bool:
+    def is_done(self, submission: Submission) -> bool:
+        if not submission.fence.done:
             native.poll(self.native)
-            return bool(fence.done)
+        if submission.fence.done and not submission.fence.succeeded:
+            raise RuntimeError("wgpu reported that its work failed")
+        return bool(submission.fence.done)
 
-        waits.poll_until(is_done)
+    def has_run(self, submission: Submission) -> bool:
+        return bool(submission.fence.succeeded and submission.stamps.has_run())
 
-    def device_ns(self, submission: Submission) -> int | None:
-        if submission.stamps is None:
-            return None
-        if any(each.span is None for each in submission.stamps):
-            SOURCE.fetch(self.native)
-        return union_ns([each.span or UNTIMED for each in submission.stamps if each.launches])
+    def timing(self, submission: Submission) -> Timing | None:
+        return self._receipts.timing(submission.stamps)
 
     def sources(self) -> Sequence[Source]:
         return sources()

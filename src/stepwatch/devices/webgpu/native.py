@@ -7,6 +7,7 @@ public call gives the timestamp period.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -88,6 +89,24 @@ def timestamp_period(device: Any) -> float | None:
 def submit(device: Any, commands: Any) -> None:
     """Submits one of our own command buffers, out of sight of our hooks."""
     _library()[1].wgpuQueueSubmit(device.queue._internal, 1, [commands._internal])
+
+
+def empty_pass_that_stamps(query_set: Any, index: int) -> Callable[[Any], None]:
+    """Gives a function that records it into an encoder, out of sight of our hooks."""
+    ffi, lib = _library()
+    writes = ffi.new("WGPUPassTimestampWrites *")
+    writes.querySet = query_set._internal
+    writes.beginningOfPassWriteIndex = lib.WGPU_QUERY_SET_INDEX_UNDEFINED
+    writes.endOfPassWriteIndex = index
+    descriptor = ffi.new("WGPUComputePassDescriptor *")
+
+    def record(encoder: Any) -> None:
+        descriptor.timestampWrites = writes  # named here, so that it lives as long as this does
+        opened = lib.wgpuCommandEncoderBeginComputePass(encoder._internal, descriptor)
+        lib.wgpuComputePassEncoderEnd(opened)
+        lib.wgpuComputePassEncoderRelease(opened)
+
+    return record
 
 
 def poll(device: Any) -> None:

@@ -15,7 +15,7 @@ PAIRS_A_SET = 2048
 _MOST_SETS = 16
 _PAIR_BYTES = 16
 _RESOLVE_ALIGNMENT = 256
-_MAP_READ, _COPY_SRC, _COPY_DST, _QUERY_RESOLVE = 1, 4, 8, 512
+MAP_READ, COPY_SRC, COPY_DST, QUERY_RESOLVE = 1, 4, 8, 512
 
 
 @dataclass
@@ -78,8 +78,8 @@ class Queries:
             offsets.update({slot: size + i * _PAIR_BYTES for i, slot in enumerate(run)})
             size += -(-len(run) * _PAIR_BYTES // _RESOLVE_ALIGNMENT) * _RESOLVE_ALIGNMENT
         size = max(size, _RESOLVE_ALIGNMENT)
-        resolved = device.create_buffer(size=size, usage=_QUERY_RESOLVE | _COPY_SRC)
-        readable = device.create_buffer(size=size, usage=_MAP_READ | _COPY_DST)
+        resolved = device.create_buffer(size=size, usage=QUERY_RESOLVE | COPY_SRC)
+        readable = device.create_buffer(size=size, usage=MAP_READ | COPY_DST)
         encoder = device.create_command_encoder()
         for first, count, offset in runs:
             which, pair = divmod(first, PAIRS_A_SET)

@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 from stepwatch.devices import waits, wire
 from stepwatch.devices.patching import Patches
+from stepwatch.devices.protocol import Submission
 from stepwatch.devices.recorder import Launch, Recorder
 from stepwatch.devices.stamps import UNTIMED
 from stepwatch.devices.webgpu import naming, native
@@ -32,8 +33,8 @@ _OWN_STAMPS = "some WebGPU passes write the program's own timestamps, so they ha
 class Encoded:
     """The passes of one encoder. It dies with the encoder's command buffer, submitted or not."""
 
-    def __init__(self, queries: Queries, timed: bool = False) -> None:
-        self.queries, self.timed = queries, timed
+    def __init__(self, queries: Queries) -> None:
+        self.queries = queries
         self.passes: list[Pass] = []
         self.submitted = False
 
@@ -56,6 +57,7 @@ class WebGpuSource(Recorder):
         self._done: deque[tuple[Pass, int]] = deque()
         self._used_queues: set[Any] = set()  # since the last drain
         self._fences: dict[Any, native.Signal] = {}
+        self.open_submissions: dict[int, Submission] = {}  # by thread
 
     def queries(self, device: Any) -> Queries:
         queries: Queries | None = vars(device).get("_stepwatch_queries")
@@ -146,6 +148,8 @@ class WebGpuSource(Recorder):
         wrap(backend.GPUComputePassEncoder, "dispatch_workgroups", self._wrap_dispatch)
         wrap(backend.GPUComputePassEncoder, "dispatch_workgroups_indirect", self._wrap_indirect)
         wrap(backend.GPUQueue, "submit", self._wrap_submit)
+        for name in ("submit", "write_buffer", "write_texture"):
+            wrap(backend.GPUQueue, name, self._wrap_direct_use)
         wrap(backend.GPUPromise, "sync_wait", waits.counted_as_wait)
         wrap(backend.GPUPromise, "__await__", waits.counted_as_await)
         wrap(backend.GPUDevice, "destroy", self._wrap_destroy)
@@ -158,6 +162,14 @@ class WebGpuSource(Recorder):
             return request(adapter, required_features=required_features, **kwargs)
 
         return with_a_clock
+
+    def _wrap_direct_use(self, use: Function) -> Function:
+        def use_queue(*args: Any, **kwargs: Any) -> Any:
+            if submission := self.open_submissions.get(get_ident()):
+                submission.jumped = True
+            return use(*args, **kwargs)
+
+        return use_queue
 
     def _wrap_set_pipeline(self, set_pipeline: Function) -> Function:
         def remember(encoder: Any, pipeline: Any) -> None:
@@ -172,9 +184,12 @@ class WebGpuSource(Recorder):
 
     def _wrap_pass(self, renders: bool, begin: Function) -> Function:
         def begin_pass(encoder: Any, **kwargs: Any) -> Any:
-            encoded = vars(encoder).get("_stepwatch_encoded")
+            submission = self.open_submissions.get(get_ident())
+            if submission and submission.native is encoder:
+                submission.passes += 1
             stamped = None
-            if self.recording or (encoded and encoded.timed):
+            if self.recording:
+                encoded = vars(encoder).get("_stepwatch_encoded")
                 encoded, stamped = self._stamp(encoder, encoded, kwargs)
             opened = begin(encoder, **kwargs)
             if stamped:

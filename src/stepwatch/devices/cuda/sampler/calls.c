@@ -62,12 +62,14 @@ void count_launch(uintptr_t handle) { sites[site_of(handle)].launches++; }
 int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle) {
     if (is_launch(kind)) {
         thread->launches = true;
+        thread->followed_launches++;
         thread->only_waits = false;
         thread->site = site_of(handle);
         thread->ordinal = ++sites[thread->site].launches;
         return queue_is_deep || gate_is_on ? now_ns() : 0;
     }
     if (launches_are_followed && !thread->launches) thread->only_waits = true;
+    thread->syncs += kind == SYNC;
     int64_t now = now_ns();
     if (now - thread->copy_ended > LONGEST_FREE_CALL / 4) thread->copy_ns = 0;
     if (kind == SYNC) atomic_store_explicit(&thread->waiting_since, now, memory_order_relaxed);

@@ -49,8 +49,9 @@ bool spool_write(const char *folder);
 typedef enum { OTHER, LAUNCH, LAUNCH_EX, LAUNCH_GRAPH, SYNC, ASYNC_COPY } CallKind;
 
 typedef struct {
-    _Atomic int64_t waited;      /* read by Python, as is the next field */
+    _Atomic int64_t waited;      /* read by Python, as are the next three */
     _Atomic int64_t waited_long; /* what is too long to be the latency of a call */
+    int64_t syncs, followed_launches;
     _Atomic int64_t waiting_since, launching_since;
     int64_t copy_ns, copy_ended, reported, ordinal;
     uint16_t index, site;

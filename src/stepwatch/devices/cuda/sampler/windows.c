@@ -22,11 +22,13 @@ EXPORT struct {
     _Atomic int64_t count, time, steps;
 } sw_marks;
 EXPORT atomic_int sw_state;
+EXPORT atomic_bool sw_wants_empty_queue;
 
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static int modes[SINKS] = {CLOSED, CLOSED};
 static Progress at_open;
 static int marked; /* how many loops are marking steps */
+static int paced;  /* how many must not be held up: for them, no later window opens */
 static char *spool, *candidates;
 static double budget = WINDOWS_SHARE * 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
@@ -140,6 +142,8 @@ static void while_attached(int64_t now) {
     bool last_chance = done && shallow && windows < 4 && scan_gap < 1000 * MS;
     if (window.untapped != scanned_untapped && (now >= next_scan || last_chance))
         scan();
+    else if (done && shallow && paced)
+        sw_wants_empty_queue = true;
     else if (done && shallow)
         detach(20 * MS);
 }
@@ -160,7 +164,7 @@ static void at_the_gate(int64_t now) {
 }
 
 static void while_detached(int64_t now) {
-    if (mode() <= OFF) {
+    if (mode() <= OFF || (paced && mode() != EXACT)) {
         gate_is_on = false;
         return;
     }
@@ -352,6 +356,25 @@ EXPORT bool sw_drain(void) {
     report_cost();
     leave();
     return drained;
+}
+
+EXPORT void sw_pace(int change) {
+    if (!enter()) return;
+    paced = max64(0, paced + change);
+    sw_wants_empty_queue = false;
+    leave();
+}
+
+/* A detach holds every launch until the queue is empty, and then for some milliseconds more. */
+EXPORT void sw_use_empty_queue(void) {
+    if (!enter()) return;
+    if (sw_wants_empty_queue && sw_state == ATTACHED && mode() != EXACT && !exiting) {
+        cupti_flush();
+        if (now_ns() - window.covered < SHALLOW_NS) detach(0);
+        update_taps();
+    }
+    sw_wants_empty_queue = false;
+    leave();
 }
 
 /* Behind a deep queue the detach is left to our thread, for when the queue has run down. */

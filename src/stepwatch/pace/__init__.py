@@ -1,0 +1,1 @@
+"""Runs a step flat out while keeping the queue short."""

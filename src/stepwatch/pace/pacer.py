@@ -1,0 +1,198 @@
+"""One batch after another, on the calling thread."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import NamedTuple, NoReturn
+
+from stepwatch.devices.ceiling import Filler
+from stepwatch.devices.protocol import Device, Replayer, StepFunction, Submission
+from stepwatch.errors import LostWorkError
+from stepwatch.measure.session import Session
+from stepwatch.pace.controller import Controller
+from stepwatch.pace.flight import Batch, Flight
+from stepwatch.pace.ledger import Ledger
+
+_BATCHES_IN_FLIGHT = 2
+_SUBMISSIONS_IN_FLIGHT = 256  # with pacing off, the only bound
+
+
+class Hook(NamedTuple):
+    phase: str
+    call: Callable[[range], object]
+
+
+def _never() -> bool:
+    return False
+
+
+class Pacer:
+    """`session` is set before the first batch."""
+
+    session: Session
+
+    def __init__(
+        self,
+        device: Device,
+        step: StepFunction,
+        controller: Controller,
+        hook: Hook | None = None,
+        replayer: Replayer | None = None,
+    ) -> None:
+        self.device, self.controller, self.replayer = device, controller, replayer
+        self._hook, self._now = hook, device.host_clock
+        self.filler = Filler(device, step, replayer)
+        self.filler.most_steps -= self.filler.most_steps % controller.multiple
+        self.flight = Flight(device, self._take_in)
+        self.ledger = Ledger(self._now())
+        self.lost: LostWorkError | None = None
+        self.notes: list[str] = []
+        self.tell: Callable[[str], None] | None = None  # hears each of the `surprises` once
+        self._told = 0
+        self._unhooked: deque[range] = deque()
+
+    def surprises(self) -> list[str]:
+        """Where the steps do not run as the user asked or would expect."""
+        refusal = self.replayer and self.replayer.refusal
+        no_graph = [f"running without a graph: {refusal}"] if refusal else []
+        return self.notes + no_graph + self.filler.warnings
+
+    def _take_in(self, batch: Batch) -> None:
+        self.controller.observe(batch.steps, batch.held_ns, batch.host_ns)
+        self.ledger.add(batch, self._now())
+        if self._hook:
+            self._unhooked.append(range(batch.first, batch.first + batch.steps))
+
+    def advance(self, most_steps: float = inf, halted: Callable[[], bool] = _never) -> None:
+        """Submits one batch when the queue has room for it, or less of one if `halted`."""
+
+        def size() -> int:
+            return int(min(most_steps, self.controller.size()))
+
+        self._make_way(halted)
+        # Where nothing reaches the queue before the commit, a batch is encoded while it waits.
+        encodes_first = self.device.defers and self.flight.by_device_clock
+        if not encodes_first:
+            self._wait_for_room(size, halted)
+        if not self.flight.by_device_clock:
+            self._call_hook()  # or its time would pass for the next batch's
+        if self.session.wants_empty_queue():
+            self.drain()
+            self.session.use_empty_queue()
+        if not halted():
+            self._submit_batch(size(), encodes_first, halted)
+
+    def drain(self) -> None:
+        """Returns when every batch has run and its hook has been called."""
+        self._call_hook()
+        while self.flight.batches:
+            self._wait_for_oldest_batch()
+            self._call_hook()
+
+    def _make_way(self, halted: Callable[[], bool]) -> None:
+        controller = self.controller
+        may_pile_up = not self._hook and (controller.fixed or controller.target_ns is None)
+        self._call_hook()
+        while not may_pile_up and len(self.flight.batches) >= _BATCHES_IN_FLIGHT and not halted():
+            self._wait_for_oldest_batch(gives_up=halted)
+            self._call_hook()
+
+    def _wait_for_room(self, size: Callable[[], int], halted: Callable[[], bool]) -> None:
+        flight, controller = self.flight, self.controller
+        while flight.batches and not halted():
+            lead = controller.lead_ns(flight.queued_steps, size())
+            if lead == inf:
+                return
+            is_last = lead and len(flight.batches) == 1
+            deadline = flight.runs_dry_at(controller.safe_ns) - lead if is_last else inf
+            if self._now() >= deadline:
+                return
+            self._wait_for_oldest_batch(deadline, halted)
+
+    def _wait_for_oldest_batch(
+        self, deadline: float = inf, gives_up: Callable[[], bool] = _never
+    ) -> None:
+        self._wait(self.flight.batches[0].parts_in_flight, deadline, gives_up)
+
+    def _wait(
+        self, parts: int, deadline: float = inf, gives_up: Callable[[], bool] = _never
+    ) -> None:
+        wait = partial(self.flight.wait, parts, self.controller.soonest_ns, deadline, gives_up)
+        self.session.marks.count_as_wait(wait)
+
+    def _call_hook(self) -> None:
+        while self._hook and self._unhooked:
+            marks, name = self.session.marks, self._hook.phase
+            with marks.phase(name) or marks.add_phase(name):
+                self._hook.call(self._unhooked.popleft())
+
+    def _submit_batch(self, steps: int, waits_for_room: bool, halted: Callable[[], bool]) -> None:
+        flight, batch = self.flight, Batch(self.filler.steps)
+        try:
+            self._submit_part(batch, steps, waits_for_room)
+            while batch.steps < steps and not halted():
+                self._submit_part(batch, steps - batch.steps, waits_for_room=False)
+        finally:
+            self.session.marks.step(batch.steps)
+            flight.seal(batch)
+        for words in self.surprises()[self._told :]:
+            self._told += 1
+            if self.tell:
+                self.tell(words)
+
+    def _submit_part(self, batch: Batch, wanted: int, waits_for_room: bool) -> None:
+        device, filler, flight = self.device, self.filler, self.flight
+        if len(flight) >= _SUBMISSIONS_IN_FLIGHT:
+            self._wait(1)
+        opened, before = self._now(), filler.steps
+        try:
+            submission = device.open()
+        except Exception as error:
+            self._give_up(error)
+        try:
+            filler.fill(submission, wanted)
+        except BaseException as error:
+            self._save_earlier_steps(submission, batch, filler.steps - before, opened, error)
+            raise
+        batch.host_ns += self._now() - opened
+        try:
+            if waits_for_room:
+                self._wait_for_room(lambda: wanted, _never)
+            self._commit(submission, batch, filler.steps - before, opened)
+        except LostWorkError:
+            device.abandon(submission)
+            raise
+        except Exception as error:
+            self._give_up(error)
+        flight.poll()
+
+    def _commit(self, submission: Submission, batch: Batch, steps: int, opened: int) -> None:
+        self.device.commit(submission)
+        self.flight.add(submission, batch, steps, opened)
+        self.ledger.submissions += 1
+
+    def _save_earlier_steps(
+        self, submission: Submission, batch: Batch, steps: int, opened: int, failure: BaseException
+    ) -> None:
+        """A step has raised. Those before it have been called, so they must run."""
+        if self.device.defers and not steps:
+            self.device.abandon(submission)
+            return
+        try:
+            self._commit(submission, batch, steps, opened)
+        except Exception as error:
+            try:
+                self._give_up(error)
+            except LostWorkError as lost:
+                if not self.device.defers:
+                    raise lost from failure
+                self.lost = lost  # the step left its encoder unfit to submit
+                failure.add_note(f"stepwatch: {lost}")
+
+    def _give_up(self, error: Exception) -> NoReturn:
+        if len(self.flight):
+            self._wait(len(self.flight))
+        self.flight.fail(f"a submission failed ({str(error).strip()})", error)

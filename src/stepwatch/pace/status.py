@@ -1,0 +1,122 @@
+"""What a paced loop says about itself: live, and in its report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stepwatch.pace.pacer import Pacer
+from stepwatch.timeline.measurement import Pacing
+
+State = Literal["playing", "paused", "failed", "closed"]
+_NO_CLOCK = "no device clock times these steps, so they are paced from completion times"
+
+
+@dataclass(frozen=True)
+class Status:
+    """A paced loop at one moment. `str(status)` is one line for a status bar."""
+
+    state: State
+    steps: int
+    steps_per_second: float
+    batch: int
+    adaptive: bool
+    target_ms: float | None
+    gpu_us_per_step: float | None
+    delay_ms: float | None
+    budget_unreachable: bool
+    device_clock: bool
+    graph: bool
+    notes: tuple[str, ...]
+    error: BaseException | None
+
+    def __str__(self) -> str:
+        gpu = self.gpu_us_per_step
+        figures = (
+            f"{self.state} at step {self.steps:,}",
+            f"{self.steps_per_second:,.{0 if self.steps_per_second >= 100 else 1}f} steps/s",
+            f"{'adaptive' if self.adaptive else 'fixed'} batch {self.batch:,}",
+            f"GPU {'time unknown' if gpu is None else f'{_about(1e3 * gpu)} a step'}",
+        )
+        error = [f"{type(self.error).__name__}: {self.error}"] if self.error else []
+        return "; ".join([", ".join(figures), *self.notes, *error])
+
+
+def _about(ns: float) -> str:
+    ns = float(f"{ns:.2g}")
+    scale, unit = (1e9, "s") if ns >= 1e9 else (1e6, "ms") if ns >= 1e6 else (1e3, "µs")
+    return f"{ns / scale:g} {unit}"
+
+
+def _blocks_for_ns(pacer: Pacer, steps: int) -> float | None:
+    """How long a batch of this size holds the queue. None before the first measurement."""
+    last = pacer.ledger.last
+    if last is None:
+        return None
+    if last.by_device_clock and last.busy_ns is None:
+        # The stream kept up with the host, so its stamps are mostly the host's time.
+        return steps * last.delay_ns / last.steps
+    return steps * pacer.controller.typical_ns
+
+
+def _is_unreachable(pacer: Pacer) -> bool:
+    target_ns = pacer.controller.target_ns
+    return target_ns is not None and (_blocks_for_ns(pacer, 1) or 0) > target_ns
+
+
+def _limits(pacer: Pacer, by_device_clock: bool, live: bool) -> list[str]:
+    notes, fixed, target_ns = [], pacer.controller.fixed, pacer.controller.target_ns
+    if target_ns is None:
+        notes.append("pacing is off")
+    elif _is_unreachable(pacer):
+        notes.append(
+            f"budget unreachable: one step takes about {_about(_blocks_for_ns(pacer, 1) or 0)}, "
+            f"and the target is {target_ns / 1e6:g} ms"
+        )
+    cost_ns = _blocks_for_ns(pacer, fixed) if fixed else None
+    if cost_ns is not None and (live or cost_ns > (target_ns or 0)):
+        notes.append(f"a batch of {fixed:,} blocks the queue for about {_about(cost_ns)}")
+    if not by_device_clock:
+        notes.append(_NO_CLOCK)
+    return notes + pacer.surprises()
+
+
+def status_of(pacer: Pacer, state: State, error: BaseException | None) -> Status:
+    controller, ledger = pacer.controller, pacer.ledger
+    fixed, target_ns, last = controller.fixed, controller.target_ns, ledger.last
+    by_device_clock = last.by_device_clock if last else pacer.device.clock is not None
+    busy_ns = ledger.busy_ns_a_step
+    if busy_ns is None and last:
+        busy_ns = pacer.session.recorded_busy_ns_a_step()
+    return Status(
+        state=state,
+        steps=pacer.flight.confirmed_steps,
+        steps_per_second=ledger.steps_per_second if state == "playing" else 0.0,
+        batch=fixed or controller.adaptive_size,
+        adaptive=fixed is None,
+        target_ms=None if target_ns is None else target_ns / 1e6,
+        gpu_us_per_step=None if busy_ns is None else busy_ns / 1e3,
+        delay_ms=last.delay_ns / 1e6 if last else None,
+        budget_unreachable=_is_unreachable(pacer),
+        device_clock=by_device_clock,
+        graph=bool(pacer.replayer and pacer.replayer.replaying),
+        notes=tuple(_limits(pacer, by_device_clock, live=True)),
+        error=error,
+    )
+
+
+def pacing_of(pacer: Pacer) -> Pacing:
+    ledger = pacer.ledger
+    by_device_clock = 2 * ledger.clocked_steps >= ledger.steps and pacer.device.clock is not None
+    is_all_timed = ledger.timed_steps > 0.9 * ledger.steps
+    return Pacing(
+        target_ns=pacer.controller.target_ns,
+        submissions=ledger.submissions,
+        delays=dict(ledger.delays),
+        worst_delay_ns=ledger.worst_delay_ns,
+        unreachable=_is_unreachable(pacer),
+        by_device_clock=by_device_clock,
+        graph=bool(pacer.replayer and pacer.replayer.replaying),
+        busy_ns_a_step=ledger.busy_ns / ledger.timed_steps if is_all_timed else None,
+        notes=_limits(pacer, by_device_clock, live=False) + [str(pacer.lost)] * bool(pacer.lost),
+    )
