@@ -127,6 +127,7 @@ class Device(Protocol):
     is_gpu: bool = False
     defers: bool = False  # nothing reaches the queue before `commit`
     counts_passes: bool = False
+    waits_asleep: bool = False  # `wait` neither spins nor holds up other threads' submits
     index: int | None = None  # its number in its sources' records
     host_clock: Clock = staticmethod(time.perf_counter_ns)
 

@@ -58,6 +58,7 @@ class Recorder(Source):
         self.lock = threading.RLock()
         self.on_first_use: Callable[[], None] | None = None
         self._mode: Mode | None = None
+        self._paced_loops = 0
         self._sites: dict[str, Site] = {}
         self._devices: dict[object, tuple[int, str]] = {}
         self._threads: dict[int, int] = {}
@@ -183,6 +184,10 @@ class Recorder(Source):
         if self.patches:
             self.patches.release(self)
 
+    def set_paced(self, paced: bool) -> None:
+        """Behind a short queue, or on a device that shares the host's cores, no time is free."""
+        self._paced_loops += 1 if paced else -1
+
     def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
         return self._used and self.recording and self._policy.marks < CLOSE_MARKS
@@ -207,6 +212,8 @@ class Recorder(Source):
     def _take_turn(self, in_the_loop: bool) -> None:
         began = self.now()
         self._gather(draining=False)
+        if self._paced_loops:
+            self._busy_ns = self.queued_behind = 0
         # From another thread, this holds the device up only if it falls while the device is idle.
         idle = 1 if in_the_loop else max(0, 1 - self._busy_ns / max(1, began - self._turn))
         self.cost_ns += round(idle * (self.now() - began))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stepwatch.measure.decode import Decoder, Delivery
 
 TURN_SECONDS = 0.1
+_LONGEST_HOLD_SECONDS, _MOST_HELD_BYTES = 1, 1 << 18
 T = TypeVar("T")
 
 lock = threading.RLock()
@@ -43,6 +44,7 @@ class Feed:
         self.failure: str | None = None
         self._listeners: list[Listener] = []
         self._texts: list[str] = []
+        self._held, self._held_until = b"", 0.0
         self._decoder: Decoder | None = None
 
     @property
@@ -70,9 +72,10 @@ class Feed:
                 self.source.stop()
             return otherwise
 
-    def pump(self) -> None:
+    def pump(self, may_hold: bool = False) -> None:
+        """`may_hold`: a few records can wait, since each decoding costs much the same."""
         with lock:
-            self.guarded(self._deliver, None)
+            self.guarded(lambda: self._deliver(may_hold), None)
 
     def mark(self, now: int, steps: int) -> bool:
         return self.guarded(lambda: self.source.mark(now, steps), False)
@@ -80,10 +83,12 @@ class Feed:
     def drain(self) -> bool:
         return self.guarded(self.source.drain, True)
 
-    def _deliver(self) -> None:
-        data = self.source.take() if self._listeners else b""
-        if not data:
+    def _deliver(self, may_hold: bool) -> None:
+        data = self._held = self._held + (self.source.take() if self._listeners else b"")
+        is_due = len(data) > _MOST_HELD_BYTES or time.monotonic() > self._held_until
+        if not data or (may_hold and not is_due):
             return
+        self._held, self._held_until = b"", time.monotonic() + _LONGEST_HOLD_SECONDS
         records = b""
         for chunk, texts in wire.split(data):
             records += chunk

@@ -83,10 +83,10 @@ class Session:
             self._take_turn()
         return any(wanted_soon)
 
-    def _take_turn(self) -> None:
+    def _take_turn(self, is_asked: bool = False) -> None:
         self.marks.stamp_next()
         for each in self._subscriptions:
-            each.feed.pump()
+            each.feed.pump(may_hold=self._pacing is not None and not is_asked)
 
     def note(self, words: str) -> None:
         if words not in self._notes:
@@ -96,7 +96,10 @@ class Session:
         return self.marks.now() - self._start
 
     def wants_empty_queue(self) -> bool:
-        return any(each.source.wants_empty_queue() for each in self._subscriptions)
+        for each in self._subscriptions:  # noqa: SIM110 (asked at every batch)
+            if each.source.wants_empty_queue():
+                return True
+        return False
 
     def use_empty_queue(self) -> None:
         for each in self._subscriptions:
@@ -121,7 +124,7 @@ class Session:
         """The run so far. The caller holds `feed.lock` while it reads this."""
         if self._final:
             return self._final
-        self._take_turn()
+        self._take_turn(is_asked=True)
         with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
             log = self.marks.log.copy()
             self.marks.settle(log)

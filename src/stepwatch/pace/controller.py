@@ -14,6 +14,7 @@ _AIM, _LEAST_SHARE, _MOST_SHARE = 0.45, 0.38, 0.475
 _GROWTH = 8
 _SAMPLES, _SAMPLES_OF_A_CHANGE, _CHANGE = 8, 3, 1.5
 _LONGEST_ENCODE_NS = 50_000_000  # so that a loop bound by the host still answers its controls
+_ALIKE, _ALIKE_A_SAMPLE = 0.8, 4
 _WAKE_UP_NS = 1_000_000
 
 
@@ -41,11 +42,17 @@ class Controller:
         # A step's time on the queue: the usual one, and one that is rarely exceeded. 0 at first.
         self.typical_ns = self.safe_ns = self.soonest_ns = 0.0
         self._host_ns = 0.0
-        self._most_measured = 0
+        self._most_measured = self._settled_steps = self._alike = 0
 
     def observe(self, steps: int, held_ns: int, host_ns: int = 0) -> None:
         """Takes in a finished batch: its time on the queue, and the time it took to encode."""
-        latest = _Sample(steps, max(1, held_ns) / steps, host_ns / steps)
+        cost = max(1, held_ns) / steps
+        if steps == self._settled_steps and _ALIKE * self.typical_ns < cost <= self.safe_ns:
+            # Nothing new, which is the usual case. Only some of these are worth the sums.
+            self._alike += 1
+            if self._alike % _ALIKE_A_SAMPLE:
+                return
+        latest = _Sample(steps, cost, host_ns / steps)
         # Much smaller batches look dearer than they are, for each has a fixed cost.
         samples = [each for each in self._samples if 2 * each.steps > steps]
         samples.append(latest)
@@ -59,6 +66,8 @@ class Controller:
         self.safe_ns = max(latest.held_ns, costs[max(0, len(costs) - 2)])
         self._host_ns = min(latest.host_ns, median(each.host_ns for each in self._samples))
         self._most_measured = max(each.steps for each in self._samples)
+        is_settled = len(costs) == _SAMPLES and _ALIKE * self.safe_ns < self.typical_ns
+        self._settled_steps = steps if is_settled else 0
 
     def size(self) -> int:
         """The steps in the next batch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import NoReturn
 
 from stepwatch.devices.protocol import Device, Submission
@@ -134,11 +135,26 @@ class Flight:
     def runs_dry_at(self, step_ns: float) -> int:
         return self._forecast(len(self._parts), step_ns)
 
+    def _is_short(self, step_ns: float) -> bool:
+        return self.queued_steps * step_ns < _LONGEST_PAUSE_NS
+
+    def _wait_asleep(self, part: _Part) -> None:
+        try:
+            if not self._device.is_done(part.submission):
+                self._device.wait(part.submission)
+                part.seen_running = self._now()
+        except Exception as error:
+            self.fail(f"the device was lost ({error})", error)
+        self.poll()
+
     def wait(
         self, parts: int, step_ns: float, deadline: float, gives_up: Callable[[], bool]
     ) -> None:
-        """Sleeps until the oldest `parts` parts have run. No call into the device ever blocks."""
+        """Sleeps until the oldest `parts` parts have run, holding up no other thread."""
         behind, began = len(self._parts) - parts, self._now()
+        if self._device.waits_asleep and deadline == inf and self._is_short(step_ns):
+            self._wait_asleep(self._parts[parts - 1])
+            return
         expected = max(0, self._forecast(parts, step_ns) - began)
         keen = not (behind and self.by_device_clock)
         share = _FIRST_LOOK if self.by_device_clock else _FIRST_LOOK_WITHOUT_A_CLOCK

@@ -138,6 +138,10 @@ class Pacer:
         finally:
             self.session.marks.step(batch.steps)
             flight.seal(batch)
+        if self.replayer or self.notes or self.filler.warnings:
+            self._tell_surprises()
+
+    def _tell_surprises(self) -> None:
         for words in self.surprises()[self._told :]:
             self._told += 1
             if self.tell:

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from stepwatch.devices.cuda import driver
+from stepwatch.devices.cuda.receipts import Event
+from stepwatch.devices.cuda.source import SOURCE
 from stepwatch.devices.cuda.streams import cupy_in_use, is_torch_stream, torch_in_use
 from stepwatch.devices.protocol import StepFunction
 
@@ -64,6 +66,7 @@ class Capturer:
         self._torch, self._cupy = torch_in_use(), cupy_in_use()
         # Not from PyTorch's pool of streams, which hands each one out again and again.
         self._stream = driver.handle_from("cuStreamCreate", _NON_BLOCKING)
+        self.launches = 0  # that the last step was seen to make, into any stream
         self._discarded: list[Captured] = []  # PyTorch ends a pool with its last graph
         self._native: Any = SimpleNamespace(ptr=self._stream)
         if self._cupy:
@@ -76,12 +79,13 @@ class Capturer:
             if is_torch_stream(like):
                 self._native = self._torch_stream
 
-    def capture(self, step: StepFunction) -> Captured:
+    def capture(self, step: StepFunction, queue: int) -> Captured:
         failure = None
-        with self._current():
-            torch_graph = self._begin()
+        with self._current(queue):
+            torch_graph, before = self._begin(), SOURCE.calls_seen()[1]
             try:
                 step(self._native)
+                self.launches = SOURCE.calls_seen()[1] - before
             except BaseException as error:
                 failure = error
             is_valid, in_progress = self._state()
@@ -93,8 +97,11 @@ class Capturer:
         raise CaptureError(str(failure or "the driver gave the capture up").splitlines()[0])
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def _current(self, queue: int) -> Iterator[None]:
         with ExitStack() as stack:
+            # PyTorch begins a capture by resetting a seed that earlier graphs on `queue` read.
+            _put_behind(self._stream, queue)
+            stack.callback(_put_behind, queue, self._stream)
             if self._cupy:
                 stack.enter_context(self._cupy_stream)
                 stack.enter_context(self._cupy.cuda.using_allocator(self._cupy_pool.malloc))
@@ -151,6 +158,11 @@ class Capturer:
         # PyTorch may still name the stream in blocks that it has handed out.
         if not self._torch:
             driver.release("cuStreamDestroy_v2", self._stream)
+
+
+def _put_behind(stream: int, other: int) -> None:
+    event = Event().record(other)
+    driver.call("cuStreamWaitEvent", c_void_p(stream), c_void_p(event.handle), 0)
 
 
 def _end_quietly(torch_graph: Any) -> None:

@@ -13,7 +13,6 @@ from stepwatch.devices.protocol import Timing
 
 _WORDS_A_PAGE = 1024
 _PORTABLE_AND_MAPPED = 3
-_NO_MEMORY_BARRIER = 1
 _WRITE = "cuStreamWriteValue32_v2"
 _NEGLIGIBLE_IDLE = 0.1
 _numbers = itertools.count()
@@ -65,9 +64,7 @@ class Receipt:
     def end(self) -> None:
         stream, address, number = c_void_p(self._stream), self._address, self._number
         if self._can_write:
-            self._can_write = not driver.status_of(
-                _WRITE, stream, address, number, _NO_MEMORY_BARRIER
-            )
+            self._can_write = not driver.status_of(_WRITE, stream, address, number, 0)
         if not self._can_write:
             driver.call("cuMemsetD32Async", address, number, c_size_t(1), stream)
         driver.record(self._end.handle, self._stream)

@@ -55,9 +55,8 @@ class GraphReplayer(Replayer):
 
     def _capture(self, native: Any) -> None:
         self._capturer = self._capturer or Capturer(native)
-        launches = SOURCE.calls_seen()[1]
         try:
-            captured = self._capturer.capture(self._step)
+            captured = self._capturer.capture(self._step, stream_handle(native))
         except CaptureError as error:
             self.refusal = (
                 f"step {self.steps_run + 1} could not be captured ({error}). It was called again, "
@@ -65,13 +64,12 @@ class GraphReplayer(Replayer):
             )
             self._step(native)
             return
-        launches = SOURCE.calls_seen()[1] - launches
         captured.replay(stream_handle(native))
         self._captured.append(captured)
         self._nodes.append(nodes_of(captured.graph.handle) if captured.graph else [])
         if not captured.graph:
             self.refusal = "the step allocates from the stream, so its captures cannot be compared"
-        elif launches > sum(node.is_kernel for node in self._nodes[-1]):
+        elif self._capturer.launches > sum(node.is_kernel for node in self._nodes[-1]):
             self.refusal = "the step launches into a stream other than the one that it is given"
         elif len(self._captured) == _CAPTURED_PERIODS * self._period:
             self._judge()

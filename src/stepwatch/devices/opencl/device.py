@@ -22,10 +22,12 @@ class OpenClDevice(Device):
         self._native = queue
         self.name = queue.device.name.strip()
         self.is_gpu = bool(queue.device.type & _GPU)
+        self.waits_asleep = not self.is_gpu  # GPU drivers may spin
         self._lane = SOURCE.lane(queue)
         self.index = self._lane.device
         self.clock = SOURCE.method if self._lane.clock else None
         self._proofs = Proofs(queue)
+        self._has_hooks = False
 
     @property
     def native(self) -> Any:
@@ -34,7 +36,9 @@ class OpenClDevice(Device):
     def open(self, timed: bool = True) -> Submission:
         if not timed:
             return Submission(self.native)
-        SOURCE.patches.acquire(self)
+        if not self._has_hooks:
+            SOURCE.patches.acquire(self)
+            self._has_hooks = True
         receipt = Receipt(self._proofs)
         if self.clock:
             SOURCE.open_submissions[get_ident()] = (self._lane, receipt.launches)
@@ -75,6 +79,7 @@ class OpenClDevice(Device):
         return sources()
 
     def close(self) -> None:
+        self._has_hooks = False
         SOURCE.patches.release(self)
 
 

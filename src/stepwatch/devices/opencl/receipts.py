@@ -3,77 +3,74 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from stepwatch.devices.opencl.source import END, QUEUED, SOURCE, START, STATUS
 from stepwatch.devices.protocol import Timing
 from stepwatch.devices.stamps import DeviceClock
 
 _OUT_OF_ORDER = 1
+_NUMBER = b"\x01\x02\x03\x04"
 
 
 class Proofs:
-    """Writes a new number into a word on the device, and reads it back behind that."""
+    """Has the device copy a number from its own memory to the host's, behind the work."""
 
     def __init__(self, queue: Any) -> None:
         self._queue = queue
-        self._number = np.zeros(1, np.uint32)
-        self._lock = threading.Lock()
+        self._is_out_of_order = bool(queue.properties & _OUT_OF_ORDER)
 
     @cached_property
-    def _tools(self) -> tuple[Any, Callable[..., Any], Callable[..., Any]]:
+    def _tools(self) -> tuple[Any, Callable[..., Any]]:
         cl = sys.modules["pyopencl"]
-        word = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 4)
-        fill, read = (
-            SOURCE.patches.original(cl._cl, f"_enqueue_{verb}_buffer") for verb in ("fill", "read")
-        )
-        return word, fill, read
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        number = cl.Buffer(self._queue.context, flags, hostbuf=_NUMBER)
+        return number, SOURCE.patches.original(cl._cl, "_enqueue_read_buffer")
 
-    def enqueue(self, answer: Any) -> tuple[int, Any, Any]:
-        """The number, and the events of the write and the read."""
-        queue, (word, fill, read) = self._queue, self._tools
-        if queue.properties & _OUT_OF_ORDER:
-            sys.modules["pyopencl"].enqueue_barrier(queue)
-        with self._lock:
-            self._number[0] = number = int(self._number[0]) % 0xFFFF_FFFF + 1
-            written = fill(queue, word, self._number, 0, 4)
-            return number, written, read(queue, word, answer, wait_for=[written], is_blocking=False)
+    def enqueue(self, answer: bytearray) -> Any:
+        number, read = self._tools
+        if self._is_out_of_order:
+            sys.modules["pyopencl"].enqueue_barrier(self._queue)
+        return read(self._queue, number, answer, 0, None, False)
 
 
 class Receipt:
     def __init__(self, proofs: Proofs) -> None:
         self.launches: list[Any] = []
         self._proofs = proofs
-        self._answer = np.zeros(1, np.uint32)
+        self._answer = bytearray(len(_NUMBER))
 
     def enqueue(self) -> Any:
-        self._number, self._written, read = self._proofs.enqueue(self._answer)
-        return read
+        self._copied = self._proofs.enqueue(self._answer)
+        return self._copied
 
     def has_run(self) -> bool:
-        if self._answer[0] != self._number:
+        if self._answer != _NUMBER:
             return False
+        # A failed command has a status below 0, and need not stop those behind it.
         return not any(event.get_info(STATUS) for event in self.launches)
 
     def timing(self, clock: DeviceClock | None) -> Timing | None:
         """The queue is held from a command's launch, or the end of the one before, to its end."""
         if not (self.launches and clock and clock.period_ns):
             return None
-        held = busy = last_end = 0
+        busy = gaps = last_end = 0
         for event in self.launches:
             stamp = event.get_profiling_info
             start, end = stamp(START), stamp(END)
             if not 0 < start <= end:
                 return None
-            busy += max(0, end - max(start, last_end))
-            held += max(0, end - max(min(stamp(QUEUED), start), last_end)) if last_end else busy
-            last_end = max(last_end, end)
-        # Up to our own write, for launches that passed no hook of ours.
-        stamp = self._written.get_profiling_info
-        held += max(0, stamp(START) - max(stamp(QUEUED), last_end))
-        return Timing(round(held * clock.period_ns), round(busy * clock.period_ns))
+            if start < last_end:
+                start = min(end, last_end)
+            elif last_end:
+                queued = stamp(QUEUED)
+                gaps += start - last_end if queued < last_end else max(0, start - queued)
+            busy += end - start
+            if end > last_end:
+                last_end = end
+        # Up to our own copy, for launches that passed no hook of ours.
+        stamp = self._copied.get_profiling_info
+        gaps += max(0, stamp(START) - max(stamp(QUEUED), last_end))
+        return Timing(round((busy + gaps) * clock.period_ns), round(busy * clock.period_ns))
