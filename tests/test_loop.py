@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwatch
+from stepwatch.devices.protocol import Timing
 from stepwatch.devices.simulated import SimulatedDevice, Traits
 from stepwatch.pace.controller import Controller
 
@@ -57,6 +58,31 @@ class Rig(SimulatedDevice):
             sum(end > time for end in self.ends[max(0, i - 100) : i + 1])
             for i, time in enumerate(launched)
         )
+
+
+class Stream(Rig):
+    """Like CUDA's: its stamps include the time for which it waited for the host."""
+
+    has_checkpoints, counts_passes = True, False
+
+    def open(self, timed=True):
+        submission = super().open(timed)
+        submission.start, submission.passed_at = self.queue.idle_at(), []
+        return submission
+
+    def checkpoint(self, submission):
+        submission.passed_at.append(self.queue.idle_at())
+
+    def checkpoints_passed(self, submission):
+        return sum(time <= self.queue.time for time in submission.passed_at)
+
+    def commit(self, submission):
+        super().commit(submission)
+        submission.was_behind = submission.start > self.queue.time
+
+    def timing(self, submission):
+        span = submission.fence - submission.start
+        return Timing(span, span if submission.was_behind else None)
 
 
 both_kinds = pytest.mark.parametrize("defers", [False, True], ids=["stream", "encoder"])
@@ -136,6 +162,33 @@ def test_the_size_comes_from_device_time_and_not_from_the_hosts():
     status = Rig(5_000, host_ns=200_000).run(5000)
     assert status.gpu_us_per_step == pytest.approx(5)
     assert status.batch > 200 and not status.budget_unreachable
+
+
+def test_a_batch_on_a_stream_goes_on_only_while_the_stream_keeps_up():
+    rig = Stream(lambda n: 2_000 if n < 9000 else 40_000, host_ns=15_000)
+    rig.run(12_000, max_batch=1000)
+    assert max(map(len, rig.sizes)) == 1000
+    assert max(rig.backlogs) < 13 * MS  # a whole batch of dear steps would leave 25 ms
+    assert max(rig.backlogs[10_000:]) <= 8 * MS
+    assert len(rig.sizes[-2]) == pytest.approx(90, abs=10)
+    assert rig.record["submission_count"] >= 12_000 / 64
+
+
+def test_a_slow_host_does_not_make_a_streams_budget_unreachable():
+    status = Stream(5_000, host_ns=12 * MS).run(200)
+    assert not status.budget_unreachable and status.gpu_us_per_step == pytest.approx(5)
+
+
+def test_case_15_checkpoints_say_how_far_a_lost_stream_came():
+    rig = Stream(2_000, host_ns=15_000)
+
+    def commit(submission):
+        raise RuntimeError("illegal address")
+
+    rig.commit = commit
+    rig.checkpoints_passed = lambda submission: 500 // 64
+    with pytest.raises(stepwatch.LostWorkError, match=r"illegal address.* is 448$"):
+        rig.loop(batch=1000).run(steps=1000)
 
 
 def test_one_dear_batch_is_heeded_at_once_and_then_forgotten():

@@ -147,3 +147,25 @@ def test_a_step_that_raises_inside_a_pass_says_which_steps_were_lost(webgpu):
             loop.run(steps=100)
         assert caught.value.__notes__[0].endswith("the last step known to have run is 20")
         assert loop.status().state == "failed"
+
+
+def test_a_paced_cuda_loop_takes_one_window_and_runs_in_a_row_share_it(fake_cuda):
+    seen = results_of(
+        """
+        import time, stepwatch
+        from fake import *
+        start()
+        def attaches(kernel, runs, seconds):
+            before = flag("attaches").value
+            with stepwatch.Loop(lambda _: launch(kernel, 1), "cuda") as loop:
+                records = [loop.run(seconds=seconds).to_dict() for _ in range(runs)]
+            return [flag("attaches").value - before, flag("attached").value, records]
+        say(slow=attaches(kernels(slow=500_000), 3, 0.1), tiny=attaches(kernels(tiny=100), 2, 1))
+        """,
+        env={**fake_cuda, "STEPWATCH_BUDGET": "5"},
+    )
+    assert (seen["slow"][:2], seen["tiny"][:2]) == ([1, 0], [2, 0])
+    for record in seen["slow"][2]:
+        assert counts(record) == {"slow": record["steps"]}
+    for record in seen["tiny"][2]:
+        assert (record["gpu_windows"], record["profiler_attached"]) == (1, False)

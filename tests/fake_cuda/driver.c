@@ -103,6 +103,9 @@ int cuEventRecord(int64_t *event, void *stream) {
 int cuEventQuery(int64_t *event) { return now() < *event ? 600 : 0; }
 int cuEventSynchronize(int64_t *event) { return until(*event), 0; }
 int cuEventElapsedTime(float *ms, int64_t *a, int64_t *b) { return *ms = (*b - *a) / 1e6, 0; }
+int cuMemHostAlloc(void **host, size_t size) { return *host = calloc(1, size), 0; }
+int cuMemHostGetDevicePointer_v2(void **device, void *host) { return *device = host, 0; }
+int cuStreamWriteValue32_v2(void *stream, uint32_t *word, uint32_t value) { return *word = value, 0; }
 #define NOTHING(name) int name(void) { return 0; }
 NOTHING(cuThreadExchangeStreamCaptureMode) NOTHING(cuCtxPushCurrent_v2) NOTHING(cuCtxPopCurrent_v2)
 NOTHING(cuptiUnsubscribe)

@@ -80,7 +80,7 @@ def test_a_swapping_step_run_an_odd_number_of_times_takes_effect_once_each():
 
 def test_a_step_that_cannot_be_replayed_names_the_cause_and_still_runs_once():
     seen = run(
-        TORCH,
+        TORCH + HEAT,
         """
         def with_counter(body):
             def make():
@@ -104,7 +104,7 @@ def test_a_step_that_cannot_be_replayed_names_the_cause_and_still_runs_once():
             value=with_counter(lambda x, n: x.add_(n)),
             launches=with_counter(lambda x, n: [x.add_(1) for _ in range(1 + n % 2)]),
             elsewhere=with_counter(elsewhere),
-            afterwards=with_counter(lambda x, n: x.copy_(x.sin() + 1)))
+            afterwards=both_ways(heat, period=2))
         """,
     )
     assert_refused(seen["sync"], "synchronises")
@@ -145,6 +145,7 @@ def test_ordinary_pytorch_steps_replay_though_their_arguments_hold_litter():
             training=both_ways(training, (201,)))
         """,
     )
+    assert {name: each["notes"] for name, each in seen.items() if each["notes"]} == {}
     for each in seen.values():
         assert_replayed(each)
 

@@ -21,6 +21,7 @@ from stepwatch.devices.ceiling import MOST_STEPS
 from stepwatch.devices.protocol import Mode, StepFunction, overhead_budget
 from stepwatch.errors import BadArgumentError
 from stepwatch.measure.session import Session
+from stepwatch.measure.standby import Standby
 from stepwatch.outputs import record, terminal
 from stepwatch.outputs.files import RecordFiles
 from stepwatch.outputs.report import Report
@@ -113,7 +114,9 @@ class Loop:
                 prints_report=False,
             )
 
-        runner = self._runner = Runner(pacer, measure)
+        standby = Standby(chosen.sources(), mode)
+        standby.begin(only_if_attached=False)
+        runner = self._runner = Runner(pacer, measure, standby)
         self._at_exit = partial(_close_at_exit, runner, os.getpid())
         atexit.register(self._at_exit)
         weakref.finalize(self, _close_unless_playing, runner, self._at_exit).atexit = False

@@ -80,6 +80,7 @@ class Source(Protocol):
     backend: str
     method: str
     lower_bound: bool = False
+    attaches: bool = False  # starting and stopping hold the program up
 
     def configure(self, mode: Mode, marked: int) -> None:
         """Starts, or changes mode. `marked` loops will call `mark`."""
@@ -127,6 +128,7 @@ class Device(Protocol):
     is_gpu: bool = False
     defers: bool = False  # nothing reaches the queue before `commit`
     counts_passes: bool = False
+    has_checkpoints: bool = False
     waits_asleep: bool = False  # `wait` neither spins nor holds up other threads' submits
     index: int | None = None  # its number in its sources' records
     host_clock: Clock = staticmethod(time.perf_counter_ns)
@@ -156,6 +158,14 @@ class Device(Protocol):
 
     def timing(self, submission: Submission) -> Timing | None:
         """Asked once, when it has run. None if the device's clock cannot say."""
+
+    def checkpoint(self, submission: Submission) -> None:
+        """Ends a submission with a proof of its own, and begins the next inside the same stamps."""
+        return
+
+    def checkpoints_passed(self, submission: Submission) -> int:
+        """It never raises."""
+        return 0
 
     def pinned(self) -> Device:
         """This device, fixed to the queue that the calling thread would use."""

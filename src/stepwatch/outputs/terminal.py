@@ -138,6 +138,7 @@ def render(summary: Summary, unit: str, process: str = "") -> Group:
     found = f"; a {unit} is {summary.step_source}" if "pattern" in summary.step_source else ""
     parts.append(text(f"method: {summary.method}{found}"))
     attached = "; the profiler is still attached" * summary.still_attached
+    attached += ", until a second after the loop" * bool(attached and summary.pacing)
     parts.append(text(f"overhead of measuring: {summary.overhead:.2%}{attached}"))
     return Group(*parts, *map(warning, summary.warnings))
 

@@ -13,7 +13,7 @@ LARGEST_BATCH = 1 << 20
 _AIM, _LEAST_SHARE, _MOST_SHARE = 0.45, 0.38, 0.475
 _GROWTH = 8
 _SAMPLES, _SAMPLES_OF_A_CHANGE, _CHANGE = 8, 3, 1.5
-_LONGEST_ENCODE_NS = 50_000_000  # so that a loop bound by the host still answers its controls
+LONGEST_ENCODE_NS = 50_000_000  # so that a loop bound by the host still answers its controls
 _ALIKE, _ALIKE_A_SAMPLE = 0.8, 4
 _WAKE_UP_NS = 1_000_000
 
@@ -35,7 +35,7 @@ class Controller:
         multiple: int = 1,
     ) -> None:
         self.target_ns, self.fixed, self.multiple = target_ns, fixed, multiple
-        self._largest = largest
+        self.largest = largest
         self._last_target_ns = target_ns or DEFAULT_TARGET_NS
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
         self.adaptive_size = 1
@@ -73,10 +73,10 @@ class Controller:
         """The steps in the next batch."""
         target = self._last_target_ns = self.target_ns or self._last_target_ns
         if self.safe_ns:
-            cost = max(self.safe_ns, self._host_ns * min(1, _AIM * target / _LONGEST_ENCODE_NS))
+            cost = max(self.safe_ns, self._host_ns * min(1, _AIM * target / LONGEST_ENCODE_NS))
             if not _LEAST_SHARE <= self.adaptive_size * cost / target <= _MOST_SHARE:
                 fit = min(round(_AIM * target / cost), int(target / 2 / cost))
-                size = max(1, min(fit, _GROWTH * self._most_measured, self._largest))
+                size = max(1, min(fit, _GROWTH * self._most_measured, self.largest))
                 self.adaptive_size = size - size % self.multiple or size
         return self.fixed or self.adaptive_size
 

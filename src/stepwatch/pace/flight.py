@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NoReturn
@@ -21,6 +21,7 @@ _LAZY_POLL, _KEEN_POLL = 0.12, 0.015  # shares of the wait, with and without wor
 class Batch:
     first: int  # steps before it
     steps: int = 0
+    submissions: int = 0
     parts_in_flight: int = 0
     is_sealed: bool = False
     host_ns: int = 0
@@ -38,6 +39,7 @@ class _Part:
     reached: int  # when the device could have begun it
     committed: int
     held_before: int
+    checkpoints: Sequence[int]  # the steps before each
     seen_running: int = 0
 
 
@@ -48,17 +50,29 @@ class Flight:
         self.batches: deque[Batch] = deque()
         self.confirmed_steps = self.queued_steps = 0
         self.by_device_clock = False
+        self.lost: LostWorkError | None = None
+        # One whose commit failed, and its checkpoints: the device may have passed some.
+        self.uncommitted: tuple[Submission, Sequence[int]] | None = None
         self._free_at = 0  # when the last finished part ended
         self._held_ns = 0
 
     def __len__(self) -> int:
         return len(self._parts)
 
-    def add(self, submission: Submission, batch: Batch, steps: int, opened: int) -> None:
+    def add(
+        self,
+        submission: Submission,
+        batch: Batch,
+        steps: int,
+        opened: int,
+        checkpoints: Sequence[int],
+    ) -> None:
         """Takes a submission that has just been committed."""
         now = self._now()
         reached = now if self._device.defers else opened
-        self._parts.append(_Part(submission, batch, steps, reached, now, self._held_ns))
+        self._parts.append(
+            _Part(submission, batch, steps, reached, now, self._held_ns, checkpoints)
+        )
         if not self.batches or self.batches[-1] is not batch:
             self.batches.append(batch)
         batch.steps += steps
@@ -70,6 +84,9 @@ class Flight:
         batch.is_sealed = True
         if self.batches and self.batches[-1] is batch:
             self._finish_if_whole(batch)
+
+    def has_all_run(self) -> bool:
+        return not self._parts or self._device.has_run(self._parts[-1].submission)
 
     def poll(self) -> None:
         while self._parts:
@@ -91,13 +108,18 @@ class Flight:
     def fail(self, cause: str, error: BaseException | None = None) -> NoReturn:
         while self._parts and self._device.has_run(self._parts[0].submission):
             self.confirmed_steps += self._parts.popleft().steps
+        first = self._parts[0] if self._parts else None
+        if unfinished := (first.submission, first.checkpoints) if first else self.uncommitted:
+            passed = self._device.checkpoints_passed(unfinished[0])
+            self.confirmed_steps += [0, *unfinished[1]][: passed + 1][-1]
         self._parts.clear()
         self.batches.clear()
         self.queued_steps, last = 0, self.confirmed_steps
         known = (
             f"the last step known to have run is {last}" if last else "no step is known to have run"
         )
-        raise LostWorkError(f"{cause}: {known}", last) from error
+        self.lost = LostWorkError(f"{cause}: {known}", last)
+        raise self.lost from error
 
     def _retire(self, part: _Part) -> None:
         batch, now = part.batch, self._now()

@@ -30,6 +30,7 @@ class Ledger:
     def add(self, batch: Batch, now: int) -> None:
         self.last = batch
         self.steps += batch.steps
+        self.submissions += batch.submissions
         self.clocked_steps += batch.steps * batch.by_device_clock
         self.delays[bucket_of(batch.delay_ns)] += 1
         self.worst_delay_ns = max(self.worst_delay_ns, batch.delay_ns)

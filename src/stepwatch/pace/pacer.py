@@ -6,15 +6,15 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from stepwatch.devices.ceiling import Filler
-from stepwatch.devices.protocol import Device, Replayer, StepFunction, Submission
-from stepwatch.errors import LostWorkError
+from stepwatch.devices.protocol import Device, Replayer, StepFunction
 from stepwatch.measure.session import Session
 from stepwatch.pace.controller import Controller
 from stepwatch.pace.flight import Batch, Flight
 from stepwatch.pace.ledger import Ledger
+from stepwatch.pace.submitter import Order, Submitter
 
 _BATCHES_IN_FLIGHT = 2
 _SUBMISSIONS_IN_FLIGHT = 256  # with pacing off, the only bound
@@ -48,7 +48,7 @@ class Pacer:
         self.filler.most_steps -= self.filler.most_steps % controller.multiple
         self.flight = Flight(device, self._take_in)
         self.ledger = Ledger(self._now())
-        self.lost: LostWorkError | None = None
+        self.submitter = Submitter(device, self.filler, self.flight)
         self.notes: list[str] = []
         self.tell: Callable[[str], None] | None = None  # hears each of the `surprises` once
         self._told = 0
@@ -83,7 +83,16 @@ class Pacer:
             self.drain()
             self.session.use_empty_queue()
         if not halted():
-            self._submit_batch(size(), encodes_first, halted)
+            steps = size()
+            stretched = min(most_steps, self.controller.largest) if self._may_stretch(steps) else 0
+            self._submit_batch(Order(steps, int(stretched), halted), encodes_first)
+
+    def _may_stretch(self, steps: int) -> bool:
+        """A stream that waits for the host has stamps that show the host's time, not its own."""
+        last, controller = self.ledger.last, self.controller
+        if not self.device.has_checkpoints or controller.fixed or not last:
+            return False
+        return last.busy_ns is None and controller.lead_ns(steps, steps) == inf
 
     def drain(self) -> None:
         """Returns when every batch has run and its hook has been called."""
@@ -129,15 +138,17 @@ class Pacer:
             with marks.phase(name) or marks.add_phase(name):
                 self._hook.call(self._unhooked.popleft())
 
-    def _submit_batch(self, steps: int, waits_for_room: bool, halted: Callable[[], bool]) -> None:
-        flight, batch = self.flight, Batch(self.filler.steps)
+    def _submit_batch(self, order: Order, waits_for_room: bool) -> None:
+        batch = Batch(self.filler.steps)
+        room = partial(self._wait_for_room, lambda: order.steps, _never) if waits_for_room else None
         try:
-            self._submit_part(batch, steps, waits_for_room)
-            while batch.steps < steps and not halted():
-                self._submit_part(batch, steps - batch.steps, waits_for_room=False)
+            while not batch.steps or (batch.steps < order.steps and not order.halted()):
+                if len(self.flight) >= _SUBMISSIONS_IN_FLIGHT:
+                    self._wait(1)
+                self.submitter.submit(batch, order, None if batch.steps else room)
         finally:
             self.session.marks.step(batch.steps)
-            flight.seal(batch)
+            self.flight.seal(batch)
         if self.replayer or self.notes or self.filler.warnings:
             self._tell_surprises()
 
@@ -146,57 +157,3 @@ class Pacer:
             self._told += 1
             if self.tell:
                 self.tell(words)
-
-    def _submit_part(self, batch: Batch, wanted: int, waits_for_room: bool) -> None:
-        device, filler, flight = self.device, self.filler, self.flight
-        if len(flight) >= _SUBMISSIONS_IN_FLIGHT:
-            self._wait(1)
-        opened, before = self._now(), filler.steps
-        try:
-            submission = device.open()
-        except Exception as error:
-            self._give_up(error)
-        try:
-            filler.fill(submission, wanted)
-        except BaseException as error:
-            self._save_earlier_steps(submission, batch, filler.steps - before, opened, error)
-            raise
-        batch.host_ns += self._now() - opened
-        try:
-            if waits_for_room:
-                self._wait_for_room(lambda: wanted, _never)
-            self._commit(submission, batch, filler.steps - before, opened)
-        except LostWorkError:
-            device.abandon(submission)
-            raise
-        except Exception as error:
-            self._give_up(error)
-        flight.poll()
-
-    def _commit(self, submission: Submission, batch: Batch, steps: int, opened: int) -> None:
-        self.device.commit(submission)
-        self.flight.add(submission, batch, steps, opened)
-        self.ledger.submissions += 1
-
-    def _save_earlier_steps(
-        self, submission: Submission, batch: Batch, steps: int, opened: int, failure: BaseException
-    ) -> None:
-        """A step has raised. Those before it have been called, so they must run."""
-        if self.device.defers and not steps:
-            self.device.abandon(submission)
-            return
-        try:
-            self._commit(submission, batch, steps, opened)
-        except Exception as error:
-            try:
-                self._give_up(error)
-            except LostWorkError as lost:
-                if not self.device.defers:
-                    raise lost from failure
-                self.lost = lost  # the step left its encoder unfit to submit
-                failure.add_note(f"stepwatch: {lost}")
-
-    def _give_up(self, error: Exception) -> NoReturn:
-        if len(self.flight):
-            self._wait(len(self.flight))
-        self.flight.fail(f"a submission failed ({str(error).strip()})", error)

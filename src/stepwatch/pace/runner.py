@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Generic, Protocol, TypeVar
 
 from stepwatch.errors import LostWorkError, StepwatchError
 from stepwatch.measure.session import Session
+from stepwatch.measure.standby import Standby
 from stepwatch.pace.pacer import Pacer
 from stepwatch.pace.status import State
 from stepwatch.pace.thread_state import ThreadState
@@ -49,8 +49,10 @@ class Run(Generic[M]):
 class Runner(Generic[M]):
     """An order returns a future, which is done when the queue has next been emptied."""
 
-    def __init__(self, pacer: Pacer, measure: Callable[[Run[M] | None], M]) -> None:
-        self._pacer, self._measure = pacer, measure
+    def __init__(
+        self, pacer: Pacer, measure: Callable[[Run[M] | None], M], standby: Standby
+    ) -> None:
+        self._pacer, self._measure, self._standby = pacer, measure, standby
         self._changed = threading.Condition(threading.RLock())  # signal handlers give orders too
         self._thread: threading.Thread | None = None
         self._thread_state = ThreadState()
@@ -66,7 +68,7 @@ class Runner(Generic[M]):
 
     @property
     def state(self) -> State:
-        if self._pacer.lost:
+        if self._pacer.flight.lost:
             return "failed"
         return "closed" if self._closing else "playing" if self._playing else "paused"
 
@@ -143,7 +145,7 @@ class Runner(Generic[M]):
 
     def _prepare_to_step(self) -> None:
         self.raise_untold()
-        if lost := self._pacer.lost:
+        if lost := self._pacer.flight.lost:
             raise LostWorkError(str(lost), lost.last_step)
         self._check_is_open()
         self.error = None
@@ -185,8 +187,6 @@ class Runner(Generic[M]):
         except BaseException as error:
             with self._changed:
                 self._playing, self._owed_steps = False, 0
-                if isinstance(error, LostWorkError):
-                    self._pacer.lost = error
                 self.error = error
                 if self._run:
                     self._run.error, self._run.is_stopping = self._run.error or error, True
@@ -224,8 +224,6 @@ class Runner(Generic[M]):
                     pacer.advance(left, halted)
                 else:
                     break
-        except LostWorkError:
-            raise
         except BaseException as error:
             self._drain_after(error)
             raise
@@ -236,9 +234,9 @@ class Runner(Generic[M]):
         while True:
             try:
                 return self._pacer.drain()
-            except LostWorkError as lost:
-                raise lost from failure
             except BaseException as error:
+                if error is self._pacer.flight.lost:
+                    raise error from failure
                 failure.add_note(f"stepwatch: the hook then raised {error!r}")
 
     def _take_owed_step(self) -> bool:
@@ -270,11 +268,20 @@ class Runner(Generic[M]):
     def _end_measuring(self) -> None:
         if not (self._is_measuring and self.measured):
             return
-        self._is_measuring, lost = False, self._pacer.lost
+        self._is_measuring, lost = False, self._pacer.flight.lost
         try:
+            if self._closing or lost:
+                self._standby.end()
+            else:
+                self._standby.begin(only_if_attached=True)
             self.measured.close(bool(lost), lost.last_step - self._first_step if lost else None)
         finally:
             self._pacer.device.close()
+
+    def _release(self) -> None:
+        self._standby.end()
+        if self._pacer.replayer:
+            self._pacer.replayer.close()
 
     def _settle(self) -> None:
         """The queue is empty. Ends what is due to end, and tells those who wait."""
@@ -286,11 +293,10 @@ class Runner(Generic[M]):
             waiters, ends_loop = self._waiters if is_due else [], self._closing and is_due
             if is_due:
                 self._waiters, self._wants_measuring = [], False
-        if ends_run or ends_loop or self._pacer.lost:
+        if ends_run or ends_loop or self._pacer.flight.lost:
             self._attempt(self._end_measuring)
-        if ends_loop and self._pacer.replayer:
-            with suppress(Exception):
-                self._pacer.replayer.close()
+        if ends_loop:
+            self._attempt(self._release)
         with self._changed:
             if run and ends_run:
                 self._run = None

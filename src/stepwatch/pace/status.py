@@ -86,13 +86,14 @@ def status_of(pacer: Pacer, state: State, error: BaseException | None) -> Status
     fixed, target_ns, last = controller.fixed, controller.target_ns, ledger.last
     by_device_clock = last.by_device_clock if last else pacer.device.clock is not None
     busy_ns = ledger.busy_ns_a_step
+    is_stretched = busy_ns is None and pacer.device.has_checkpoints
     if busy_ns is None and last:
         busy_ns = pacer.session.recorded_busy_ns_a_step()
     return Status(
         state=state,
         steps=pacer.flight.confirmed_steps,
         steps_per_second=ledger.steps_per_second if state == "playing" else 0.0,
-        batch=fixed or controller.adaptive_size,
+        batch=fixed or max(controller.adaptive_size, last.steps if is_stretched and last else 0),
         adaptive=fixed is None,
         target_ms=None if target_ns is None else target_ns / 1e6,
         gpu_us_per_step=None if busy_ns is None else busy_ns / 1e3,
@@ -118,5 +119,6 @@ def pacing_of(pacer: Pacer) -> Pacing:
         by_device_clock=by_device_clock,
         graph=bool(pacer.replayer and pacer.replayer.replaying),
         busy_ns_a_step=ledger.busy_ns / ledger.timed_steps if is_all_timed else None,
-        notes=_limits(pacer, by_device_clock, live=False) + [str(pacer.lost)] * bool(pacer.lost),
+        notes=_limits(pacer, by_device_clock, live=False)
+        + [str(pacer.flight.lost)] * bool(pacer.flight.lost),
     )

@@ -69,7 +69,7 @@ def _with_events(events: _StreamEvents) -> Sequence[Source]:
 class CudaDevice(Device):
     backend = "cuda"
     clock = "CUDA events"
-    is_gpu = True
+    is_gpu = has_checkpoints = True
 
     def __init__(self, index: int, stream: Any = None) -> None:
         """With no stream, it follows the one that is current in the program's library."""
@@ -126,6 +126,12 @@ class CudaDevice(Device):
                 waits.poll_until(submission.stamps.is_done)
             else:
                 driver.call("cuStreamSynchronize", c_void_p(stream_handle(self.native)))
+
+    def checkpoint(self, submission: Submission) -> None:
+        submission.stamps.write()
+
+    def checkpoints_passed(self, submission: Submission) -> int:
+        return int(submission.stamps.writes_seen())
 
     def is_done(self, submission: Submission) -> bool:
         return bool(submission.stamps.is_done())

@@ -18,7 +18,7 @@ from stepwatch.devices.cuda import driver
 _KERNEL, _COPY, _FILL = 0, 1, 2
 _MEMORY_TYPE, _DEVICE_MEMORY = 2, 2
 _WORD = 8
-_PLAIN_ARGUMENT_BYTES = 32  # longer ones are structures, most of which is unused
+_PLAIN_ARGUMENT_BYTES = 16  # longer ones are structures, with parts that are unused
 # In CUDA_MEMCPY3D: each side's host and device address, then the width, height and depth.
 _COPY_WORDS = (5, 6, 16, 17, 22, 23, 24)
 

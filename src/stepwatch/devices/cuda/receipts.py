@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from time import perf_counter_ns
@@ -15,7 +14,6 @@ _WORDS_A_PAGE = 1024
 _PORTABLE_AND_MAPPED = 3
 _WRITE = "cuStreamWriteValue32_v2"
 _NEGLIGIBLE_IDLE = 0.1
-_numbers = itertools.count()
 
 
 class Event:
@@ -38,7 +36,7 @@ def _free_words(context: int) -> list[tuple[int, int]]:
 
 
 class Receipt:
-    """The stream writes a number into pinned memory, which can be read even after a fault."""
+    """The stream counts its submissions in pinned memory, which can be read even after a fault."""
 
     def __init__(self) -> None:
         self._start, self._end = Event(), Event()
@@ -58,15 +56,22 @@ class Receipt:
 
     def begin(self, stream: int) -> None:
         self._stream, self._began = stream, perf_counter_ns()
-        self._word.value, self._number = 0, next(_numbers) % 0x7FFF_FFFF + 1
+        self._word.value = self._number = 0
         driver.record(self._start.handle, stream)
 
-    def end(self) -> None:
+    def write(self) -> None:
+        self._number += 1
         stream, address, number = c_void_p(self._stream), self._address, self._number
         if self._can_write:
             self._can_write = not driver.status_of(_WRITE, stream, address, number, 0)
         if not self._can_write:
             driver.call("cuMemsetD32Async", address, number, c_size_t(1), stream)
+
+    def writes_seen(self) -> int:
+        return self._word.value
+
+    def end(self) -> None:
+        self.write()
         driver.record(self._end.handle, self._stream)
         # A stream that has already reached the start may have stood empty at any time since.
         started = driver.is_done(self._start.handle)

@@ -83,7 +83,8 @@ class GraphReplayer(Replayer):
             if found := difference(*nodes[i::period]):
                 self.refusal = (
                     f"two periods launch different work: {found}. If the step swaps buffers, "
-                    "pass period=2, and keep changing values on the device"
+                    "pass period=2. Keep changing values on the device. If nothing does change, "
+                    "pass graph='unchecked'"
                 )
                 return
         self._longest_chain = max(1, _MOST_NODES // max(1, sum(map(len, nodes[-period:]))))

@@ -97,6 +97,7 @@ def yield_to_profilers(hand_over: Callable[[], object]) -> list[Patches]:
 class SamplerSource(Source):
     backend = "cuda"
     method = "CUPTI activity records"
+    attaches = True
 
     def __init__(self) -> None:
         self._library: ctypes.CDLL | None = None

@@ -106,6 +106,9 @@ static bool window_holds_whole_steps(int64_t now) {
     return window.activities >= needed;
 }
 
+/* A scan can take 200 ms, and a paced loop may need `control` at any moment. */
+static bool may_scan(void) { return !paced || modes[TO_SPOOL] != CLOSED; }
+
 static bool scan(void) {
     bool found_launches = taps_discover();
     scanned_untapped = window.untapped;
@@ -136,8 +139,10 @@ static void while_attached(int64_t now) {
     bool shallow = idle || now - window.covered < SHALLOW_NS;
     queue_is_deep = !idle && (!shallow || window.lag > 2 * MS);
     bool enough = window_holds_whole_steps(now) || debt > HOPELESS_DEBT;
-    bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS
+    /* A window with no record yet may lie inside a capture that began before it. */
+    bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS && window.activities
                                              : mode() == SAMPLED && debt > TOLERATED_DEBT && enough);
+    if (!may_scan()) scanned_untapped = window.untapped;
     /* After a scan the window stays for a moment, to learn which calls the new taps see. */
     bool last_chance = done && shallow && windows < 4 && scan_gap < 1000 * MS;
     if (window.untapped != scanned_untapped && (now >= next_scan || last_chance))
@@ -203,7 +208,7 @@ static void take_turn(void) {
         while_attached(now);
     else if (sw_state == DETACHED)
         while_detached(now);
-    if (sw_state != ATTACHED) scan_blind(now);
+    if (sw_state != ATTACHED && may_scan()) scan_blind(now);
     feed_spool(now);
     update_taps();
 }
@@ -250,8 +255,7 @@ static void serve(bool needs_window) {
         forced_gap = gap ? atoi(gap) * MS : 0;
         started = last_turn = now_ns();
         credit = windows = next_scan = scan_gap = early_gap = 0;
-        libraries_were_loaded();
-        taps_discover();
+        if (libraries_were_loaded() || mode() <= OFF) taps_discover(); /* else a window shows the need */
         atexit(at_exit);
     }
     if (sw_state == DETACHED && mode() > OFF && (needs_window || !running)) attach(false);
@@ -362,6 +366,7 @@ EXPORT void sw_pace(int change) {
     if (!enter()) return;
     paced = max64(0, paced + change);
     sw_wants_empty_queue = false;
+    if (change > 0 && paced == 1) serve(true); /* its one window */
     leave();
 }
 
