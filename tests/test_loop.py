@@ -300,6 +300,19 @@ def test_case_15_a_lost_device_names_the_last_step_that_ran():
     assert "the device was lost (the simulated device was unplugged)" in str(lost.value)
 
 
+@pytest.mark.parametrize("method", ["timing", "has_run"])
+def test_case_15_a_device_that_fails_any_question_is_lost(method):
+    rig = Rig(MS)
+    setattr(rig, method, lambda submission: 1 / 0)
+    with pytest.raises(stepwatch.LostWorkError, match="lost"):
+        rig.run(100)
+
+
+def test_a_time_limit_cuts_a_long_batch_short():
+    with Rig(1000, host_ns=10 * MS).loop(batch=5000) as loop:
+        assert loop.run(seconds=0.2).to_dict()["steps"] <= 26
+
+
 def test_the_hook_follows_each_batch_with_one_more_in_flight_and_is_a_phase():
     rig, ahead = Rig(100_000), []
 

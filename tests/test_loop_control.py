@@ -129,6 +129,35 @@ def test_the_hook_can_end_its_own_loop(order):
     assert 500 < loop.run(steps=10**6).to_dict()["steps"] < 510
 
 
+@pytest.mark.parametrize("device", [SimulatedDevice(), "cpu"])
+def test_a_step_that_stops_its_loop_is_the_last(device):
+    calls = []
+
+    def step(_):
+        calls.append(1)
+        if len(calls) == 1000:
+            loop.stop()
+
+    with stepwatch.Loop(step, device) as loop:
+        assert loop.run().to_dict()["steps"] == len(calls) == 1000
+
+
+def test_controls_work_in_a_signal_handler_that_interrupts_other_controls():
+    assert results_of("""
+        import signal, stepwatch
+        loop, handled = stepwatch.Loop(lambda _: None, "cpu"), []
+        def handler(*_):
+            handled.append(loop.pause())
+            signal.setitimer(signal.ITIMER_REAL, 0.0003 * (len(handled) < 1000))
+        signal.signal(signal.SIGALRM, handler)
+        handler()
+        while len(handled) < 1000:
+            loop.step_once(), loop.status()
+        loop.close()
+        print("true")
+    """)
+
+
 @pytest.mark.parametrize("error", [KeyError, SystemExit, StopIteration])
 @pytest.mark.parametrize("fails_at", [0, 77])
 def test_an_exception_in_a_step_reaches_the_caller_and_the_loop_can_go_on(fails_at, error):
@@ -253,6 +282,7 @@ def test_a_graph_on_another_device_says_so_and_carries_on(capsys):
     [
         ({"step": 3}, "step must be a function"),
         ({"step": asyncio.sleep}, "cannot be async"),
+        ({"step": lambda _: (yield)}, "cannot be a generator"),
         ({"target_ms": 0}, "target_ms must be a number above 0"),
         ({"target_ms": float("nan")}, "target_ms"),
         ({"target_ms": "8"}, "target_ms"),

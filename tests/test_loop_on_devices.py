@@ -64,6 +64,27 @@ def test_an_opencl_queue_with_no_clock_is_paced_from_completion_times(opencl):
     assert (board.read() == plain_life(opencl, 500)).all()
 
 
+def test_blocking_opencl_calls_return_beside_a_loop_that_never_lets_the_queue_empty(opencl):
+    import pyopencl as cl
+
+    queue, board, other = opencl.native, life.new_board(opencl, 256), life.new_board(opencl, 64)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 64)
+    with stepwatch.Loop(board.step, queue, target_ms=50) as loop:
+        loop.play()
+        loop.report()
+        for value in range(5):
+            cl.enqueue_copy(queue, buffer, np.full(16, value, np.int32))
+            queue.finish()
+            mapped, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, 16, np.int32)
+            assert (mapped == value).all() and board.read().any()
+            mapped.base.release()
+        with stepwatch.Loop(other.step, queue) as second:
+            record = second.run(steps=20).to_dict()
+        assert loop.status().state == "playing"
+    assert (other.read() == plain_life(opencl, 20)).all()
+    assert not any("still working" in words for words in record["warnings"])
+
+
 def test_steps_of_many_passes_get_shorter_submissions(webgpu):
     board = life.new_board(webgpu, 16)
 
@@ -145,7 +166,7 @@ def test_a_step_that_raises_inside_a_pass_says_which_steps_were_lost(webgpu):
     with stepwatch.Loop(step, webgpu.native, batch=10) as loop:
         with pytest.raises(StopIteration) as caught:
             loop.run(steps=100)
-        assert caught.value.__notes__[0].endswith("the last step known to have run is 20")
+        assert caught.value.__notes__[-1].endswith("the last step known to have run is 20")
         assert loop.status().state == "failed"
 
 

@@ -284,6 +284,28 @@ def test_a_batch_runs_on_the_users_stream(library):
     assert (seen["steps"], seen["batches"], list(counts(seen).values())) == (80, 10, [80])
 
 
+def test_a_graph_that_ends_in_a_copy_survives_a_window():
+    seen = results_of(
+        SPIN
+        + textwrap.dedent("""
+        import stepwatch
+        x, y, z = (cupy.zeros(256, "f") for _ in range(3))
+        def step():
+            cupy.add(x, 1, out=y), cupy.add(y, 1, out=z)
+            x[...] = z
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            with stepwatch.watch(kernels="exact"):
+                step(), stream.synchronize()
+                stream.begin_capture(), step()
+                graph = stream.end_capture()
+                graph.launch(), stream.synchronize()
+            graph.launch(), stream.synchronize()
+            say(x=float(x[0]))
+        """)
+    )
+    assert seen == {"x": 6}
+
+
 @pytest.mark.xfail(reason="Proton loads a second copy of CUPTI, whose subscribe returns error 39")
 def test_case_7_proton_started_inside_a_watch_gets_its_profile(tmp_path):
     seen = with_torch(f"""

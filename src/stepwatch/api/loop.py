@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import atexit
 import os
 import weakref
 from collections.abc import Callable, Generator
-from concurrent import futures
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import iscoroutinefunction, isgeneratorfunction
 from math import inf
 from numbers import Integral, Real
 from types import TracebackType
@@ -27,12 +25,12 @@ from stepwatch.outputs.files import RecordFiles
 from stepwatch.outputs.report import Report
 from stepwatch.pace.controller import LARGEST_BATCH, Controller
 from stepwatch.pace.pacer import Hook, Pacer
+from stepwatch.pace.promise import Promise
 from stepwatch.pace.runner import Run, Runner
 from stepwatch.pace.status import Status, pacing_of, status_of
 from stepwatch.timeline.measurement import DeviceId
 
 _PATIENCE_SECONDS = 2  # for the queue to empty, after Ctrl-C and at exit
-_SIGNAL_CHECK_SECONDS = 0.1  # a signal that lands on another thread does not end a wait
 
 
 class Loop:
@@ -154,12 +152,12 @@ class Loop:
         """
         run = self._start_run(steps, seconds)
         try:
-            _wait(run.ended)
+            run.ended.wait()
         except BaseException as error:
             self._runner.stop(run)
-            futures.wait([run.ended], _PATIENCE_SECONDS)
+            run.ended.wait(_PATIENCE_SECONDS)
             has_limit = min(run.steps, run.ns) < inf
-            if has_limit or not isinstance(error, KeyboardInterrupt) or not run.ended.done():
+            if has_limit or not isinstance(error, KeyboardInterrupt) or not run.ended.is_kept:
                 raise
         return _report_of(run)
 
@@ -167,10 +165,10 @@ class Loop:
         """`run`, for asyncio. Cancelling it stops the run."""
         run = self._start_run(steps, seconds)
         try:
-            await asyncio.wrap_future(run.ended)
-        except asyncio.CancelledError:
+            await run.ended.wait_async()
+        except BaseException:
             self._runner.stop(run)
-            await asyncio.wait([asyncio.wrap_future(run.ended)], timeout=_PATIENCE_SECONDS)
+            await run.ended.wait_async(_PATIENCE_SECONDS)
             raise
         return _report_of(run)
 
@@ -202,7 +200,7 @@ class Loop:
 
     async def wait_async(self) -> None:
         """`wait`, for asyncio. `await loop` is the same."""
-        await asyncio.wrap_future(self._runner.emptied())
+        await self._runner.emptied().wait_async()
         self._runner.raise_untold()
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -210,14 +208,15 @@ class Loop:
 
     def close(self) -> None:
         """Stops for good, lets the queue empty and writes the record."""
-        _wait(self._runner.close())
-        if not self._runner.is_own_thread():
+        closed = self._runner.close()
+        if not (self._runner.is_own_thread() or self._runner.would_deadlock()):
+            closed.wait()
             atexit.unregister(self._at_exit)
             self._runner.raise_untold()
 
-    def _finish(self, emptied: futures.Future[None], wait: bool) -> None:
-        if wait:
-            _wait(emptied)
+    def _finish(self, emptied: Promise, wait: bool) -> None:
+        if wait and not self._runner.would_deadlock():
+            emptied.wait()
         self._runner.raise_untold()
 
     def status(self) -> Status:
@@ -240,7 +239,7 @@ class Loop:
         if kind is None:
             self.close()
         else:
-            futures.wait([self._runner.close()], _PATIENCE_SECONDS)
+            self._runner.close().wait(_PATIENCE_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -249,14 +248,9 @@ class Loop:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         patience = None if kind is None else _PATIENCE_SECONDS
-        await asyncio.wait([asyncio.wrap_future(self._runner.close())], timeout=patience)
+        await self._runner.close().wait_async(patience)
         if kind is None:
             self.close()
-
-
-def _wait(future: futures.Future[None]) -> None:
-    while not future.done():
-        futures.wait([future], _SIGNAL_CHECK_SECONDS)
 
 
 def _report_of(run: Run[Measured]) -> Report:
@@ -267,23 +261,25 @@ def _report_of(run: Run[Measured]) -> Report:
 
 
 def _close_unless_playing(runner: Runner[Measured], at_exit: Callable[[], None]) -> None:
-    def forget(_: object) -> None:
+    def forget() -> None:
         if not runner.error:  # which may be untold, and is then told at exit
             atexit.unregister(at_exit)
 
     if runner.state != "playing":
-        runner.close().add_done_callback(forget)
+        runner.close().then(forget)
 
 
 def _close_at_exit(runner: Runner[Measured], pid: int) -> None:
     if pid == os.getpid():
-        futures.wait([runner.close()], _PATIENCE_SECONDS)
+        runner.close().wait(_PATIENCE_SECONDS)
         runner.raise_untold()
 
 
 def _check_function(name: str, function: object) -> None:
     if not callable(function):
         raise BadArgumentError(f"{name} must be a function of one argument, not {function!r}")
+    if isgeneratorfunction(function):
+        raise BadArgumentError(f"{name} cannot be a generator: calling one does no work")
     if iscoroutinefunction(function):
         raise BadArgumentError(f"{name} cannot be async: it is called on the loop's own thread")
 

@@ -9,6 +9,7 @@ from stepwatch.devices.protocol import Device, Replayer, StepFunction, Submissio
 
 MOST_STEPS = 64
 MOST_PASSES = 512
+_LONGEST_FILL_NS = 50_000_000  # so that controls are heard while dear steps are encoded
 TOO_MANY_PASSES = (
     f"a submission held more than {MOST_PASSES} passes, and some devices drop one of about 2,000 "
     "without an error: put fewer in each"
@@ -24,14 +25,21 @@ class Filler:
 
     def __init__(self, device: Device, step: StepFunction, replayer: Replayer | None = None):
         self._step, self._replayer, self._counts_passes = step, replayer, device.counts_passes
+        self._now, self._until = device.host_clock, 0
         self.steps = 0
         self.most_steps = MOST_STEPS
         self.warnings: list[str] = []
         self._step_passes = 0  # the most that one step has had
 
+    def interrupt(self) -> None:
+        """Ends the submission being filled after its current step. Any thread may call it."""
+        self._until = 0
+
     def fill(self, submission: Submission, wanted: int) -> None:
         """Records at least one step, and as many more as fit."""
         step, native, steps = self._step, submission.native, min(wanted, self.most_steps)
+        now, done = self._now, 0
+        self._until = now() + _LONGEST_FILL_NS
         if self._replayer:
             try:
                 self._replayer.run(native, steps)
@@ -40,11 +48,12 @@ class Filler:
         elif self._counts_passes:
             self._fill_by_passes(submission, steps)
         else:
-            done = 0
             try:
-                for done in range(steps):  # noqa: B007
+                for _ in range(steps):
                     step(native)
-                done = steps
+                    done += 1
+                    if now() > self._until:
+                        break
             finally:
                 self.steps += done
 
@@ -57,7 +66,8 @@ class Filler:
             if submission.jumped and earlier_steps:
                 self.most_steps = 1
                 self.warnings.append(_JUMPED)
-            if submission.jumped or submission.passes + self._step_passes > MOST_PASSES:
+            is_full = submission.passes + self._step_passes > MOST_PASSES
+            if is_full or submission.jumped or self._now() > self._until:
                 return
 
 

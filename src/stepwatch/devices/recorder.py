@@ -58,7 +58,7 @@ class Recorder(Source):
         self.lock = threading.RLock()
         self.on_first_use: Callable[[], None] | None = None
         self._mode: Mode | None = None
-        self._paced_loops = 0
+        self.paced_loops = 0
         self._sites: dict[str, Site] = {}
         self._devices: dict[object, tuple[int, str]] = {}
         self._threads: dict[int, int] = {}
@@ -186,7 +186,7 @@ class Recorder(Source):
 
     def set_paced(self, paced: bool) -> None:
         """Behind a short queue, or on a device that shares the host's cores, no time is free."""
-        self._paced_loops += 1 if paced else -1
+        self.paced_loops += 1 if paced else -1
 
     def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
@@ -212,7 +212,7 @@ class Recorder(Source):
     def _take_turn(self, in_the_loop: bool) -> None:
         began = self.now()
         self._gather(draining=False)
-        if self._paced_loops:
+        if self.paced_loops:
             self._busy_ns = self.queued_behind = 0
         # From another thread, this holds the device up only if it falls while the device is idle.
         idle = 1 if in_the_loop else max(0, 1 - self._busy_ns / max(1, began - self._turn))

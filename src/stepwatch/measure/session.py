@@ -19,6 +19,7 @@ from stepwatch.timeline.steps import Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
 _PATIENCE_NS, _HURRIED_PATIENCE_NS = 10_000_000_000, 2_000_000_000
+_COLLECTING_NS = 30_000_000
 _TURN_NS = round(feed.TURN_SECONDS * 1e9)
 
 
@@ -154,7 +155,12 @@ class Session:
         try:
             self._on_stamp(row.time, row.steps)
             patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
-            finished = drain(self._subscriptions, marks.now, pause, patience, hurry=interrupted)
+            if self._pacing:
+                # Its own work has run. The rest is others', and need never end.
+                drain(self._subscriptions, marks.now, self._device.pause, _COLLECTING_NS, True)
+                finished = True
+            else:
+                finished = drain(self._subscriptions, marks.now, pause, patience, interrupted)
         finally:
             if not finished:
                 self._notes.append(

@@ -127,7 +127,7 @@ def render(summary: Summary, unit: str, process: str = "") -> Group:
         if summary.gpu and summary.percentiles[50] < summary.gpu / 2:
             averaged += " on the host, which runs ahead of the GPU"
         parts.append(text(f"{unit} time: {figures}{averaged}"))
-    if summary.pacing and summary.batches:
+    if summary.pacing and summary.batches and summary.device.backend != "cpu":
         parts.append(_pacing(summary, summary.pacing))
     if summary.warmup_steps:
         warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import NoReturn
 
-from stepwatch.devices.protocol import Device, Submission
+from stepwatch.devices.protocol import Device, Submission, Timing
 from stepwatch.errors import LostWorkError
 
 _SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 20_000, 20_000_000
@@ -93,21 +94,24 @@ class Flight:
             part, asked = self._parts[0], self._now()
             try:
                 done = self._device.is_done(part.submission)
+                has_run = done and self._device.has_run(part.submission)
+                timing = self._device.timing(part.submission) if has_run else None
             except Exception as error:
                 self.fail(f"the device was lost ({error})", error)
             if not done:
                 part.seen_running = asked
                 return
-            if not self._device.has_run(part.submission):
+            if not has_run:
                 passes = part.submission.passes
                 size = f"{part.steps:,} step{'s' * (part.steps != 1)}"
                 size += f" and {passes:,} passes" * (passes > part.steps)
                 self.fail(f"the device dropped a submission of {size}")
-            self._retire(self._parts.popleft())
+            self._retire(self._parts.popleft(), timing)
 
     def fail(self, cause: str, error: BaseException | None = None) -> NoReturn:
-        while self._parts and self._device.has_run(self._parts[0].submission):
-            self.confirmed_steps += self._parts.popleft().steps
+        with suppress(Exception):
+            while self._parts and self._device.has_run(self._parts[0].submission):
+                self.confirmed_steps += self._parts.popleft().steps
         first = self._parts[0] if self._parts else None
         if unfinished := (first.submission, first.checkpoints) if first else self.uncommitted:
             passed = self._device.checkpoints_passed(unfinished[0])
@@ -121,9 +125,9 @@ class Flight:
         self.lost = LostWorkError(f"{cause}: {known}", last)
         raise self.lost from error
 
-    def _retire(self, part: _Part) -> None:
+    def _retire(self, part: _Part, timing: Timing | None) -> None:
         batch, now = part.batch, self._now()
-        timing, began = self._device.timing(part.submission), max(self._free_at, part.reached)
+        began = max(self._free_at, part.reached)
         held_ns, busy_ns = timing or (now - began, None)
         self._held_ns += held_ns
         self._free_at = min(now, max(began + held_ns, part.seen_running))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from stepwatch.devices.ceiling import Filler
 from stepwatch.devices.protocol import Device, Replayer, StepFunction
 from stepwatch.measure.session import Session
-from stepwatch.pace.controller import Controller
+from stepwatch.pace.controller import LONGEST_ENCODE_NS, Controller
 from stepwatch.pace.flight import Batch, Flight
 from stepwatch.pace.ledger import Ledger
 from stepwatch.pace.submitter import Order, Submitter
@@ -52,6 +52,7 @@ class Pacer:
         self.notes: list[str] = []
         self.tell: Callable[[str], None] | None = None  # hears each of the `surprises` once
         self._told = 0
+        self.is_in_hook = False  # it stays set if the hook raises
         self._unhooked: deque[range] = deque()
 
     def surprises(self) -> list[str]:
@@ -85,7 +86,15 @@ class Pacer:
         if not halted():
             steps = size()
             stretched = min(most_steps, self.controller.largest) if self._may_stretch(steps) else 0
-            self._submit_batch(Order(steps, int(stretched), halted), encodes_first)
+            order = Order(steps, int(stretched), self._or_overlong(halted))
+            self._submit_batch(order, encodes_first)
+
+    def _or_overlong(self, halted: Callable[[], bool]) -> Callable[[], bool]:
+        """An adaptive batch also ends when its steps turn out far slower on the host."""
+        if self.controller.fixed:
+            return halted
+        until = self._now() + 2 * max(LONGEST_ENCODE_NS, self.controller.target_ns or 0)
+        return lambda: halted() or self._now() > until
 
     def _may_stretch(self, steps: int) -> bool:
         """A stream that waits for the host has stamps that show the host's time, not its own."""
@@ -96,6 +105,7 @@ class Pacer:
 
     def drain(self) -> None:
         """Returns when every batch has run and its hook has been called."""
+        self.is_in_hook = False
         self._call_hook()
         while self.flight.batches:
             self._wait_for_oldest_batch()
@@ -136,7 +146,9 @@ class Pacer:
         while self._hook and self._unhooked:
             marks, name = self.session.marks, self._hook.phase
             with marks.phase(name) or marks.add_phase(name):
+                self.is_in_hook = True
                 self._hook.call(self._unhooked.popleft())
+                self.is_in_hook = False
 
     def _submit_batch(self, order: Order, waits_for_room: bool) -> None:
         batch = Batch(self.filler.steps)

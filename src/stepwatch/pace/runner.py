@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from math import inf
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from stepwatch.errors import LostWorkError, StepwatchError
+from stepwatch.measure import feed
 from stepwatch.measure.session import Session
 from stepwatch.measure.standby import Standby
 from stepwatch.pace.pacer import Pacer
+from stepwatch.pace.promise import Promise
 from stepwatch.pace.status import State
 from stepwatch.pace.thread_state import ThreadState
 
@@ -28,26 +29,20 @@ class Measured(Protocol):
 M = TypeVar("M", bound=Measured)
 
 
-def _promise() -> Future[None]:
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()  # so that no waiter can cancel it
-    return future
-
-
 @dataclass(eq=False)
 class Run(Generic[M]):
     """A stretch with a report of its own. It ends after `steps` or `ns`, whichever comes first."""
 
     steps: float = inf
     ns: float = inf
-    ended: Future[None] = field(default_factory=_promise)
+    ended: Promise = field(default_factory=Promise)
     is_stopping: bool = False
     measured: M | None = None
     error: BaseException | None = None
 
 
 class Runner(Generic[M]):
-    """An order returns a future, which is done when the queue has next been emptied."""
+    """An order returns a promise, which is kept when the queue has next been emptied."""
 
     def __init__(
         self, pacer: Pacer, measure: Callable[[Run[M] | None], M], standby: Standby
@@ -59,7 +54,7 @@ class Runner(Generic[M]):
         self._playing = self._closing = self._ended = self._wants_measuring = False
         self._owed_steps = 0
         self._run: Run[M] | None = None
-        self._waiters: list[Future[None]] = []
+        self._waiters: list[Promise] = []
         self._untold: BaseException | None = None
         self.error: BaseException | None = None
         self.measured: M | None = None  # the latest, open or not
@@ -74,6 +69,11 @@ class Runner(Generic[M]):
 
     def is_own_thread(self) -> bool:
         return threading.current_thread() is self._thread
+
+    def would_deadlock(self) -> bool:
+        """In a signal handler that interrupted one of our calls, waiting for the loop would."""
+        locks: tuple[Any, ...] = (self._changed, feed.lock)
+        return any(lock._is_owned() for lock in locks)
 
     def raise_untold(self) -> None:
         """Raises, once, what went wrong while nobody was waiting."""
@@ -96,18 +96,19 @@ class Runner(Generic[M]):
             self._playing = True
             return run
 
-    def step_once(self) -> Future[None]:
+    def step_once(self) -> Promise:
         with self._changed:
             self._prepare_to_step()
             self._owed_steps += 1
             return self.pause()
 
-    def pause(self) -> Future[None]:
+    def pause(self) -> Promise:
         with self._changed:
             self._playing = False
+            self._pacer.filler.interrupt()
             return self.emptied()
 
-    def stop(self, run: Run[M] | None = None) -> Future[None]:
+    def stop(self, run: Run[M] | None = None) -> Promise:
         """Pauses and ends the run. With `run`, only if that one is still going on."""
         with self._changed:
             if run and run is not self._run:
@@ -116,32 +117,34 @@ class Runner(Generic[M]):
                 self._run.is_stopping = True
             return self.pause()
 
-    def close(self) -> Future[None]:
+    def close(self) -> Promise:
         with self._changed:
             self._closing = True
             return self.stop()
 
-    def begin_measuring(self) -> Future[None]:
+    def begin_measuring(self) -> Promise:
         with self._changed:
             self._check_is_open()
             self._wants_measuring = True
             self._wake()
             return self.emptied()
 
-    def emptied(self) -> Future[None]:
+    def emptied(self) -> Promise:
         with self._changed:
-            future = _promise()
+            promise = Promise()
             is_running = self._thread and self._thread.is_alive() and not self._ended
             if not is_running or self.is_own_thread():
-                future.set_result(None)
+                promise.keep()
             else:
-                self._waiters.append(future)
+                self._waiters.append(promise)
             self._changed.notify()
-            return future
+            return promise
 
     def _check_is_open(self) -> None:
         if self._closing:
             raise StepwatchError("this loop is closed: make a new one")
+        if self._thread and not self._thread.is_alive():
+            raise StepwatchError("this loop's thread did not survive a fork: make a new loop")
 
     def _prepare_to_step(self) -> None:
         self.raise_untold()
@@ -213,7 +216,8 @@ class Runner(Generic[M]):
         pacer, first = self._pacer, self._pacer.filler.steps
 
         def halted() -> bool:
-            return not self._playing or self._run is not run
+            is_late = run is not None and pacer.session.elapsed_ns() >= run.ns
+            return is_late or not self._playing or self._run is not run
 
         try:
             while self._run is run and self._thread_state is state:
@@ -237,7 +241,9 @@ class Runner(Generic[M]):
             except BaseException as error:
                 if error is self._pacer.flight.lost:
                     raise error from failure
-                failure.add_note(f"stepwatch: the hook then raised {error!r}")
+                failure.add_note(f"stepwatch: then {error!r} was raised")
+                if not self._pacer.is_in_hook:
+                    return None
 
     def _take_owed_step(self) -> bool:
         if not self._owed_steps:
@@ -300,9 +306,9 @@ class Runner(Generic[M]):
         with self._changed:
             if run and ends_run:
                 self._run = None
-                run.ended.set_result(None)
+                run.ended.keep()
             if ends_loop:
                 self._ended = True
                 waiters, self._waiters = waiters + self._waiters, []
         for waiter in waiters:
-            waiter.set_result(None)
+            waiter.keep()

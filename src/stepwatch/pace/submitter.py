@@ -97,7 +97,9 @@ class Submitter:
         """A step has raised. Those before it have been called, so they must run."""
         if self._device.defers and self._filler.steps == part.first:
             self._device.abandon(part.submission)
+            self._check_device(part, failure)
             return
+        failure.add_note(f"stepwatch: what step {self._filler.steps + 1} had recorded still runs")
         try:
             self._commit(part)
         except Exception as error:
@@ -108,6 +110,14 @@ class Submitter:
                     raise lost from failure
                 # The step left its encoder unfit to submit, so its own error is the news.
                 failure.add_note(f"stepwatch: {lost}")
+
+    def _check_device(self, part: _OpenPart, failure: BaseException) -> None:
+        """The step may have failed because the device is lost. An empty submission tells."""
+        try:
+            self._commit(part._replace(submission=self._device.open()))
+        except Exception as error:
+            error.__cause__ = failure
+            self._give_up(error)
 
     def _give_up(self, error: Exception) -> NoReturn:
         if len(self._flight):

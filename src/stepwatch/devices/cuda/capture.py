@@ -124,15 +124,14 @@ class Capturer:
         return not failed and status.value == _ACTIVE, graph
 
     def _end(self, torch_graph: Any, in_progress: c_void_p) -> Captured:
+        copy = None
+        with suppress(driver.CudaError):  # a graph that allocates memory cannot be copied
+            copy = Graph(driver.handle_from("cuGraphClone", in_progress))
         try:
             if not torch_graph:
                 handle = c_void_p()
                 driver.call("cuStreamEndCapture", c_void_p(self._stream), byref(handle))
-                graph = Graph(handle.value or 0)
-                return Captured(graph, graph.launch)
-            copy = None
-            with suppress(driver.CudaError):  # a graph that allocates memory cannot be copied
-                copy = Graph(driver.handle_from("cuGraphClone", in_progress))
+                return Captured(copy, Graph(handle.value or 0).launch)
             _end_quietly(torch_graph)
             return Captured(copy, lambda stream: torch_graph.replay())
         except (RuntimeError, driver.CudaError) as error:

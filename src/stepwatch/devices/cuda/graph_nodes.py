@@ -17,7 +17,7 @@ from stepwatch.devices.cuda import driver
 
 _KERNEL, _COPY, _FILL = 0, 1, 2
 _MEMORY_TYPE, _DEVICE_MEMORY = 2, 2
-_WORD = 8
+_SCALAR_BYTES, _WORD = 4, 8
 _PLAIN_ARGUMENT_BYTES = 16  # longer ones are structures, with parts that are unused
 # In CUDA_MEMCPY3D: each side's host and device address, then the width, height and depth.
 _COPY_WORDS = (5, 6, 16, 17, 22, 23, 24)
@@ -87,6 +87,8 @@ def difference(first: Sequence[Node], second: Sequence[Node], third: Sequence[No
             return f"launch {number} is not the same kernel"
         if b.shape != c.shape or (a.is_kernel and a.shape != b.shape):
             return f"launch {number} has another {'grid' if a.is_kernel else 'buffer or size'}"
+        if any(map(_scalar_has_changed, a.arguments, b.arguments, c.arguments)):
+            return f"launch {number} is given another value"
         for is_plain, before, was, now in _changed_words(a, b, c):
             if _is_on_the_device(was) and _is_on_the_device(now):
                 return f"launch {number} is given another buffer"
@@ -96,10 +98,16 @@ def difference(first: Sequence[Node], second: Sequence[Node], third: Sequence[No
     return None
 
 
+def _scalar_has_changed(*versions: bytes) -> bool:
+    if len(versions[0]) == 1:  # an empty structure takes one byte too, so only a flag is believed
+        return versions[0] == versions[2] and set(versions) == {b"\0", b"\1"}
+    return len(versions[0]) <= _SCALAR_BYTES and len(set(versions)) > 1
+
+
 def _changed_words(a: Node, b: Node, c: Node) -> Iterator[tuple[bool, int, int, int]]:
     for versions in zip(a.arguments, b.arguments, c.arguments, strict=False):
         size = len(versions[0])
-        if size == 1 or versions[1] == versions[2]:  # an empty structure takes one byte
+        if size <= _SCALAR_BYTES or versions[1] == versions[2]:
             continue
         for at in range(0, size, _WORD):
             before, was, now = (

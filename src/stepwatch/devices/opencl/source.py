@@ -17,6 +17,7 @@ from stepwatch.devices.stamps import UNTIMED, DeviceClock
 PROFILING_ENABLE = 2
 STATUS, QUEUED, START, END = 0x11D3, 0x1280, 0x1282, 0x1283
 _CLOCK_CHECK_NS = 2_000_000
+_MAP_ARGUMENTS = 9  # before `is_blocking`
 
 _TO_HOST, _TO_DEVICE, _ON_DEVICE = (
     "[copy device to host]",
@@ -164,7 +165,32 @@ class OpenClSource(Recorder):
             (native, "enqueue_map_buffer"),
         ):
             patches.wrap(owner, name, waits.counted_as_wait)
+        patches.wrap(cl.CommandQueue, "finish", partial(self._wrap_finish, cl))
+        patches.wrap(native, "enqueue_map_buffer", self._wrap_map)
         patches.wrap(cl, "CommandQueue", self._wrap_queue_class)
+
+    # PoCL ends a blocking call only when the queue is empty, and a paced loop never lets it be.
+    # So beside one, each such call waits for an event of its own.
+
+    def _wrap_finish(self, cl: Any, finish: Callable[[Any], None]) -> Callable[[Any], None]:
+        def finish_what_is_queued(queue: Any) -> None:
+            if self.paced_loops:
+                cl.enqueue_marker(queue).wait()
+            else:
+                finish(queue)
+
+        return finish_what_is_queued
+
+    def _wrap_map(self, enqueue: Callable[..., Any]) -> Callable[..., Any]:
+        def enqueue_map_buffer(*args: Any, **kwargs: Any) -> Any:
+            blocks = len(args) <= _MAP_ARGUMENTS and kwargs.get("is_blocking", True)
+            if not (blocks and self.paced_loops):
+                return enqueue(*args, **kwargs)
+            array, event = enqueue(*args, **kwargs | {"is_blocking": False})
+            event.wait()
+            return array, event
+
+        return enqueue_map_buffer
 
     def _wrap_kernel(self, enqueue: Callable[..., Any]) -> Callable[..., Any]:
         def enqueue_kernel(
@@ -196,7 +222,11 @@ class OpenClSource(Recorder):
             blocks = kwargs.get(
                 "is_blocking", name in (_TO_HOST, _TO_DEVICE) or (args and args[0] is True)
             )
-            event = (blocking if blocks else enqueue)(queue, *args, **kwargs)
+            if blocks and self.paced_loops and name != _ON_DEVICE:
+                event = enqueue(queue, *args, **kwargs | {"is_blocking": False})
+                event.wait()
+            else:
+                event = (blocking if blocks else enqueue)(queue, *args, **kwargs)
             if self.recording or self.open_submissions:
                 # Dropping pyopencl's own event waits for the copy. Ours must not put that off.
                 self._keep(queue, site, began, (), cl.Event.from_int_ptr(event.int_ptr))

@@ -216,8 +216,10 @@ class WebGpuSource(Recorder):
                 self.note(NO_STAMPS)
             elif kwargs.get("timestamp_writes"):
                 self.note(_OWN_STAMPS)
-            elif reserved := encoded.queries.reserve(device):
-                slot, kwargs["timestamp_writes"] = reserved
+            else:
+                with suppress(Exception):  # on a lost device, the program gets its own error
+                    if reserved := encoded.queries.reserve(device):
+                        slot, kwargs["timestamp_writes"] = reserved
         return encoded, Pass(slot, began)
 
     def _count(self, encoder: Any, grid: tuple[int, ...]) -> None:

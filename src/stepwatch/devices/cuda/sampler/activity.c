@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { CUPTI_COPY = 1, CUPTI_FILL = 2, CUPTI_KERNEL = 10, CUPTI_PEER_COPY = 22 };
+enum { CUPTI_COPY = 1, CUPTI_FILL = 2, CUPTI_KERNEL = 10 };
 enum { LAUNCHES = 1 << 17, SHAPES = 1 << 12, LONGEST_STEP = 30000 };
 
 /* The host time that a record adds, and the gap between two queued kernels, on an H200. */
@@ -81,11 +81,11 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         correlation = FIELD(uint32_t, 92);
         span.text = intern(FIELD(const char *, 104));
         if ((in_graph = FIELD(uint32_t, 156))) window.saw_graph = true;
-    } else if (kind == CUPTI_COPY || kind == CUPTI_PEER_COPY || kind == CUPTI_FILL) {
+    } else if (kind == CUPTI_COPY || kind == CUPTI_FILL) {
         span.kind = kind == CUPTI_FILL ? FILL : COPY;
         span.device = FIELD(uint32_t, 32);
         span.lane = FIELD(uint32_t, 40);
-        correlation = FIELD(uint32_t, kind == CUPTI_PEER_COPY ? 60 : 44);
+        correlation = FIELD(uint32_t, 44);
         span.text = intern(kind == CUPTI_FILL ? "[fill]" : copy_name(record[4]));
     } else {
         return INT64_MAX;

@@ -18,7 +18,8 @@ enum { BUFFER_BYTES = 16 << 10, CALL_IDS = 2048, MORE_THAN_A_BUFFER = 2048 };
 #define LONGEST_CAPTURE (10000 * MS)
 enum { IGNORED, ENQUEUES, BEGINS_CAPTURE, ENDS_CAPTURE };
 enum { STAY, REQUESTED, FINALIZING, FINALIZED };
-static const int ACTIVITY_KINDS[] = {10, 1, 2, 22}; /* concurrent kernel, copy, fill, peer copy */
+/* Not peer copies (22): on CUDA 13.0 they make a graph that ends in a copy fault (error 719). */
+static const int ACTIVITY_KINDS[] = {10, 1, 2}; /* concurrent kernel, copy, fill */
 
 typedef struct {
     int site;
