@@ -9,6 +9,7 @@ from stepwatch import kernels
 from stepwatch.errors import LostWorkError, StepwatchError
 
 if TYPE_CHECKING:
+    from stepwatch import sim
     from stepwatch.api.loop import Loop
     from stepwatch.api.watch import Watch, watch
     from stepwatch.outputs.report import Report
@@ -23,6 +24,7 @@ __all__ = [
     "StepwatchError",
     "Watch",
     "kernels",
+    "sim",
     "watch",
 ]
 
@@ -37,6 +39,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sim":
+        return import_module("stepwatch.sim")
     if name not in _LAZY:
         raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"stepwatch.{_LAZY[name]}"), name)

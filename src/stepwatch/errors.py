@@ -19,3 +19,11 @@ class LostWorkError(StepwatchError):
     def __init__(self, message: str, last_step: int = 0) -> None:
         super().__init__(message)
         self.last_step = last_step
+
+
+class BadFileError(StepwatchError):
+    """A file cannot be read, or is not what it should be. The message names the place."""
+
+
+class KernelError(StepwatchError):
+    """A simulated kernel is malformed, or raised. The message names the source line."""

@@ -9,13 +9,15 @@ from typing import Annotated, NoReturn
 import typer
 
 from stepwatch import __version__
-from stepwatch.cli import demo, devices, run
+from stepwatch.cli import demo, devices, run, sim
 from stepwatch.cli.common import BAD_INPUT
 from stepwatch.errors import StepwatchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(sim.sim)
+app.command()(sim.sweep)
 app.command()(devices.devices)
 
 
@@ -45,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             prog_name="stepwatch",
         )
     except StepwatchError as error:
-        print(f"stepwatch: {error}", file=sys.stderr)
+        from stepwatch.outputs.terminal import printable
+
+        print("stepwatch:", *map(printable, str(error).split("\n")), file=sys.stderr)
         sys.exit(BAD_INPUT)
     sys.exit(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,15 +24,20 @@ class Owner(NamedTuple):
     gpu: int
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
     """A reader sees the old file or the new one, and never a part."""
+
+    def write(target: Path) -> None:
+        with target.open("wb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
+
     if path.exists() and not path.is_file():
-        path.write_bytes(data)  # a pipe or a device cannot be replaced
+        write(path)  # a pipe or a device cannot be replaced
         return
     path = Path(os.path.realpath(path))
     draft = path.with_name(f".stepwatch-{os.getpid()}.tmp")
     try:
-        draft.write_bytes(data)
+        write(draft)
         draft.replace(path)
     finally:
         with suppress(OSError):

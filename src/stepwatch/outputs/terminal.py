@@ -19,9 +19,14 @@ _MOST_ROWS = 15
 _PLAIN_WIDTH = 120
 
 
+def printable(words: str) -> str:
+    """No control character reaches the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in words)
+
+
 def text(words: str, style: str = "") -> Text:
-    """No markup is read, and no control character reaches the terminal."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in words), style)
+    """No markup is read."""
+    return Text(printable(words), style)
 
 
 def _number(value: float) -> str:

@@ -1,0 +1,155 @@
+"""`stepwatch sim` and `stepwatch sweep`."""
+
+from __future__ import annotations
+
+import ast
+import shutil
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stepwatch.cli.common import FINDING, AsJson, print_json, print_text
+from stepwatch.errors import BadArgumentError, KernelError
+
+Kernel = Annotated[
+    str,
+    typer.Argument(
+        help="add, softmax, gemm or attention, an instruction stream, or file.py:function."
+    ),
+]
+Machine = Annotated[str, typer.Option(metavar="M", help="ascend910b, ideal or a TOML file.")]
+Cores = Annotated[
+    int | None, typer.Option(metavar="N", help="By default 1, or those a stream uses.")
+]
+L2 = Annotated[bool, typer.Option("--l2", help="Model the cache. Otherwise all bytes cross HBM.")]
+Warm = Annotated[bool, typer.Option("--warm", help="--l2, with the cache as a launch leaves it.")]
+AutoSync = Annotated[
+    bool, typer.Option("--auto-sync", help="Insert the flags that the data needs.")
+]
+
+
+def _value(words: str) -> Any:
+    try:
+        value = ast.literal_eval({"true": "True", "false": "False"}.get(words, words))
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        return words
+    return value if value is None or isinstance(value, int | float | str) else words
+
+
+def _settings(words: list[str] | None) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for each in words or []:
+        name, _, values = (part.strip() for part in each.partition("="))
+        parts = [part.strip() for part in values.split(",")]
+        if not name.isidentifier() or not all(parts):
+            raise BadArgumentError(f"--set takes NAME=VALUE, not {each!r}")
+        if name in found:
+            raise BadArgumentError(f"--set gives {name} twice")
+        found[name] = list(map(_value, parts))
+    return found
+
+
+def sim(
+    kernel: Kernel,
+    machine: Machine = "ascend910b",
+    cores: Cores = None,
+    l2: L2 = False,
+    warm: Warm = False,
+    auto_sync: AutoSync = False,
+    set_: Annotated[
+        list[str] | None, typer.Option("--set", metavar="K=V", help="A parameter.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the trace and the CSV.")] = Path(
+        "perf_sim_output"
+    ),
+    trace_events: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most events in the trace.")
+    ] = 300_000,
+    save_stream: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the kernel as a stream.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate a tile kernel: its cycles, why, and any deadlock, race or overflow."""
+    from stepwatch.sim import launching
+    from stepwatch.sim.kernel_files import find
+    from stepwatch.simulator.machine import load_machine
+
+    given = _settings(set_)
+    if several := [name for name, values in given.items() if len(values) > 1]:
+        raise BadArgumentError(f"{several[0]} has several values: use `stepwatch sweep` for that")
+    settings = launching.Settings(load_machine(machine), cores, l2, warm, auto_sync)
+    with redirect_stdout(sys.stderr):  # a kernel's own prints are no part of the report
+        found = find(kernel)
+        with launching.writing(out):
+            out.mkdir(parents=True, exist_ok=True)
+        result = launching.run(found, settings, (), {name: each[0] for name, each in given.items()})
+    paths = result.write(out, trace_events)
+    if save_stream:
+        result.save_stream(save_stream)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_text(result.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
+        notes = "".join(f"; {note}" for note in result.notes)
+        print(f"\nwrote {paths[0]} and {paths[1]}{notes}", file=sys.stderr)
+    if result.problems:
+        raise typer.Exit(FINDING)
+
+
+def sweep(
+    kernel: Kernel,
+    set_: Annotated[
+        list[str], typer.Option("--set", metavar="K=V1,V2", help="A parameter's values.")
+    ],
+    machine: Machine = "ascend910b",
+    cores: Cores = None,
+    l2: L2 = False,
+    warm: Warm = False,
+    auto_sync: AutoSync = False,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Processes. By default, one a core.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate every combination of some parameters, and rank them."""
+    from math import prod
+
+    from stepwatch.outputs.progress import ProgressBar
+    from stepwatch.sim import sweeping
+
+    grid = _settings(set_)
+    bar = (
+        ProgressBar(prod(map(len, grid.values())), "configuration")
+        if ProgressBar.is_wanted()
+        else None
+    )
+    try:
+        if bar:
+            bar.draw(0, draining=False)
+        with redirect_stdout(sys.stderr):
+            trials = sweeping.sweep(
+                kernel,
+                grid,
+                machine=machine,
+                cores=cores,
+                l2=l2,
+                warm=warm,
+                auto_sync=auto_sync,
+                jobs=jobs,
+                on_progress=(lambda done, _: bar.draw(done, draining=False)) if bar else None,
+            )
+    finally:
+        if bar:
+            bar.close()
+    if all(trial.problems and trial.problems[0].kind == "invalid" for trial in trials):
+        raise KernelError(trials[0].problems[0].message)
+    if as_json:
+        print_json(sweeping.sweep_record(trials))
+    else:
+        print_text(sweeping.sweep_text(trials))
+    if any(trial.problems and trial.time_us is not None for trial in trials):
+        raise typer.Exit(FINDING)

@@ -1,0 +1,1 @@
+"""The built-in kernels. Each is also an example to copy."""

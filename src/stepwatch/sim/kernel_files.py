@@ -1,0 +1,93 @@
+"""Finds what a KERNEL argument names: a built-in, a stream or `file.py:function`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import runpy
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from stepwatch.errors import BadArgumentError, KernelError
+from stepwatch.simulator.language.recording import failure
+
+Function = Callable[..., object]
+Kernel = Function | str | os.PathLike[str]
+BUILT_IN = ("add", "softmax", "gemm", "attention")
+
+
+def find(kernel: Kernel) -> Function | Path:
+    """A function, or a stream's path."""
+    if callable(kernel):
+        return _checked(kernel)
+    if not isinstance(kernel, str | os.PathLike):
+        raise BadArgumentError(f"a kernel is a function, a built-in name or a path, not {kernel!r}")
+    words = os.fspath(kernel)
+    if isinstance(kernel, str) and words in BUILT_IN:
+        return _checked(getattr(import_module(f"stepwatch.sim.examples.{words}"), words))
+    file, _, name = words.rpartition(":")
+    if file.endswith(".py"):
+        return _checked(_function_in(Path(file), name))
+    if words.endswith(".py"):
+        raise BadArgumentError(f"name the function too, as in {words}:my_kernel")
+    if not os.path.exists(words):
+        raise BadArgumentError(
+            f"{words!r} is no file, and no built-in kernel: those are {', '.join(BUILT_IN)}"
+        )
+    return Path(words)
+
+
+def _function_in(path: Path, name: str) -> Function:
+    if not path.is_file():
+        raise BadArgumentError(f"there is no file {path}")
+    folder = str(path.resolve().parent)
+    if folder not in sys.path:
+        sys.path.insert(0, folder)  # as for a script, so that it can import its neighbours
+    try:
+        names = runpy.run_path(str(path), run_name=path.stem)
+    except SyntaxError as error:
+        raise KernelError(f"{error.filename}:{error.lineno}: {error.msg}") from error
+    except (Exception, SystemExit) as error:
+        raise failure(error, str(path)) from error
+    if not callable(names.get(name)):
+        own = [key for key, value in names.items() if getattr(value, "__module__", "") == path.stem]
+        raise BadArgumentError(
+            f"{path} has no function {name!r}: it has {', '.join(own) or 'none'}"
+        )
+    function: Function = names[name]
+    return function
+
+
+def _checked(function: Function) -> Function:
+    if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        raise KernelError(f"{name_of(function)} must be a plain function, with no yield or async")
+    return function
+
+
+def name_of(function: Function) -> str:
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+def check_parameters(
+    kernel: Function | Path, arguments: Sequence[Any], values: Mapping[str, Any]
+) -> None:
+    if isinstance(kernel, Path):
+        if arguments or values:
+            raise BadArgumentError(f"{kernel} is a stream, so it takes no parameters")
+        return
+    signature = inspect.signature(kernel)
+    try:
+        signature.bind(*arguments, **values)
+    except TypeError as error:
+        unknown = [name for name in values if name not in signature.parameters]
+        close = get_close_matches(unknown[0], signature.parameters, 1) if unknown else []
+        known = (
+            f"did you mean {close[0]}?"
+            if close
+            else f"it takes {', '.join(signature.parameters) or 'none'}"
+        )
+        raise BadArgumentError(f"{name_of(kernel)}: {error}: {known}") from None

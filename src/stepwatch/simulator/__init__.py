@@ -1,0 +1,1 @@
+"""Schedules instruction streams on a described machine, and finds their faults."""

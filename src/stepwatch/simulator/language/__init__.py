@@ -1,0 +1,1 @@
+"""What a simulated kernel is written in."""
