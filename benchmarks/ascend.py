@@ -13,9 +13,10 @@ from common import HERE, print_table
 
 from stepwatch.sim.examples.attention import attention
 from stepwatch.sim.examples.gemm import gemm
+from stepwatch.simulator.footprints import footprints
 from stepwatch.simulator.language.recording import record
 from stepwatch.simulator.machine import Machine, load_machine, merged
-from stepwatch.simulator.simulate import simulate
+from stepwatch.simulator.simulate import run_tasks, simulate
 
 
 class Case(NamedTuple):
@@ -46,26 +47,31 @@ CASES = {
     **{f"tl_fa_{n}": flash_attention(n) for n in (32768, 131072)},
 }
 MEASURED = {row["id"]: row for row in csv.DictReader((HERE / "ascend_measured.csv").open())}
+# Grade A alone cannot tell a load's rate from its latency, so the three smallest GEMMs join it.
 FITTED_ON = [name for name, row in MEASURED.items() if row["grade"] == "A"]
-# Each constant, and a starting value that the fit is lightly held to.
+FITTED_ON += ["tl_gemm_8192_1024", "tl_gemm_1024_1024", "vendor_gemm_norm"]
+# Each constant, with the fields that it sets, and a starting value that the fit is lightly held to.
 CONSTANTS = {
     "launch_us": 5,
     "sync.cross_flag_cycles": 500,
     "memory.hbm_tb_per_s": 1.07,
-    "memory.hbm_bytes_per_cycle_a_pipe": 50,
-    "pipes.MTE2.startup_cycles": 50,
+    "memory.hbm_bytes_per_cycle_a_pipe": 40,
+    "pipes.MTE2.latency_cycles pipes.FIXP.latency_cycles pipes.MTE3.latency_cycles": 300,
     "pipes.MTE2.bytes_per_cycle": 108,
-    "pipes.FIXP.bytes_per_cycle": 108,
-    "pipes.MTE3.bytes_per_cycle": 108,
+    "pipes.FIXP.bytes_per_cycle pipes.MTE3.bytes_per_cycle": 108,
 }
 HOLD = 0.03
 
 
-def predict_us(name, program, machine):
+def as_measured_us(name, cycles, machine):
     case = CASES[name]
-    result = simulate(program, machine, l2=True, warm=case.is_warm)
+    return case.repeats * cycles / machine.clock_ghz / 1e3 + case.has_launch * machine.launch_us
+
+
+def predict_us(name, machine):
+    result = simulate(program_of(name, machine), machine, l2=True, warm=CASES[name].is_warm)
     assert not result.problems, result.problems
-    return case.repeats * (result.time_us - machine.launch_us) + case.has_launch * machine.launch_us
+    return as_measured_us(name, result.total_cycles, machine)
 
 
 def program_of(name, machine):
@@ -74,11 +80,12 @@ def program_of(name, machine):
 
 def with_constants(machine, values):
     settings = msgspec.to_builtins(machine)
-    for path, value in zip(CONSTANTS, values, strict=True):
-        change = round(value) if path.endswith("cycles") else float(value)
-        for key in reversed(path.split(".")):
-            change = {key: change}
-        settings = merged(settings, change)
+    for paths, value in zip(CONSTANTS, values, strict=True):
+        for path in paths.split():
+            change = round(value) if path.endswith("cycles") else float(value)
+            for key in reversed(path.split(".")):
+                change = {key: change}
+            settings = merged(settings, change)
     return msgspec.convert(settings, Machine)
 
 
@@ -88,12 +95,15 @@ def fit(machine):
     programs = {name: program_of(name, machine) for name in FITTED_ON}
     start = np.array(list(CONSTANTS.values()), float)
 
+    accesses = {name: footprints(program, "GM") for name, program in programs.items()}
+
+    def ratio(name, trial):
+        timed = run_tasks(programs[name], trial, accesses[name], True, CASES[name].is_warm)[2]
+        return as_measured_us(name, timed.end.max(), trial) / float(MEASURED[name]["time_us"])
+
     def errors(ratios):
         trial = with_constants(machine, start * ratios)
-        times = [
-            predict_us(n, p, trial) / float(MEASURED[n]["time_us"]) for n, p in programs.items()
-        ]
-        return np.r_[np.log(times), HOLD * np.log(ratios)]
+        return np.r_[np.log([ratio(name, trial) for name in programs]), HOLD * np.log(ratios)]
 
     found = least_squares(errors, np.ones(len(start)), bounds=(0.1, 20), diff_step=0.04, max_nfev=7)
     print_table(("constant", "fitted"), *zip(CONSTANTS, (start * found.x).round(2), strict=True))
@@ -111,7 +121,7 @@ def main():
     rows, errors = [], {}
     for name in options.rows:
         measured = float(MEASURED[name]["time_us"])
-        predicted = predict_us(name, program_of(name, machine), machine)
+        predicted = predict_us(name, machine)
         errors[name] = predicted / measured - 1
         times = f"{measured:,.1f}", f"{predicted:,.1f}", f"{errors[name]:+.1%}"
         rows.append((name, MEASURED[name]["grade"], "yes" if name in FITTED_ON else "no", *times))

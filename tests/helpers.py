@@ -4,7 +4,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 import stepwatch
+from stepwatch.cli.app import main
 from stepwatch.devices.simulated import SimulatedDevice
 
 STEPWATCH = (sys.executable, "-m", "stepwatch")
@@ -22,6 +25,12 @@ def execute(*command, env=None, status=0, **options):
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def status_of(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    return ended.value.code
 
 
 def python(code, **options):

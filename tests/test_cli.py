@@ -2,16 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from helpers import STEPWATCH, counts, execute
+from helpers import STEPWATCH, counts, execute, status_of
 
-from stepwatch.cli.app import main
 from stepwatch.demos import life
-
-
-def status_of(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, arguments)))
-    return ended.value.code
 
 
 @pytest.mark.parametrize("name", ["cpu", "opencl", "webgpu", "cuda"])

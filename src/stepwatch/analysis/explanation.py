@@ -145,7 +145,7 @@ def _path_by_line(simulation: Simulation, path: Column) -> list[Line]:
             simulation.source_of(int(rows[examples[i]])),
             int(cycles[i]),
         )
-        for i in np.argsort(-cycles, kind="stable")[:_MOST_LINES]
+        for i in np.lexsort((examples, -cycles))[:_MOST_LINES]
     ]
 
 

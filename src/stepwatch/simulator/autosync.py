@@ -51,7 +51,9 @@ def _dependencies(program: Program, unit: list[int]) -> dict[int, dict[str, int]
         for access, cells in accesses.shared_cells():
             writer: dict[tuple[int, int], int] = {}
             readers: defaultdict[tuple[int, int], dict[str, int]] = defaultdict(dict)
-            columns = (accesses.row[access], accesses.is_write[access], cells)
+            # An instruction's write comes first, or its own read would hide the one before it.
+            order = np.lexsort((~accesses.is_write[access], accesses.row[access]))
+            columns = (accesses.row[access[order]], accesses.is_write[access[order]], cells[order])
             for row, is_write, cell in zip(*(column.tolist() for column in columns), strict=True):
                 place = (unit[row], cell)
                 earlier = [writer.get(place, row)]

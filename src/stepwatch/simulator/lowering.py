@@ -145,8 +145,9 @@ def lower(program: Program, machine: Machine) -> Lowered:
     _link_barriers(after, table(each.drains for each in steps)[step], lane, core, row)
     tokens, counters = _link_flags(after, sets, waits, lane, core, program.cores)
     duration[list(counters)] = IN_TURN
+    lag = table(each.lag for each in steps)[step] + _latency(machine, lane, counters)[after]
     edges = (
-        Edge(after, table(each.lag for each in steps)[step]),
+        Edge(after, lag),
         Edge(place[gate[order]], dispatch_lag[order]),
     )
     queue = core.astype(np.int32) * len(machine.lanes) + lane
@@ -169,6 +170,13 @@ def _dispatch(machine: Machine, lane: Ints, core: Ints, row: Ints) -> tuple[Ints
     gate = np.where(is_first, NOTHING, stretches - 1).astype(np.int32)
     counted_from = np.where(is_first, row[stretches] - 1, row[stretches - 1]).astype(np.int64)
     return gate.repeat(lengths), (row - counted_from.repeat(lengths)) * machine.sync.dispatch_cycles
+
+
+def _latency(machine: Machine, lane: Ints, counters: dict[int, int]) -> Ints:
+    """For whatever can be waited for: each task, each token, NEVER and NOTHING."""
+    of_task = table(machine.pipes[each.pipe].latency_cycles for each in machine.lanes)[lane]
+    of_tokens = np.full(len(counters), of_task[list(counters)].max(initial=0), np.int32)
+    return np.concatenate([of_task, of_tokens, np.zeros(2, np.int32)])
 
 
 def _link_barriers(after: Ints, drains: Ints, lane: Ints, core: Ints, row: Ints) -> None:

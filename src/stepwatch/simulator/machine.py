@@ -62,6 +62,7 @@ class Pipe(_Table, frozen=True):
     routes: tuple[tuple[str, str], ...] = ()
     needs_barriers: bool = False
     startup_cycles: Cycles = 0
+    latency_cycles: Cycles = 0  # until its work is seen by a flag or a barrier
     bytes_per_cycle: Rate | None = None
     block: Count = 1
     macs_per_cycle: dict[str, Rate] = {}

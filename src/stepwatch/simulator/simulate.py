@@ -24,17 +24,24 @@ from stepwatch.timeline.simulation import Problem, Role, Simulation
 _MOST_OF_A_KIND = 20
 
 
-def simulate(
-    program: Program, machine: Machine, l2: bool = False, warm: bool = False
-) -> Simulation:
+def run_tasks(
+    program: Program, machine: Machine, in_global: Footprints, l2: bool, warm: bool
+) -> tuple[Lowered, GlobalMemory, Schedule]:
     """`warm`: the cache begins as one such launch leaves it."""
-    lowered, in_global = lower(program, machine), footprints(program, GLOBAL)
+    lowered = lower(program, machine)
     memory = GlobalMemory(program, machine, lowered, in_global, l2 or warm)
     tasks = replace(lowered.tasks, serve=memory.serve)
     if warm:
         schedule(tasks)
         memory.restart()
-    timed = schedule(tasks)
+    return lowered, memory, schedule(tasks)
+
+
+def simulate(
+    program: Program, machine: Machine, l2: bool = False, warm: bool = False
+) -> Simulation:
+    in_global = footprints(program, GLOBAL)
+    lowered, memory, timed = run_tasks(program, machine, in_global, l2, warm)
     problems = _diagnose(program, machine, lowered, timed, in_global)
     sync_events = int(program.column(lambda form: form.is_sync, bool).sum())
     return Simulation(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import sys
+import sysconfig
 import traceback
 from array import array
 from collections import Counter
@@ -21,7 +21,8 @@ from stepwatch.simulator.machine import Machine, Unit
 from stepwatch.simulator.program import MOST_INSTRUCTIONS, Form, Program, Region, check_form
 
 _TENSOR_ALIGNMENT = 512
-_LANGUAGE = os.path.dirname(__file__)
+_SIMULATOR = str(Path(__file__).parents[1])
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class Storage:
@@ -101,9 +102,9 @@ def _source(file: str, line: int | None) -> str:
 def failure(error: BaseException, name: str) -> KernelError:
     """The error, with the innermost line of the user's own code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
-    theirs = [frame for frame in frames if os.path.dirname(frame.filename) != _LANGUAGE]
-    in_their_file = [frame for frame in theirs if "site-packages" not in frame.filename] or theirs
-    place = _source(in_their_file[-1].filename, in_their_file[-1].lineno) if theirs else name
+    outside = [f for f in frames if not f.filename.startswith((_SIMULATOR, "<"))]
+    theirs = [f for f in outside if not f.filename.startswith(_LIBRARIES)] or outside
+    place = _source(theirs[-1].filename, theirs[-1].lineno) if theirs else name
     is_ours = isinstance(error, ValueError | KernelError) and str(error)
     return KernelError(f"{place}: {'' if is_ours else f'{type(error).__name__}: '}{error}")
 
