@@ -31,6 +31,9 @@ class Ordering:
         self._clocks: dict[int, Ints] = {}
         self._finished = np.arange(-1, count - 1, dtype=np.int32)  # on its own lane, as it starts
         self.rank = np.zeros(count, np.int64)  # rises along every chain of order
+        # The latest row of its own unit that each task follows. It never falls along a chain.
+        self.row_reached = np.zeros(count, np.int32)
+        rows = np.append(lowered.row, -1)
         links = self._links(schedule.after)
         as_written = (lowered.tasks.edges[0].after, schedule.after[1])
         for lane, span in self._spans.items():
@@ -41,6 +44,9 @@ class Ordering:
                 clock = self._spread(span, self._links(after), tokens)
             self._clocks[lane] = clock
             self.rank += clock[:count]
+            for other, tasks in self._spans.items():
+                if machine.lanes[other].unit == machine.lanes[lane].unit:
+                    self.row_reached[tasks] = np.maximum(self.row_reached[tasks], rows[clock[tasks]])
             if machine.pipes[machine.lanes[lane].pipe].needs_barriers:
                 known = np.maximum(clock[after[0][span]], clock[after[1][span]])
                 self._finished[span] = np.maximum.accumulate(known)

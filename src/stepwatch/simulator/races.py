@@ -30,7 +30,9 @@ def clashes(accesses: Footprints, task: Ints, core: Ints, ordering: Ordering) ->
     """Order is transitive, so it is enough to check each access against the writes either side."""
     for access, cell in accesses.shared_cells():
         place = cell if accesses.space == GLOBAL else cell * 4096 + core[access]
-        order = np.lexsort((ordering.rank[task[access]], place))
+        # Any order that keeps to the rules finds a race. Program order finds the one to mend.
+        in_program = [] if accesses.space == GLOBAL else [ordering.row_reached[task[access]]]
+        order = np.lexsort((ordering.rank[task[access]], *in_program, place))
         access, cell, place = access[order], cell[order], place[order]
         is_write = accesses.is_write[access]
         writes, reads = np.flatnonzero(is_write), np.flatnonzero(~is_write)
@@ -67,7 +69,7 @@ def races(
         rows, example = pairs[0], pairs[1]
         kinds = program.form[rows[:, 0]].astype(np.int64) << 32 | program.form[rows[:, 1]]
         _, chosen, counts = np.unique(kinds, return_index=True, return_counts=True)
-        for i in np.argsort(chosen)[:_MOST_DESCRIBED]:
+        for i in np.lexsort((-rows[chosen, 0], rows[chosen, 1]))[:_MOST_DESCRIBED]:
             at = example[chosen[i]]
             yield _describe(program, accesses, first[at], second[at], cell[at]), int(counts[i])
 
