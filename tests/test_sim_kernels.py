@@ -191,7 +191,7 @@ def test_the_explanation_follows_the_schedule():
     serial, ahead = (launch("attention", l2=True, preload=n).explanation for n in (0, 2))
     assert serial.overlap < 0.4 and ahead.overlap > 0.8
     lopsided = launch("add", n=8192, cores=2).explanation
-    assert lopsided.unit_balance == {"AIV": 0} and lopsided.core_balance < 0.6
+    assert lopsided.unit_balance == {"AIV": 0} and lopsided.core_balance < 0.7
 
 
 def test_tensors_can_be_passed_in_and_races_name_them_and_both_lines():

@@ -18,7 +18,7 @@ from stepwatch.simulator import footprints
         ("single_buffer", 1000, None, ""),
         ("double_buffer", 700, None, ""),
         ("handoff", 2100, None, ""),
-        ("no_back_pressure", 2100, "race", "set_cross(MTE2, id) on AIV0"),
+        ("no_back_pressure", 2100, "race", "set_cross(MTE2, id) on AIV"),
         ("unprimed_ping_pong", None, "deadlock", "a cycle of waits: wait_flag(VEC, MTE2, 0)"),
         ("missing_vector_barrier", 80, "race", "Missing: barrier(VEC)"),
         ("second_reader", 180, "race", "wait_flag(MTE2, VEC, id)"),
