@@ -80,6 +80,11 @@ def test_a_long_trace_is_cut_and_says_so(capsys, events, words):
     assert words in trace["otherData"]["note"] and words in capsys.readouterr().err
 
 
+def test_the_trace_never_replaces_its_stream():
+    before = write_stream(Path("s.json"), [work("AIC", "CUBE")], "s").read_text()
+    assert (status_of("sim", "s.json", "--out=."), Path("s.json").read_text()) == (2, before)
+
+
 def test_a_name_stays_text(capsys):
     name = '=1+1,"../[red]\x1b[2J'
     assert status_of("sim", write_stream(Path("s.jsonl"), [work("AIC", "CUBE")], name)) == 0

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sim_helpers import kinds, ops_of, simulate
 
-from stepwatch import sim
+from stepwatch import StepwatchError, sim
 from stepwatch.sim import L0A, L0B, L0C, L1, UB, Tensor, Tile
 
 SMALL = {
@@ -186,7 +186,7 @@ def test_the_explanation_follows_the_schedule():
     single, double = (launch("gemm", l2=True, k=4096, l0_buffers=n) for n in (1, 2))
     assert double.explanation.limiting_pipe in ("CUBE", "MTE2(AIC)")
     assert next(iter(single.explanation.idle["AIC CUBE"])) == "AIC MTE1"
-    assert "CUBE waits for AIC MTE1" in single.advice[0]
+    assert "most for MTE1: add a buffer" in single.advice[0]
     assert "--l2" in launch("gemm", cores=24, k=4096).advice[0]
     serial, ahead = (launch("attention", l2=True, preload=n).explanation for n in (0, 2))
     assert serial.overlap < 0.4 and ahead.overlap > 0.8
@@ -232,6 +232,7 @@ def test_tensors_can_be_passed_in_and_races_name_them_and_both_lines():
         (lambda: Tile("L3", 8), "not in 'L3'"),
         (lambda: Tile(UB, (8, 0.5)), "whole numbers"),
         (lambda: Tile(UB, 8, "f8"), "unknown dtype"),
+        (lambda: sim.TLOAD(Tile(L1, 1 << 44), Tensor(1 << 44)), "would take over"),
         (lambda: 1 / 0, "ZeroDivisionError"),
     ],
 )
@@ -240,6 +241,45 @@ def test_a_malformed_kernel_gets_its_line_and_the_cause(body, words):
         sim.KernelError, match=f"kernels.py:{body.__code__.co_firstlineno}: .*{words}"
     ):
         launch(body)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("", set()), ("shared", {"race"})])
+def test_tensors_from_two_calls_are_one_only_if_they_have_one_name(name, expected):
+    def new_tensor():
+        return Tensor((16, 16), "f32", name)
+
+    def kernel():
+        if sim.is_cube():
+            sim.TSTORE(new_tensor(), Tile(L0C, (16, 16), "f32"))
+        else:
+            sim.TLOAD(Tile(UB, (16, 16), "f32"), new_tensor()[:, ...])
+
+    assert kinds(launch(kernel)) == expected
+
+
+def test_only_a_flag_behind_a_transfer_pays_its_latency():
+    def kernel(loads):
+        if sim.is_vector():
+            for _ in range(loads):
+                sim.TLOAD(Tile(UB, 16), Tensor(16))
+            for _ in range(10):
+                sim.barrier("MTE2")
+            sim.set_flag("MTE2", "VEC"), sim.wait_flag("MTE2", "VEC")
+
+    assert launch(kernel, 0).total_cycles < 100 < 300 < launch(kernel, 1).total_cycles < 600
+
+
+def test_one_helpers_different_faults_are_each_named():
+    def kernel():
+        for pipe in ("MTE2", "MTE3") if sim.is_vector() else ():
+            sim.wait_flag("VEC", pipe)
+
+    assert len(launch(kernel, cores=3).problems) == 2
+
+
+def test_an_option_that_the_kernel_also_takes_is_refused():
+    with pytest.raises(StepwatchError, match="both launch's option"):
+        sim.launch(lambda out=None: None, out=Tensor(8))
 
 
 def test_a_sweep_ranks_the_same_in_parallel_and_keeps_what_cannot_run():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch.analysis.explanation import BARRIERS, DISPATCH, LATENCY, THE_END, Explanation
+from stepwatch.analysis.explanation import BARRIERS, DISPATCH, LATENCY, Explanation
 from stepwatch.timeline.simulation import Simulation
 
 _WORTH_SAYING = 0.05
@@ -58,24 +58,31 @@ def _on_the_pipe(simulation: Simulation, found: Explanation) -> Advice:
     lane = next(
         each for each in simulation.lanes if (each.unit, each.label) == (found.limiting_unit, pipe)
     )
-    idle = {k: v for k, v in found.idle[f"{lane.unit} {lane.pipe}"].items() if k != THE_END}
-    if idle and found.hbm_share < 0.9:
-        cause, cycles = next(iter(idle.items()))
-        if cause == BARRIERS:
-            cure = "use flags between the pipes that share data, and fewer barriers"
-        elif cause == DISPATCH or cause.split()[-1] == simulation.lanes[0].pipe:
-            cure = "issue fewer, larger instructions, and less scalar work"
-        elif cause.split()[0] != lane.unit:
-            cure = "let that unit run further ahead, with more slots in global memory"
+    others = {each.label: each for each in simulation.lanes if each.label != pipe}
+    in_turn = sum(found.detours.values())
+    if in_turn and found.hbm_share < 0.9:
+        other = others[next(iter(found.detours))]
+        if BARRIERS in list(found.idle[f"{lane.unit} {lane.pipe}"])[:1]:
+            cure = "use flags between the pipes that share data, in place of barrier(ALL)"
+        elif other.pipe == simulation.lanes[0].pipe:
+            cure = "do less scalar work between its instructions"
+        elif other.unit_kind != lane.unit_kind:
+            cure = "let the other unit run further ahead, with more slots in global memory"
         else:
             cure = "add a buffer between them, so that they work at once"
-        yield (
-            cycles / total,
-            f"{pipe} waits for {cause} for {cycles / total:.0%} of the time: {cure}.",
-        )
+        words = f"{pipe} stops for other pipes for {in_turn / total:.0%} of the time"
+        yield in_turn / total, f"{words}, most for {other.label}: {cure}."
+    ends = (sum(found.critical_path.get(label, 0) for label in others) - in_turn) / total
+    words = f"Other pipes take {ends:.0%} of the time before {pipe} starts and after it ends"
+    yield ends / 2, f"{words}: use smaller tiles, or give each core more of them."
+    dispatch = found.critical_path.get(DISPATCH, 0) / total
+    yield (
+        dispatch,
+        f"Dispatch is {dispatch:.0%} of the critical path: issue fewer, larger instructions.",
+    )
     latency = found.critical_path.get(LATENCY, 0) / total
     yield (
-        latency / 2,
+        latency / 4,
         f"Flags' latency is {latency:.0%} of the critical path: hand over larger pieces, "
         "less often.",
     )
@@ -92,7 +99,12 @@ def _on_the_pipe(simulation: Simulation, found: Explanation) -> Advice:
             f"{misaligned:.0%} of the bytes in global memory move at a lower rate: align rows "
             "and tiles.",
         )
-    if not lane.computes and busy > 0.8 and found.hbm_share < 0.7:
+    if (
+        lane.pipe != simulation.lanes[0].pipe
+        and not lane.computes
+        and busy > 0.8
+        and found.hbm_share < 0.7
+    ):
         yield (
             _WORTH_SAYING,
             f"{pipe} is nearly always busy: move fewer bytes through it, or share them among "

@@ -39,6 +39,7 @@ class Explanation:
     useful_share: float  # what is left after those, padding, misalignment and cache misses
     critical_path: dict[str, int]  # by pipe or kind of delay. It adds up to the total
     critical_lines: list[Line]
+    detours: dict[str, int]  # the part of that path between the limiting pipe's first and last work
     idle: dict[str, dict[str, int]]  # for each pipe that worked, by what it waited for
     overlap: float | None  # the share of the less busy kind of unit's time that the other hides
     core_cycles: list[int]
@@ -81,6 +82,7 @@ def explain(simulation: Simulation) -> Explanation | None:
         useful_share=float(peak[core, limit] / busy[core, limit]),
         critical_path=_path_by_cause(simulation, path),
         critical_lines=_path_by_line(simulation, path),
+        detours=_detours(simulation, path, lanes[limit].label),
         idle=_idle(simulation, own, busy[core], int(ends[core])),
         overlap=_overlap(simulation, own),
         core_cycles=ends.tolist(),
@@ -129,6 +131,19 @@ def _path_by_cause(simulation: Simulation, path: Column) -> dict[str, int]:
         [DISPATCH, LATENCY, BARRIERS], is_flag + 2 * is_barrier, start - np.r_[0, end[:-1]]
     )
     return _ranked(found)
+
+
+def _detours(simulation: Simulation, path: Column, label: str) -> dict[str, int]:
+    timeline, lanes = simulation.timeline, simulation.lanes
+    is_own = np.array([lane.label == label for lane in lanes])[timeline.track[path] % len(lanes)]
+    own = np.flatnonzero(is_own & (timeline.end[path] > timeline.start[path]))
+    if not len(own):
+        return {}
+    # Each lasts until the next on the path starts, so a flag's latency goes to its setter.
+    between = own[0] + np.flatnonzero(~is_own[own[0] : own[-1]])
+    lengths = timeline.start[path[between + 1]] - timeline.start[path[between]]
+    lane = timeline.track[path[between]] % len(lanes)
+    return _ranked(_sums([each.label for each in lanes], lane, lengths))
 
 
 def _path_by_line(simulation: Simulation, path: Column) -> list[Line]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,7 +23,8 @@ _LONGEST_NAME_BYTES = 200
 def paths_in(folder: Path, name: str) -> tuple[Path, Path]:
     """The trace's and the CSV's. A name never leads out of the folder."""
     stem = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]|^\.', "_", name)
-    stem = stem.encode(errors="replace")[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+    encoding = sys.getfilesystemencoding()
+    stem = stem.encode(encoding, "ignore")[:_LONGEST_NAME_BYTES].decode(encoding, "ignore") or "_"
     return folder / f"{stem}.json", folder / f"{stem}_pipeline_summary.csv"
 
 

@@ -72,6 +72,16 @@ def name_of(function: Function) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
+def check_no_clash(kernel: Function | Path, positional: int, options: Sequence[str]) -> None:
+    bound = getattr(kernel, "keywords", {})
+    names = list(inspect.signature(kernel).parameters)[positional:] if callable(kernel) else []
+    if clashes := [name for name in options if name in names and name not in bound]:
+        raise BadArgumentError(
+            f"{clashes[0]} is both launch's option and the kernel's parameter: "
+            "give the kernel its own by position, or with functools.partial"
+        )
+
+
 def check_parameters(
     kernel: Function | Path, arguments: Sequence[Any], values: Mapping[str, Any]
 ) -> None:

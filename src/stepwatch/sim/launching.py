@@ -18,7 +18,14 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.outputs import sim_files
 from stepwatch.outputs.files import write_whole
 from stepwatch.outputs.sim_report import report_text
-from stepwatch.sim.kernel_files import Function, Kernel, check_parameters, find, name_of
+from stepwatch.sim.kernel_files import (
+    Function,
+    Kernel,
+    check_no_clash,
+    check_parameters,
+    find,
+    name_of,
+)
 from stepwatch.simulator.autosync import with_sync
 from stepwatch.simulator.language.recording import record
 from stepwatch.simulator.machine import Machine, load_machine
@@ -101,6 +108,9 @@ class Result:
     def write(self, folder: str | os.PathLike[str], trace_events: int = TRACE_EVENTS) -> list[Path]:
         """Writes the trace and the summary CSV, and returns their paths."""
         trace_path, csv_path = sim_files.paths_in(Path(folder), self.name)
+        stream = self._program.file
+        if stream and trace_path.exists() and trace_path.samefile(stream):
+            raise BadArgumentError(f"the trace would replace {stream}: choose another folder")
         pieces, note = sim_files.trace(self._simulation, trace_events)
         self.notes = [note] if note else []
         with writing(folder):
@@ -183,7 +193,11 @@ def launch(
         out: The folder for the trace and the summary CSV. None writes nothing.
     """
     settings = Settings(load_machine(machine), cores, l2, warm, auto_sync)
-    result = run(find(kernel), settings, arguments, parameters)
+    found = find(kernel)
+    given = {"machine": machine != DEFAULT_MACHINE, "cores": cores, "l2": l2, "warm": warm}
+    given |= {"auto_sync": auto_sync, "out": out not in (None, DEFAULT_FOLDER)}
+    check_no_clash(found, len(arguments), [name for name, is_given in given.items() if is_given])
+    result = run(found, settings, arguments, parameters)
     if out is not None:
         result.write(out)
     return result

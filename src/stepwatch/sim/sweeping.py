@@ -136,17 +136,18 @@ def sweep_record(trials: list[Trial]) -> dict[str, Any]:
 
 def sweep_text(trials: list[Trial]) -> str:
     """Parameters with only one value are left out."""
-    first, best = trials[0].params, trials[0].time_us
+    first = trials[0].params
+    best = next((trial.time_us for trial in trials if not trial.problems), None)
     varied = [name for name in first if any(t.params[name] != first[name] for t in trials)] or list(
         first
     )
-    rows = [[*varied, "time (us)", "vs best", "limit", "problems"]]
+    rows = [[*varied, "time (us)", "vs best sound", "limit", "problems"]]
     messages: dict[str, str] = {}
     for params, time_us, _, pipe, problems in trials:
         times = (
             ["-", "-"]
             if time_us is None
-            else [f"{time_us:.2f}", f"{time_us / best if best else 1:.2f}"]
+            else [f"{time_us:.2f}", f"{time_us / best:.2f}" if best else "-"]
         )
         kinds = ", ".join(dict.fromkeys(problem.kind for problem in problems))
         rows.append([*(str(params[name]) for name in varied), *times, pipe or "-", kinds])

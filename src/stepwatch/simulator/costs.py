@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from stepwatch.simulator.machine import ITEM_BYTES, Machine, Memory, Pipe
 from stepwatch.simulator.program import Access, Form, Ints
 
+MOST_CYCLES = 10**11  # of one instruction, so that a launch's total fits 64 bits
+
 
 class Cost(NamedTuple):
     startup: int = 0
@@ -21,6 +23,13 @@ class Cost(NamedTuple):
 
 def cost_of(form: Form, machine: Machine) -> Cost:
     """Raises a ValueError that says what is missing."""
+    cost = _cost(form, machine)
+    if cost.work > MOST_CYCLES:
+        raise ValueError(f"{form.op} would take over {MOST_CYCLES:,} cycles")
+    return cost
+
+
+def _cost(form: Form, machine: Machine) -> Cost:
     if form.is_sync:
         return Cost()
     if form.cycles is not None:

@@ -145,7 +145,9 @@ def lower(program: Program, machine: Machine) -> Lowered:
     _link_barriers(after, table(each.drains for each in steps)[step], lane, core, row)
     tokens, counters = _link_flags(after, sets, waits, lane, core, program.cores)
     duration[list(counters)] = IN_TURN
-    lag = table(each.lag for each in steps)[step] + _latency(machine, lane, counters)[after]
+    role = table((each.role for each in steps), np.int8)[step]
+    latency = _latency(machine, lane, core, role, after, counters)
+    lag = table(each.lag for each in steps)[step] + latency[after]
     edges = (
         Edge(after, lag),
         Edge(place[gate[order]], dispatch_lag[order]),
@@ -172,11 +174,23 @@ def _dispatch(machine: Machine, lane: Ints, core: Ints, row: Ints) -> tuple[Ints
     return gate.repeat(lengths), (row - counted_from.repeat(lengths)) * machine.sync.dispatch_cycles
 
 
-def _latency(machine: Machine, lane: Ints, counters: dict[int, int]) -> Ints:
-    """For whatever can be waited for: each task, each token, NEVER and NOTHING."""
-    of_task = table(machine.pipes[each.pipe].latency_cycles for each in machine.lanes)[lane]
-    of_tokens = np.full(len(counters), of_task[list(counters)].max(initial=0), np.int32)
-    return np.concatenate([of_task, of_tokens, np.zeros(2, np.int32)])
+def _latency(
+    machine: Machine, lane: Ints, core: Ints, role: Ints, after: Ints, counters: dict[int, int]
+) -> Ints:
+    """For each task, token, NEVER and NOTHING: its pipe's, if work there is still to be seen."""
+    latency = np.zeros(len(lane) + len(counters) + 2, np.int32)
+    is_drained = np.zeros(len(latency), bool)
+    is_drained[after[role == Role.BARRIER]] = True
+    for number, each in enumerate(machine.lanes):
+        if cycles := machine.pipes[each.pipe].latency_cycles:
+            tasks = np.arange(*lane.searchsorted([number, number + 1]))
+            last_work = np.maximum.accumulate(np.where(role[tasks] == Role.WORK, tasks, -1))
+            last_drained = np.maximum.accumulate(np.where(is_drained[tasks - 1], tasks - 1, -1))
+            latency[tasks] = cycles * (
+                (last_work > last_drained) & (core[last_work] == core[tasks])
+            )
+    latency[len(lane) : -2] = latency[list(counters)].max(initial=0)
+    return latency
 
 
 def _link_barriers(after: Ints, drains: Ints, lane: Ints, core: Ints, row: Ints) -> None:

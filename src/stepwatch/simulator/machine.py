@@ -99,6 +99,8 @@ class Machine(Struct, forbid_unknown_fields=True, dict=True):
         for name, unit in self.units.items():
             if unknown := set(unit.pipes) - set(self.pipes):
                 raise ValueError(f"units.{name} names {min(unknown)}, which is not under [pipes]")
+            if len({space.upper() for space in unit.buffers_kib}) < len(unit.buffers_kib):
+                raise ValueError(f"units.{name} has buffers whose names differ only in case")
             if len(set(unit.pipes)) < len(unit.pipes):
                 raise ValueError(f"units.{name} names a pipe twice")
             if sum(self.pipes[pipe].kind == "dispatch" for pipe in unit.pipes) != 1:

@@ -46,7 +46,9 @@ class Ordering:
             self.rank += clock[:count]
             for other, tasks in self._spans.items():
                 if machine.lanes[other].unit == machine.lanes[lane].unit:
-                    self.row_reached[tasks] = np.maximum(self.row_reached[tasks], rows[clock[tasks]])
+                    self.row_reached[tasks] = np.maximum(
+                        self.row_reached[tasks], rows[clock[tasks]]
+                    )
             if machine.pipes[machine.lanes[lane].pipe].needs_barriers:
                 known = np.maximum(clock[after[0][span]], clock[after[1][span]])
                 self._finished[span] = np.maximum.accumulate(known)

@@ -32,7 +32,7 @@ def clashes(accesses: Footprints, task: Ints, core: Ints, ordering: Ordering) ->
         place = cell if accesses.space == GLOBAL else cell * 4096 + core[access]
         # Any order that keeps to the rules finds a race. Program order finds the one to mend.
         in_program = [] if accesses.space == GLOBAL else [ordering.row_reached[task[access]]]
-        order = np.lexsort((ordering.rank[task[access]], *in_program, place))
+        order = np.lexsort(np.stack([ordering.rank[task[access]], *in_program, place]))
         access, cell, place = access[order], cell[order], place[order]
         is_write = accesses.is_write[access]
         writes, reads = np.flatnonzero(is_write), np.flatnonzero(~is_write)

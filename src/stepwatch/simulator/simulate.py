@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -76,20 +77,18 @@ def _diagnose(
             chain.from_iterable(races(program, lowered, timed, ordering, s) for s in spaces)
         )
         found.append(faults.misused_flags(program, machine, lowered, ordering))
-    return _without_repeats(chain(*found))
+    return _without_repeats(chain(*found), machine)
 
 
-def _without_repeats(found: Iterable[tuple[Problem, int]]) -> list[Problem]:
+def _without_repeats(found: Iterable[tuple[Problem, int]], machine: Machine) -> list[Problem]:
     """A fault in a loop or on every core is one problem."""
+    in_unit_names = (f"(?<={re.escape(kind)})\\d" for kind in machine.units)
+    numbers = re.compile("|".join([r"\b\d[\d,]*", *in_unit_names]))
     examples: dict[tuple[object, ...], Problem] = {}
     times: Counter[tuple[object, ...]] = Counter()
     for problem, count in found:
-        # One line can overflow two buffers, or misuse a flag in two ways.
-        key: tuple[object, ...] = (
-            problem.kind,
-            problem.sources,
-            problem.kind == "overflow" and problem.message,
-        )
+        # One line, in a helper say, can have several faults. Only numbers may differ in a repeat.
+        key: tuple[object, ...] = (problem.sources, numbers.sub("", problem.message))
         examples.setdefault(key, problem)
         times[key] += count
     problems, of_kind, listed = [], Counter(each.kind for each in examples.values()), Counter[str]()

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from stepwatch.errors import BadFileError
-from stepwatch.simulator.costs import cost_of
+from stepwatch.simulator.costs import MOST_CYCLES, cost_of
 from stepwatch.simulator.machine import GLOBAL, Machine
 from stepwatch.simulator.program import (
     BARRIER,
@@ -36,7 +36,6 @@ from stepwatch.text_files import open_text
 FORMAT = 1
 _LONGEST_LINE = 1 << 20
 _LINES_REMEMBERED = 1 << 16
-_MOST_CYCLES = 10**11
 _NEEDS = {
     SET_FLAG: ("from", "to", "id"),
     WAIT_FLAG: ("from", "to", "id"),
@@ -72,7 +71,7 @@ class _Line(Struct):
     from_: Word | None = msgspec.field(default=None, name="from")
     to: Word | None = None
     id: Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)] | None = None
-    cycles: Annotated[int, Meta(ge=0, le=_MOST_CYCLES)] | None = None
+    cycles: Annotated[int, Meta(ge=0, le=MOST_CYCLES)] | None = None
     shape: tuple[Annotated[int, Meta(ge=1, le=1 << 32)], ...] = ()
     dtype: str = ""
     reads: tuple[_Access, ...] = ()
@@ -142,9 +141,9 @@ def _header(text: str) -> _Header:
     fields = msgspec.json.decode(text)
     if not isinstance(fields, dict) or "format" not in fields:
         raise ValueError('a stream begins with a line like {"format": 1, "name": "my_kernel"}')
-    if fields["format"] != FORMAT:
+    if fields["format"] not in (FORMAT, str(FORMAT)):
         raise ValueError(f"it has format {fields['format']!r}, and this stepwatch reads {FORMAT}")
-    return msgspec.convert(fields, _Header)
+    return msgspec.convert(fields, _Header, strict=False)
 
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -171,8 +170,7 @@ def read_stream(path: Path, machine: Machine) -> Program:
                 form, base = _form(line)
                 if form not in forms:
                     check_form(form, machine)
-                    if cost_of(form, machine).work > _MOST_CYCLES:
-                        raise ValueError(f"{form.op} would take over {_MOST_CYCLES:,} cycles")
+                    cost_of(form, machine)
                 if line.core >= machine.cores:
                     raise ValueError(
                         f"core {line.core} does not exist: {machine.name} has {machine.cores}"

@@ -13,7 +13,6 @@ from stepwatch.simulator.language.recording import Storage, current, current_or_
 from stepwatch.simulator.machine import GLOBAL, ITEM_BYTES
 from stepwatch.simulator.program import LARGEST_ADDRESS, Access
 
-Index = int | slice | tuple[int | slice, ...]
 _TYPE_NAMES = {
     "float16": "f16",
     "fp16": "f16",
@@ -87,6 +86,8 @@ def _cut(part: int | slice, size: int) -> tuple[int, int]:
                 f"[{part.start}:{part.stop}] of {size} must be neither empty nor stepped"
             )
         return start, stop - start
+    if not hasattr(part, "__index__"):
+        raise ValueError(f"an index is a whole number or a slice, not {part!r}")
     if not -size <= index(part) < size:
         raise ValueError(f"index {part} is outside a dimension of {size}")
     return index(part) % size, 1
@@ -95,7 +96,8 @@ def _cut(part: int | slice, size: int) -> tuple[int, int]:
 class Tensor:
     """Row-major, in global memory. Index it as in NumPy, down to two dimensions, to move a part.
 
-    One that a kernel makes is the same tensor on every unit and core that runs that line.
+    One that a kernel makes is the same on every unit and core that gives it that name or, with no
+    name, that reaches that line by the same calls.
     """
 
     __slots__ = ("dtype", "offset", "shape", "storage", "strides")
@@ -116,14 +118,12 @@ class Tensor:
             label, item * prod(self.shape), None if address is None else _address(address)
         )
         if recording := current_or_none():
-            site = (frame.f_code, frame.f_lasti, self.shape, self.dtype, name, address)
-            recording.made[site] += 1
-            self.storage = recording.storages.setdefault((site, recording.made[site]), self.storage)
-            if self.storage not in recording.addresses:
-                recording.place(self.storage)
+            self.storage = recording.share(self.storage, str(name), frame)
 
-    def __getitem__(self, parts: Index) -> Tensor:
+    def __getitem__(self, parts: Any) -> Tensor:
         parts = parts if isinstance(parts, tuple) else (parts,)
+        if parts and parts[-1] is ...:
+            parts = parts[:-1]
         if len(parts) > len(self.shape):
             raise ValueError(
                 f"{len(parts)} indices are too many for a tensor of shape {self.shape}"

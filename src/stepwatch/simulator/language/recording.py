@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,24 @@ class Recording:
         end = -(-(address + storage.size) // _TENSOR_ALIGNMENT) * _TENSOR_ALIGNMENT
         self._free_address, self.addresses[storage] = max(self._free_address, end), address
         return address
+
+    def share(self, storage: Storage, name: str, frame: FrameType | None) -> Storage:
+        """The storage that another unit made for the same tensor, or else this one."""
+        key: Hashable = name
+        if not name:
+            calls = []
+            while frame and frame.f_code is not record.__code__:
+                calls.append((frame.f_code, frame.f_lasti))
+                frame = frame.f_back
+            site = (*calls, storage.size, storage.address)
+            self.made[site] += 1
+            key = (site, self.made[site])
+        known = self.storages.setdefault(key, storage)
+        if known is storage:
+            self.place(storage)
+        elif (known.size, known.address) != (storage.size, storage.address):
+            raise ValueError(f"there is already a tensor called {name!r}, of another size or place")
+        return known
 
     def learn(self, key: Hashable, form: Form, code: CodeType, line: int) -> int:
         form = form._replace(source=_source(code.co_filename, line))
