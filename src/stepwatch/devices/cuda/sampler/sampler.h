@@ -127,3 +127,30 @@ void cupti_abandon(void);
 void activity_reset(int64_t clock_offset);
 void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, bool counted);
 int64_t activity_read(const uint8_t *record, bool forced);
+
+/* entry.c: what readers have asked for. */
+
+enum { CLOSED = -1, OFF, SAMPLED, EXACT };
+extern int modes[SINKS];
+extern int marked; /* how many loops are marking steps */
+extern int paced;  /* how many must not be held up: for them, no later window opens */
+extern char *spool, *candidates;
+extern bool window_wanted;
+int mode(void);
+void at_exit(void);
+
+/* windows.c: when CUPTI is attached. */
+
+enum { DETACHED, ATTACHED, UNAVAILABLE };
+EXPORT extern atomic_int sw_state;
+EXPORT extern atomic_bool sw_wants_empty_queue;
+void begin_turns(void);
+void take_turn(void);
+int64_t time_to_next_turn(void);
+void attach(bool charge);
+void detach(int64_t patience_ns);
+void count_marks_afresh(void);
+bool queue_is_shallow(void);
+void update_taps(void);
+void report_cost(void);
+bool name_devices(void);

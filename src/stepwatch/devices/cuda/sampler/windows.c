@@ -1,13 +1,8 @@
-/* Decides when CUPTI is attached, on a thread of its own. Also the library's entry points. */
+/* Decides when CUPTI is attached, a turn at a time. The caller holds `control`. */
 #include "sampler.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { CLOSED = -1, OFF, SAMPLED, EXACT };
-enum { DETACHED, ATTACHED, UNAVAILABLE };
 #define WINDOWS_SHARE 0.4 /* of the budget; the rest is for marking steps and adding records up */
 #define TICK_NS (10 * MS)
 #define LONGEST_TICK (90 * MS)
@@ -15,7 +10,6 @@ enum { DETACHED, ATTACHED, UNAVAILABLE };
 #define TOLERATED_DEBT (2 * MS)
 #define HOPELESS_DEBT (2000 * MS)
 #define TYPICAL_ATTACH (20 * MS)
-#define YIELDED "another profiler started and CUPTI was handed over to it, so kernels are no longer sampled"
 
 /* `watch` writes these at each step boundary that it stamps. */
 EXPORT struct {
@@ -24,40 +18,32 @@ EXPORT struct {
 EXPORT atomic_int sw_state;
 EXPORT atomic_bool sw_wants_empty_queue;
 
-static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
-static int modes[SINKS] = {CLOSED, CLOSED};
 static Progress at_open;
-static int marked; /* how many loops are marking steps */
-static int paced;  /* how many must not be held up: for them, no later window opens */
-static char *spool, *candidates;
 static double budget = WINDOWS_SHARE * 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
-static bool running, driver_is_up, window_wanted, yielded, exiting, forked;
 static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_untapped;
 static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
 static int64_t marks_at_open, marks_passed, early_from, early_gap;
 
-static int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
 static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
-static void at_exit(void);
 
 static Progress progress(void) {
     return modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
 }
 
 /* With marks to count the steps, launches are left alone between windows. */
-static void update_taps(void) {
+void update_taps(void) {
     launches_are_followed = gate_is_on || sw_state == ATTACHED;
     taps_set(launches_are_followed || modes[TO_SPOOL] != CLOSED ? TAP_EVERYTHING
              : modes[TO_MEMORY] != CLOSED                       ? TAP_WAITS
                                                                 : TAP_NOTHING);
 }
 
-static void report_cost(void) {
+void report_cost(void) {
     emit((Record){.type = COST, .time = now_ns(), .start = stall_ns + gate_held_ns, .end = recording_cost_ns});
 }
 
-static bool name_devices(void) {
+bool name_devices(void) {
     int (*get_count)(int *) = driver_symbol("cuDeviceGetCount"), count = 0;
     int (*get_name)(char *, int, int) = driver_symbol("cuDeviceGetName");
     char name[128];
@@ -68,7 +54,7 @@ static bool name_devices(void) {
 }
 
 /* An attach before the loop has begun is not charged to the loop. */
-static void attach(bool charge) {
+void attach(bool charge) {
     int64_t began = now_ns();
     launches_are_followed = true;
     window_cost = spent() - (charge ? 0 : TYPICAL_ATTACH);
@@ -83,7 +69,7 @@ static void attach(bool charge) {
     atexit(at_exit);
 }
 
-static void detach(int64_t patience_ns) {
+void detach(int64_t patience_ns) {
     int64_t took = cupti_can_detach() ? cupti_detach(patience_ns) : -1;
     if (took < 0) return;
     sw_state = DETACHED;
@@ -195,7 +181,7 @@ static void feed_spool(int64_t now) {
     output_close(TO_SPOOL);
 }
 
-static void take_turn(void) {
+void take_turn(void) {
     int64_t now = now_ns(), earned = budget * (now - last_turn), cost = spent() - charged;
     charged += cost;
     last_turn = now;
@@ -214,195 +200,29 @@ static void take_turn(void) {
 }
 
 /* Even a thread that only wakes up slows a loop that shares its core, so turns are rare. */
-static int64_t time_to_next_turn(void) {
+int64_t time_to_next_turn(void) {
     if (gate_is_on && gate_state() != GATE_UNUSED) return MS / 2;
     if (gate_is_on || sw_state == ATTACHED || forced_gap) return TICK_NS;
     if (modes[TO_SPOOL] == CLOSED) return LONGEST_TICK;
     return min64(max64(TICK_NS, (now_ns() - max64(closed, started)) / 100), LONGEST_TICK);
 }
 
-static void *run(void *unused) {
-    (void)unused;
-    pthread_setname_np(pthread_self(), "stepwatch");
-    /* Inside cuInit the driver answers no question yet, so this waits for the first turn. */
-    bool named = false;
-    for (;;) {
-        nap(time_to_next_turn());
-        pthread_mutex_lock(&control);
-        running = !exiting && (max64(modes[TO_MEMORY], modes[TO_SPOOL]) > CLOSED || sw_state == ATTACHED);
-        if (running && !named) named = name_devices();
-        if (running) take_turn();
-        bool ended = !running;
-        pthread_mutex_unlock(&control);
-        if (ended) return NULL;
-    }
+void begin_turns(void) {
+    const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
+    if (percent && atof(percent) > 0) budget = WINDOWS_SHARE * atof(percent) / 100;
+    forced_gap = gap ? atoi(gap) * MS : 0;
+    started = last_turn = now_ns();
+    credit = windows = next_scan = scan_gap = early_gap = 0;
+    if (libraries_were_loaded() || mode() <= OFF) taps_discover(); /* else a window shows the need */
 }
 
-static void in_forked_child(void) {
-    forked |= driver_is_up; /* CUDA does not survive a fork, and neither do our locks and thread */
-    gate_is_on = false;
-    if (!forked) modes[TO_MEMORY] = CLOSED, output_close(TO_MEMORY);
-}
-
-__attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, in_forked_child); }
-
-/* Starts serving a reader once the driver is up. The caller holds `control`. */
-static void serve(bool needs_window) {
-    if (!driver_is_up || max64(modes[TO_MEMORY], modes[TO_SPOOL]) == CLOSED) return;
-    if (!running) {
-        const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
-        if (percent && atof(percent) > 0) budget = WINDOWS_SHARE * atof(percent) / 100;
-        forced_gap = gap ? atoi(gap) * MS : 0;
-        started = last_turn = now_ns();
-        credit = windows = next_scan = scan_gap = early_gap = 0;
-        if (libraries_were_loaded() || mode() <= OFF) taps_discover(); /* else a window shows the need */
-        atexit(at_exit);
-    }
-    if (sw_state == DETACHED && mode() > OFF && (needs_window || !running)) attach(false);
-    update_taps();
-    if (running) return;
-    sigset_t all, before; /* the program's signals must go to the program's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    running = !pthread_create(&thread, NULL, run, NULL);
-    if (running) pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
-static bool drain(int64_t timeout_ns) {
-    for (int64_t began = now_ns(); sw_state == ATTACHED && !cupti_flush(); nap(200 * US))
-        if (now_ns() - began >= timeout_ns) return false;
-    return true;
-}
-
-static bool enter(void) { return !forked && !pthread_mutex_lock(&control); }
-static void leave(void) { pthread_mutex_unlock(&control); }
-
-static void at_exit(void) {
-    if (!enter()) return;
-    if (!exiting && modes[TO_SPOOL] != CLOSED) {
-        emit_tick();
-        if (!drain(5000 * MS)) {
-            note("the program ended with work still queued, which is left out");
-            cupti_flush_unfinished();
-        }
-        name_devices();
-        report_cost();
-        emit_tick();
-        emit_to(TO_SPOOL, (Record){.type = END, .time = now_ns()});
-        spool_write(spool);
-    }
-    exiting = true;
-    gate_is_on = false;
-    leave();
-}
-
-/* For a program that is about to leave through _exit. */
-EXPORT void sw_exit(void) { at_exit(); }
-
-static void report_rank(void) {
-    static const char *VARIABLES[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
-        const char *rank = getenv(VARIABLES[i]);
-        if (rank) return emit_to(TO_SPOOL, (Record){.type = RANK, .text = intern(rank)});
-    }
-}
-
-/* The driver calls this from cuInit when CUDA_INJECTION64_PATH names this library. */
-EXPORT int InitializeInjection(void) {
-    if (driver_is_up || !enter()) return 1;
-    const char *folder = getenv("STEPWATCH_SPOOL"), *kernels = getenv("STEPWATCH_KERNELS");
-    const char *paths = getenv("STEPWATCH_CUPTI");
-    if (!candidates) candidates = strdup(paths ? paths : "");
-    if (folder && !spool && (spool = strdup(folder))) {
-        modes[TO_SPOOL] = !kernels ? SAMPLED : !strcmp(kernels, "exact") ? EXACT : !strcmp(kernels, "off") ? OFF : SAMPLED;
-        output_open(TO_SPOOL);
-        if (yielded) note(YIELDED);
-        report_rank();
-    }
-    driver_is_up = true;
-    serve(true);
-    window.opened = 0; /* nothing can have been launched yet, so the window misses nothing */
-    leave();
-    return 1;
-}
-
-/* Opens the stream to Python, or changes its mode. Until the driver is up, nothing else happens. */
-EXPORT void sw_start(int new_mode, int markers, bool up, const char *cupti_paths) {
-    if (!enter()) return;
-    if (!candidates || !*candidates) candidates = strdup(cupti_paths);
-    bool needs_window = new_mode > modes[TO_MEMORY];
-    if (modes[TO_MEMORY] == CLOSED) {
-        output_open(TO_MEMORY);
-        if (sw_state == UNAVAILABLE) sw_state = DETACHED;
-        if (yielded && modes[TO_SPOOL] != CLOSED) note(YIELDED), sw_state = UNAVAILABLE;
-        else yielded = false;
-    }
-    modes[TO_MEMORY] = new_mode;
-    window_wanted |= markers > marked && sw_state == DETACHED; /* a loop inside another */
-    marked = markers;
+/* A loop has begun, so the window's whole steps count from here. */
+void count_marks_afresh(void) {
     marks_at_open = sw_marks.count;
     marks_passed = 0;
-    driver_is_up |= up;
-    serve(needs_window);
-    if (up) name_devices();
-    report_cost();
-    leave();
 }
 
-EXPORT char *sw_take(size_t *size) { return forked ? NULL : output_take(size); }
-
-/* Collects finished work. True when there is no other. */
-EXPORT bool sw_drain(void) {
-    if (!enter()) return true;
-    bool drained = drain(0);
-    report_cost();
-    leave();
-    return drained;
-}
-
-EXPORT void sw_pace(int change) {
-    if (!enter()) return;
-    paced = max64(0, paced + change);
-    sw_wants_empty_queue = false;
-    if (change > 0 && paced == 1) serve(true); /* its one window */
-    leave();
-}
-
-/* A detach holds every launch until the queue is empty, and then for some milliseconds more. */
-EXPORT void sw_use_empty_queue(void) {
-    if (!enter()) return;
-    if (sw_wants_empty_queue && sw_state == ATTACHED && mode() != EXACT && !exiting) {
-        cupti_flush();
-        if (now_ns() - window.covered < SHALLOW_NS) detach(0);
-        update_taps();
-    }
-    sw_wants_empty_queue = false;
-    leave();
-}
-
-/* Behind a deep queue the detach is left to our thread, for when the queue has run down. */
-EXPORT void sw_stop(void) {
-    if (!enter()) return;
-    modes[TO_MEMORY] = CLOSED;
-    marked = 0;
-    if (mode() <= OFF) gate_is_on = false;
-    if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
-    output_close(TO_MEMORY);
-    update_taps();
-    leave();
-}
-
-/* Another profiler is about to start: hand CUPTI over, and stay away. */
-EXPORT void sw_yield(void) {
-    if (!enter()) return;
-    if (mode() > OFF && sw_state != UNAVAILABLE) note(YIELDED);
-    yielded = true;
-    gate_is_on = false;
-    drain(5000 * MS);
-    if (sw_state == ATTACHED) detach(0);
-    if (sw_state == ATTACHED) cupti_abandon();
-    sw_state = UNAVAILABLE;
-    leave();
+bool queue_is_shallow(void) {
+    cupti_flush();
+    return now_ns() - window.covered < SHALLOW_NS;
 }
