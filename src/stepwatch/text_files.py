@@ -11,7 +11,7 @@ from typing import TextIO
 from stepwatch.errors import BadFileError
 
 
-def _encoding(head: bytes) -> str:
+def encoding_of(head: bytes) -> str:
     if head[:4] in (b"\xff\xfe\0\0", b"\0\0\xfe\xff"):
         return "utf-32"
     if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
@@ -25,7 +25,7 @@ def _encoding(head: bytes) -> str:
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
         with path.open("rb") as raw:
-            yield io.TextIOWrapper(raw, _encoding(raw.peek(4)[:4]))
+            yield io.TextIOWrapper(raw, encoding_of(raw.peek(4)[:4]))
     except UnicodeError as error:
         raise BadFileError(f"{path} is not UTF-8 or UTF-16 text: save it as UTF-8") from error
     except OSError as error:

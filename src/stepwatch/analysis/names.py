@@ -66,10 +66,11 @@ def _without_return_type(declaration: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def shortened(name: str) -> str:
+def shortened(name: str, may_be_demangled: bool = False) -> str:
     """Drops the return type, namespaces and parameters. A long template keeps its telling words."""
     full = demangled(name)
-    if full == name:
+    is_signature = name.endswith(")") and (name.startswith("void ") or "::" in name)
+    if full == name and not (may_be_demangled and is_signature):
         return name
     short = _NAMESPACE.sub("", _without_return_type(_without_parameters(full)))
     base, bracket, arguments = short.partition("<")
@@ -84,9 +85,9 @@ def shortened(name: str) -> str:
     return f"{base}<{', '.join(words)}>" if words else base
 
 
-def readable(names: Iterable[str]) -> dict[str, str]:
+def readable(names: Iterable[str], may_be_demangled: bool = False) -> dict[str, str]:
     """Short names that tell these apart. Where two would be alike, each gets a stable tag."""
-    short = {name: shortened(name) for name in names}
+    short = {name: shortened(name, may_be_demangled) for name in names}
     uses = Counter(short.values())
     return {
         name: text if uses[text] == 1 else f"{text} #{zlib.crc32(name.encode()) & 0xFFFF:04x}"

@@ -15,10 +15,10 @@ from stepwatch.simulator.program import (
     SET_FLAG,
     WAIT_CROSS,
     WAIT_FLAG,
-    Ints,
     Program,
 )
 from stepwatch.simulator.scheduler import NEVER, Schedule
+from stepwatch.timeline.model import Column
 from stepwatch.timeline.simulation import Problem, Role
 
 Found = Iterator[tuple[Problem, int]]
@@ -57,7 +57,7 @@ def illegal_sync(program: Program, machine: Machine) -> Found:
     sync, uses = machine.sync, np.bincount(program.form, minlength=len(program.forms)).tolist()
     ids = dict.fromkeys((SET_FLAG, WAIT_FLAG), sync.flag_ids)
     ids |= dict.fromkeys((SET_CROSS, WAIT_CROSS), sync.cross_flag_ids)
-    first_use: Ints | None = None
+    first_use: Column | None = None
     for number, form in enumerate(program.forms):
         if form.op in ids and not 0 <= form.id < ids[form.op]:
             fault = f"has an id outside 0 to {ids[form.op] - 1}"

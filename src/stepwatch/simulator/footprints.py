@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from stepwatch.errors import BadArgumentError
 from stepwatch.simulator.machine import GLOBAL
-from stepwatch.simulator.program import Access, Ints, Program, ragged_range, table
+from stepwatch.simulator.program import Access, Program, ragged_range, table
+from stepwatch.timeline.model import Column
 
 _MOST_RUNS = 30_000_000
 _PAIRS_A_LOT = 2_000_000
@@ -23,19 +24,19 @@ class Footprints:
 
     space: str
     unit: str  # empty for global memory. Otherwise each core has a copy of its own
-    row: Ints
+    row: Column
     is_write: NDArray[np.bool_]
-    footprint: Ints
-    shapes: Ints  # each footprint's offset, size, rows and pitch
-    first_cell: Ints  # where each footprint's cells begin in `cells`, and where the last's end
-    cells: Ints
-    cell_bytes: Ints
-    cell_start: Ints  # the first byte of each
+    footprint: Column
+    shapes: Column  # each footprint's offset, size, rows and pitch
+    first_cell: Column  # where each footprint's cells begin in `cells`, and where the last's end
+    cells: Column
+    cell_bytes: Column
+    cell_start: Column  # the first byte of each
 
     def access(self, index: int) -> Access:
         return Access(self.space, *self.shapes[self.footprint[index]].tolist())
 
-    def shared_cells(self) -> Iterator[tuple[Ints, Ints]]:
+    def shared_cells(self) -> Iterator[tuple[Column, Column]]:
         """(access, cell) columns in the order of access, for cells that are written and met twice.
 
         They come in lots of whole cells, to bound the memory that this takes.
@@ -97,7 +98,7 @@ def footprints(program: Program, space: str, unit: str = "") -> Footprints:
     return Footprints(space, unit, row, listed[entry, 4] == 1, footprint, shapes, *_cells(shapes))
 
 
-def _distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
+def _distinct_rows(rows: Column) -> tuple[Column, Column]:
     order = np.lexsort(rows.T[::-1])
     rows, is_new = rows[order], np.ones(len(rows), bool)
     is_new[1:] = (rows[1:] != rows[:-1]).any(axis=1)
@@ -106,7 +107,7 @@ def _distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
     return rows[is_new], index
 
 
-def _check_size(counts: Ints) -> Ints:
+def _check_size(counts: Column) -> Column:
     if counts.sum(dtype=float) > _MOST_RUNS:
         raise BadArgumentError(
             f"the accesses cut memory into over {_MOST_RUNS:,} pieces: simulate a smaller problem"
@@ -114,7 +115,7 @@ def _check_size(counts: Ints) -> Ints:
     return counts
 
 
-def _cells(shapes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _cells(shapes: Column) -> tuple[Column, Column, Column, Column]:
     """Pieces between neighbouring edges are one cell if the same footprints cover them."""
     offset, size, rows, pitch = shapes.T
     owner, nth = ragged_range(_check_size(rows))
@@ -138,6 +139,6 @@ def _cells(shapes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
     return first_cell, cell[examples[first[run] + nth]], cell_bytes, edges[example]
 
 
-def _sorted_distinct(values: Ints) -> Ints:
+def _sorted_distinct(values: Column) -> Column:
     values = np.sort(values)
     return values.compress(np.diff(values, prepend=-1) != 0)

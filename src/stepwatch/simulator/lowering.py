@@ -17,12 +17,12 @@ from stepwatch.simulator.program import (
     WAIT_CROSS,
     WAIT_FLAG,
     Form,
-    Ints,
     Program,
     ragged_range,
     table,
 )
 from stepwatch.simulator.scheduler import IN_TURN, NEVER, NOTHING, Edge, Tasks
+from stepwatch.timeline.model import Column
 from stepwatch.timeline.simulation import Role
 
 
@@ -54,18 +54,18 @@ class Lowered:
 
     tasks: Tasks
     steps: list[Step]
-    step: Ints
-    row: Ints  # each task's, in the program
-    core: Ints
-    lane: Ints
-    sets: dict[Signal, Ints]  # tasks, by core and then in program order
-    waits: dict[tuple[Signal, str], Ints]  # by the unit that waits
+    step: Column
+    row: Column  # each task's, in the program
+    core: Column
+    lane: Column
+    sets: dict[Signal, Column]  # tasks, by core and then in program order
+    waits: dict[tuple[Signal, str], Column]  # by the unit that waits
 
-    def column(self, values: list[int], dtype: type = np.int32) -> Ints:
+    def column(self, values: list[int], dtype: type = np.int32) -> Column:
         """For each task, its step's value."""
         return table(values, dtype)[self.step]
 
-    def task_of_row(self, rows: int) -> Ints:
+    def task_of_row(self, rows: int) -> Column:
         tasks = np.empty(rows, np.int32)
         tasks[self.row] = np.arange(len(self.row), dtype=np.int32)
         return tasks
@@ -98,7 +98,7 @@ def _steps(form: Form, machine: Machine) -> list[Step]:
     return [Step(lane(form.pipe), Role.WORK, cost=cost_of(form, machine))]
 
 
-def _grouped(keys: Ints, groups: int) -> Iterator[Ints]:
+def _grouped(keys: Column, groups: int) -> Iterator[Column]:
     """The indices of each key from 0 up, in order. Keys below 0 are left out."""
     chosen = np.flatnonzero(keys >= 0).astype(np.int32)
     keys = keys[chosen].astype(np.int16 if groups < 1 << 15 else np.int32)  # a radix sort if small
@@ -157,7 +157,7 @@ def lower(program: Program, machine: Machine) -> Lowered:
     return Lowered(tasks, steps, step, row, core, lane, sets, waits)
 
 
-def _dispatch(machine: Machine, lane: Ints, core: Ints, row: Ints) -> tuple[Ints, Ints]:
+def _dispatch(machine: Machine, lane: Column, core: Column, row: Column) -> tuple[Column, Column]:
     """In program order: the dispatcher's latest task before each, and the dispatch time since."""
     names = list(machine.core)
     unit = table((names.index(each.unit) for each in machine.lanes), np.int8)[lane]
@@ -175,8 +175,13 @@ def _dispatch(machine: Machine, lane: Ints, core: Ints, row: Ints) -> tuple[Ints
 
 
 def _latency(
-    machine: Machine, lane: Ints, core: Ints, role: Ints, after: Ints, counters: dict[int, int]
-) -> Ints:
+    machine: Machine,
+    lane: Column,
+    core: Column,
+    role: Column,
+    after: Column,
+    counters: dict[int, int],
+) -> Column:
     """For each task, token, NEVER and NOTHING: its pipe's, if work there is still to be seen."""
     latency = np.zeros(len(lane) + len(counters) + 2, np.int32)
     is_drained = np.zeros(len(latency), bool)
@@ -193,7 +198,7 @@ def _latency(
     return latency
 
 
-def _link_barriers(after: Ints, drains: Ints, lane: Ints, core: Ints, row: Ints) -> None:
+def _link_barriers(after: Column, drains: Column, lane: Column, core: Column, row: Column) -> None:
     for drained, barriers in enumerate(_grouped(drains, int(drains.max(initial=-1)) + 1)):
         first, last = lane.searchsorted([drained, drained + 1])
         latest = first + row[first:last].searchsorted(row[barriers]) - 1
@@ -201,18 +206,18 @@ def _link_barriers(after: Ints, drains: Ints, lane: Ints, core: Ints, row: Ints)
         after[barriers] = np.where(is_ours, latest, NOTHING)
 
 
-def rank_in_core(cores: Ints, count: int) -> tuple[Ints, Ints]:
+def rank_in_core(cores: Column, count: int) -> tuple[Column, Column]:
     """For sorted cores: each row's number within its core, and where each core begins."""
     starts = cores.searchsorted(np.arange(count + 1, dtype=cores.dtype))
     return np.arange(len(cores)) - starts[cores], starts
 
 
 def _link_flags(
-    after: Ints,
-    sets: dict[Signal, Ints],
-    waits: dict[tuple[Signal, str], Ints],
-    lane: Ints,
-    core: Ints,
+    after: Column,
+    sets: dict[Signal, Column],
+    waits: dict[tuple[Signal, str], Column],
+    lane: Column,
+    core: Column,
     cores: int,
 ) -> tuple[int, dict[int, int]]:
     """The nth wait is for the nth set. Where several pipes set a flag, for the nth to fire."""

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from stepwatch.simulator.lowering import Lowered
 from stepwatch.simulator.machine import Machine
-from stepwatch.simulator.program import Ints
 from stepwatch.simulator.scheduler import Schedule
+from stepwatch.timeline.model import Column
 
 
 class Ordering:
@@ -28,7 +28,7 @@ class Ordering:
             for lane in range(len(machine.lanes))
             if bounds[lane] < bounds[lane + 1]
         }
-        self._clocks: dict[int, Ints] = {}
+        self._clocks: dict[int, Column] = {}
         self._finished = np.arange(-1, count - 1, dtype=np.int32)  # on its own lane, as it starts
         self.rank = np.zeros(count, np.int64)  # rises along every chain of order
         # The latest row of its own unit that each task follows. It never falls along a chain.
@@ -53,7 +53,7 @@ class Ordering:
                 known = np.maximum(clock[after[0][span]], clock[after[1][span]])
                 self._finished[span] = np.maximum.accumulate(known)
 
-    def _links(self, after: tuple[Ints, Ints]) -> list[tuple[slice, Ints, Ints]]:
+    def _links(self, after: tuple[Column, Column]) -> list[tuple[slice, Column, Column]]:
         """For each lane and edge, the tasks at which it brings something new, and from where."""
         links = []
         for span in self._spans.values():
@@ -64,7 +64,9 @@ class Ordering:
                     links.append((span, tasks + span.start, awaited[tasks].astype(np.intp)))
         return links
 
-    def _spread(self, own: slice, links: list[tuple[slice, Ints, Ints]], tokens: Ints) -> Ints:
+    def _spread(
+        self, own: slice, links: list[tuple[slice, Column, Column]], tokens: Column
+    ) -> Column:
         """No chain needs to visit a lane twice, so this settles within a round for each lane."""
         clock = np.r_[np.full(len(self._finished), -1, np.int32), tokens, np.full(2, -1, np.int32)]
         clock[own] = np.arange(own.start, own.stop, dtype=np.int32)
@@ -78,13 +80,13 @@ class Ordering:
                     np.maximum.accumulate(clock[span], out=clock[span])
         return clock  # type: ignore[no-any-return]
 
-    def _sure_of_tokens(self, clock: Ints) -> Ints:
+    def _sure_of_tokens(self, clock: Column) -> Column:
         """Any n of a counter's sets may fire first, so its nth wait knows only the nth least."""
         counters = self._lowered.tasks.counters
         known = clock[np.fromiter(counters, np.intp)]
         return known[np.lexsort((known, np.fromiter(counters.values(), np.intp)))]
 
-    def holds(self, earlier: Ints, later: Ints) -> NDArray[np.bool_]:
+    def holds(self, earlier: Column, later: Column) -> NDArray[np.bool_]:
         """Whether each of `earlier` is certain to have finished before its `later` starts."""
         lane, core = self._lowered.lane, self._lowered.core
         known, lanes = self._finished[later], lane[earlier]

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.simulator.machine import ALL, GLOBAL, Machine
+from stepwatch.timeline.model import Column
 
-Ints = NDArray[np.signedinteger[Any]]
 SET_FLAG, WAIT_FLAG, BARRIER = "set_flag", "wait_flag", "barrier"
 SET_CROSS, WAIT_CROSS = "set_cross", "wait_cross"
 SYNC_OPS = (SET_FLAG, WAIT_FLAG, BARRIER, SET_CROSS, WAIT_CROSS)
@@ -82,17 +82,17 @@ class Program:
     name: str
     cores: int
     forms: Sequence[Form]
-    form: Ints
-    core: Ints
-    base: Ints
+    form: Column
+    core: Column
+    base: Column
     regions: Sequence[Region] = ()
     file: str = ""  # a stream's, and then `line` gives each row's
-    line: Ints | None = None
+    line: Column | None = None
 
     def __len__(self) -> int:
         return len(self.form)
 
-    def column(self, value: Callable[[Form], int], dtype: Any = np.int32) -> Ints:
+    def column(self, value: Callable[[Form], int], dtype: Any = np.int32) -> Column:
         """A value for every row, worked out once for each form."""
         return table(map(value, self.forms), dtype)[self.form]
 
@@ -111,7 +111,7 @@ class Program:
             self.form_at(row).source or f"{self.file}:{0 if self.line is None else self.line[row]}"
         )
 
-    def source_numbers(self) -> Ints:
+    def source_numbers(self) -> Column:
         """The same number for rows with the same `source_of`."""
         numbers: dict[str, int] = {"": 0}
         named = self.column(lambda form: numbers.setdefault(form.source, len(numbers)))
@@ -122,11 +122,11 @@ class Program:
         return f"core {self.core[row]} {unit}" if self.cores > 1 else unit
 
 
-def table(values: Iterable[int], dtype: Any = np.int32) -> Ints:
+def table(values: Iterable[int], dtype: Any = np.int32) -> Column:
     return np.array(list(values), dtype)
 
 
-def ragged_range(counts: Ints) -> tuple[Ints, Ints]:
+def ragged_range(counts: Column) -> tuple[Column, Column]:
     """For each i, `counts[i]` rows of (i, 0), (i, 1) and so on, as two columns."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]

@@ -11,8 +11,9 @@ from stepwatch.simulator.footprints import Footprints
 from stepwatch.simulator.lowering import Lowered
 from stepwatch.simulator.machine import GLOBAL
 from stepwatch.simulator.ordering import Ordering
-from stepwatch.simulator.program import Ints, Program, table
+from stepwatch.simulator.program import Program, table
 from stepwatch.simulator.scheduler import Schedule
+from stepwatch.timeline.model import Column
 from stepwatch.timeline.simulation import Problem
 
 _MOST_DESCRIBED = 200
@@ -21,12 +22,14 @@ _MOST_DESCRIBED = 200
 class Clashes(NamedTuple):
     """Columns of pairs of accesses, with a cell that both touch."""
 
-    first: Ints
-    second: Ints
-    cell: Ints
+    first: Column
+    second: Column
+    cell: Column
 
 
-def clashes(accesses: Footprints, task: Ints, core: Ints, ordering: Ordering) -> Iterator[Clashes]:
+def clashes(
+    accesses: Footprints, task: Column, core: Column, ordering: Ordering
+) -> Iterator[Clashes]:
     """Order is transitive, so it is enough to check each access against the writes either side."""
     for access, cell in accesses.shared_cells():
         place = cell if accesses.space == GLOBAL else cell * 4096 + core[access]
@@ -36,7 +39,7 @@ def clashes(accesses: Footprints, task: Ints, core: Ints, ordering: Ordering) ->
         access, cell, place = access[order], cell[order], place[order]
         is_write = accesses.is_write[access]
         writes, reads = np.flatnonzero(is_write), np.flatnonzero(~is_write)
-        writes_before: Ints = np.cumsum(is_write) - is_write
+        writes_before: Column = np.cumsum(is_write) - is_write
         followers = np.flatnonzero(writes_before)
         reads = reads[writes_before[reads] < len(writes)]
         first = np.r_[writes[writes_before[followers] - 1], reads]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.signedinteger[Any]]
+from stepwatch.timeline.model import Column
+
 NOTHING, NEVER = -1, -2  # in place of a task: one that ended at 0, and one that will not end
 IN_TURN = -1  # in place of a duration
 _NOT_RUN = -1
@@ -20,8 +20,8 @@ _NOT_RUN = -1
 class Edge(NamedTuple):
     """For each task, another that it waits for, and how long after that one's end it may start."""
 
-    after: Ints
-    lag: Ints
+    after: Column
+    lag: Column
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Tasks:
     counter. It takes no time, must be IN_TURN, and ends that counter's next token.
     """
 
-    queue: Ints
-    duration: Ints
+    queue: Column
+    duration: Column
     edges: tuple[Edge, Edge]
     serve: Callable[[int, int], int] = lambda task, start: start
     tokens: int = 0
@@ -48,10 +48,10 @@ class Tasks:
 class Schedule:
     """Times are -1 for tasks that never ran."""
 
-    start: Ints
-    end: Ints
-    held_by: Ints  # the task that kept each from starting sooner, or NOTHING
-    after: tuple[Ints, Ints]  # the edges, with each token that ended replaced by its task
+    start: Column
+    end: Column
+    held_by: Column  # the task that kept each from starting sooner, or NOTHING
+    after: tuple[Column, Column]  # the edges, with each token that ended replaced by its task
     stuck: dict[int, int]  # the first task of each queue that did not finish, and what it awaits
 
 
@@ -67,7 +67,7 @@ def schedule(tasks: Tasks) -> Schedule:
     return _look_back(tasks, ends, (first, second))
 
 
-def _run(tasks: Tasks, end: list[int], ended_by: Ints) -> None:
+def _run(tasks: Tasks, end: list[int], ended_by: Column) -> None:
     """Runs every queue as far as it can go, and only then the earliest task that needs a turn."""
     columns = [
         np.ascontiguousarray(c).data for c in (*tasks.edges[0], *tasks.edges[1], tasks.duration)
@@ -121,7 +121,7 @@ def _run(tasks: Tasks, end: list[int], ended_by: Ints) -> None:
             awake += sleepers.pop(token, ())
 
 
-def _look_back(tasks: Tasks, ends: Ints, after: tuple[Ints, Ints]) -> Schedule:
+def _look_back(tasks: Tasks, ends: Column, after: tuple[Column, Column]) -> Schedule:
     count = len(tasks.queue)
     end = ends[:count]
     held_by = np.arange(-1, count - 1, dtype=np.int32)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Column = NDArray[np.int64]
+Column = NDArray[np.signedinteger[Any]]  # times are int64, and other columns may be narrower
 
 
 def _no_dependencies() -> Column:
