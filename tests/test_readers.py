@@ -68,6 +68,12 @@ def test_devices_that_share_a_thread_stay_apart_and_signatures_are_shortened(
     assert "  gemv<float>  " in capsys.readouterr().out
 
 
+def test_numbers_that_are_not_finite_spoil_only_their_own_event(report):
+    events = [kernel(0, args={"bandwidth (GB/s)": float("inf")}), kernel(float("nan"))]
+    found = report(json.dumps(events).replace("Infinity", "inf"))
+    assert (found["devices"][0]["activities"], sum(found["skipped"].values())) == (1, 1)
+
+
 awkward = st.sampled_from(["k", "},{", "}]}", '"}, {"', "]", "\\", "é", '"traceEvents":['])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from stepwatch.timeline.model import Column
 NO_TIME = np.iinfo(np.int64).min
 _FLOATS_HOLD_NS_UNTIL = 2**43  # microseconds
 _LATEST_US = 4e15
+_NOT_FINITE = re.compile(rb'(?<=\w":|\)":) ?-?(?:nan|NaN|inf|Infinity)(?=\s*[,}])')
 
 
 class Arguments(Struct, gc=False):
@@ -49,6 +51,17 @@ _TEXTS, _WRITTEN = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(list[_W
 
 
 def decode(text: bytes) -> Lot:
+    try:
+        return _decode(text)
+    except msgspec.DecodeError:
+        # Profilers print these as C does. An empty string as long keeps errors' places right.
+        mended, count = _NOT_FINITE.subn(lambda found: b'""'.ljust(len(found[0])), text)
+        if not count:
+            raise
+    return _decode(mended)
+
+
+def _decode(text: bytes) -> Lot:
     try:
         events, malformed = _EVENTS.decode(text), 0
     except msgspec.ValidationError:
