@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 _WIDTH = 24
+_PATIENCE_SECONDS = 0.01
 _ERASE = "\r\x1b[K"
 
 
@@ -28,6 +30,7 @@ class ProgressBar:
         self._total, self._unit = total, "".join(filter(str.isprintable, unit))
         self._began = time.monotonic()
         self._drawn = self._mid_line = False
+        self._lock = threading.RLock()
         self._write_error = sys.stderr.write
         self._streams: list[Any] = []
         for stream in (sys.stdout, sys.stderr):
@@ -38,10 +41,21 @@ class ProgressBar:
 
     def _make_way(self, write: Callable[[str], int], text: str) -> int:
         """The program's own output goes on a clean line, and the bar waits for that line's end."""
-        self._erase()
-        if text:
-            self._mid_line = not text.endswith("\n")
-        return write(text)
+        with self._turn():
+            self._erase()
+            if text:
+                self._mid_line = not text.endswith("\n")
+            return write(text)
+
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        """It gives up soon, since after a fork the lock's holder may be gone."""
+        held = self._lock.acquire(timeout=_PATIENCE_SECONDS)
+        try:
+            yield held
+        finally:
+            if held:
+                self._lock.release()
 
     @staticmethod
     def is_wanted() -> bool:
@@ -62,10 +76,10 @@ class ProgressBar:
         )
         with suppress(OSError, ValueError):
             line = line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
-        if self._mid_line:
-            return
-        self._drawn = True
-        self._write(f"{_ERASE}{line}\r")
+        with self._turn() as held:
+            if held and not self._mid_line:
+                self._drawn = True
+                self._write(f"{_ERASE}{line}\r")
 
     def close(self) -> None:
         self._erase()
