@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch.analysis.explanation import BARRIERS, DISPATCH, LATENCY, Explanation
+from stepwatch.analysis.explanation import BARRIERS, DISPATCH, LATENCY, Explanation, lane_name
 from stepwatch.timeline.simulation import Simulation
 
 _WORTH_SAYING = 0.05
@@ -62,9 +62,9 @@ def _on_the_pipe(simulation: Simulation, found: Explanation) -> Advice:
     in_turn = sum(found.detours.values())
     if in_turn and found.hbm_share < 0.9:
         other = others[next(iter(found.detours))]
-        if BARRIERS in list(found.idle[f"{lane.unit} {lane.pipe}"])[:1]:
+        if BARRIERS in list(found.idle[lane_name(lane)])[:1]:
             cure = "use flags between the pipes that share data, in place of barrier(ALL)"
-        elif other.pipe == simulation.lanes[0].pipe:
+        elif other.dispatches:
             cure = "do less scalar work between its instructions"
         elif other.unit_kind != lane.unit_kind:
             cure = "let the other unit run further ahead, with more slots in global memory"
@@ -99,12 +99,7 @@ def _on_the_pipe(simulation: Simulation, found: Explanation) -> Advice:
             f"{misaligned:.0%} of the bytes in global memory move at a lower rate: align rows "
             "and tiles.",
         )
-    if (
-        lane.pipe != simulation.lanes[0].pipe
-        and not lane.computes
-        and busy > 0.8
-        and found.hbm_share < 0.7
-    ):
+    if not lane.dispatches and not lane.computes and busy > 0.8 and found.hbm_share < 0.7:
         yield (
             _WORTH_SAYING,
             f"{pipe} is nearly always busy: move fewer bytes through it, or share them among "

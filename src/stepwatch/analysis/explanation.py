@@ -58,11 +58,12 @@ def lane_name(lane: Lane) -> str:
 def explain(simulation: Simulation) -> Explanation | None:
     """None if nothing took any time, or after a deadlock."""
     total, timeline, lanes = simulation.total_cycles, simulation.timeline, simulation.lanes
-    busy = by_track(simulation, timeline.end - timeline.start)
+    length = timeline.end - timeline.start
+    busy = by_track(simulation, length)
     if not total or not busy.any():
         return None
     ends = core_ends(simulation)
-    path, length = critical_path(timeline), timeline.end - timeline.start
+    path = critical_path(timeline)
     core = int(timeline.track[path[-1]]) // len(lanes)
     on_path = _sums([lane.label for lane in lanes], timeline.track[path] % len(lanes), length[path])
     limit = max(range(len(lanes)), key=lambda i: (on_path[lanes[i].label], busy[core, i]))

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from stepwatch.devices import wire
-from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Clock, Mode, Source
 from stepwatch.devices.wire import Type
+from stepwatch.locks import unless_stuck
 
 _PROBE_EVERY_NS = 2_000_000
 _MOST_PENDING = 256

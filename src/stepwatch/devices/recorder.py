@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stepwatch.devices import waits, wire
-from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.patching import Patches
 from stepwatch.devices.protocol import (
     CLOSE_MARKS,
@@ -21,6 +20,7 @@ from stepwatch.devices.protocol import (
 )
 from stepwatch.devices.windows import WindowPolicy
 from stepwatch.devices.wire import Type
+from stepwatch.locks import unless_stuck
 
 _COST_A_TURN_NS = 2_500_000
 _MOST_SITES = 4096

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import get_ident
 
+import numpy as np
+
 from stepwatch.devices import waits, wire
 from stepwatch.devices.events import EventSource
 from stepwatch.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.devices.recorder import Launch, Recorder
-from stepwatch.devices.stamps import DeviceClock, union_ns
+from stepwatch.devices.stamps import UNTIMED, DeviceClock
+from stepwatch.timeline.busy import busy_time
 
 
 @dataclass
@@ -185,8 +188,10 @@ class SimulatedDevice(Device):
         return submission.fence <= self.queue.time and not self._drops(submission)
 
     def timing(self, submission: Submission) -> Timing | None:
-        busy_ns = union_ns(submission.stamps) if self.clock else None
-        return None if busy_ns is None else Timing(busy_ns, busy_ns)
+        if not self.clock or UNTIMED in submission.stamps:
+            return None
+        busy_ns = busy_time(*np.array(submission.stamps, np.int64).reshape(-1, 2).T)
+        return Timing(busy_ns, busy_ns)
 
     def sources(self) -> Sequence[Source]:
         if self.queue.traits.has_records:

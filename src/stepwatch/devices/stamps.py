@@ -19,16 +19,3 @@ class DeviceClock:
         began = host + round((start - ticks) * self.period_ns)
         ended = began + round((end - start) * self.period_ns)
         return (began, ended) if began > 0 and ended < 1 << 62 else UNTIMED
-
-
-def union_ns(spans: list[tuple[int, int]]) -> int | None:
-    """One submission's device time. None if any of its spans is untimed."""
-    # Here, because `stepwatch run` loads this module into programs that may have no NumPy.
-    import numpy as np
-
-    from stepwatch.timeline.busy import busy_time
-
-    if UNTIMED in spans:
-        return None
-    start, end = np.array(spans, np.int64).reshape(-1, 2).T
-    return busy_time(start, end)

@@ -12,9 +12,9 @@ from operator import index
 from threading import get_ident
 
 from stepwatch.devices import waits
-from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Clock, Source
 from stepwatch.errors import BadArgumentError
+from stepwatch.locks import unless_stuck
 from stepwatch.measure.counter import new_counter
 from stepwatch.timeline.steps import Row, StepLog
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from stepwatch.devices.locks import unless_stuck
 from stepwatch.devices.protocol import Device, Mode, Source
+from stepwatch.locks import unless_stuck
 from stepwatch.measure import feed
 from stepwatch.measure.marks import Marks, unit_costs
 from stepwatch.measure.pauses import Pauses

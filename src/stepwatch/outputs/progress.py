@@ -6,10 +6,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
+
+from stepwatch.locks import unless_stuck
 
 _WIDTH = 24
 _PATIENCE_SECONDS = 0.01
@@ -41,21 +43,11 @@ class ProgressBar:
 
     def _make_way(self, write: Callable[[str], int], text: str) -> int:
         """The program's own output goes on a clean line, and the bar waits for that line's end."""
-        with self._turn():
+        with unless_stuck(self._lock, _PATIENCE_SECONDS):
             self._erase()
             if text:
                 self._mid_line = not text.endswith("\n")
             return write(text)
-
-    @contextmanager
-    def _turn(self) -> Iterator[bool]:
-        """It gives up soon, since after a fork the lock's holder may be gone."""
-        held = self._lock.acquire(timeout=_PATIENCE_SECONDS)
-        try:
-            yield held
-        finally:
-            if held:
-                self._lock.release()
 
     @staticmethod
     def is_wanted() -> bool:
@@ -76,7 +68,7 @@ class ProgressBar:
         )
         with suppress(OSError, ValueError):
             line = line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
-        with self._turn() as held:
+        with unless_stuck(self._lock, _PATIENCE_SECONDS) as held:
             if held and not self._mid_line:
                 self._drawn = True
                 self._write(f"{_ERASE}{line}\r")

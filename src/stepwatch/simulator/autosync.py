@@ -18,10 +18,7 @@ Insertion = tuple[int, int, Form]  # a row, on which side of it, and what
 
 def with_sync(program: Program, machine: Machine) -> Program:
     """The kernel's own flags stay, and their ids are left alone. Cross flags are never added."""
-    names = list(machine.core)
-    unit = program.core.astype(np.int64) * len(names) + program.column(
-        lambda f: names.index(f.unit)
-    )
+    unit = program.unit_numbers(machine)
     needs = _dependencies(program, unit.tolist())
     inserted: list[Insertion] = []
     for first, last in pairwise(np.flatnonzero(np.diff(unit, prepend=-1, append=-1)).tolist()):

@@ -18,7 +18,6 @@ from stepwatch.simulator.program import (
     Program,
 )
 from stepwatch.simulator.scheduler import NEVER, Schedule
-from stepwatch.timeline.model import Column
 from stepwatch.timeline.simulation import Problem, Role
 
 Found = Iterator[tuple[Problem, int]]
@@ -26,10 +25,6 @@ Found = Iterator[tuple[Problem, int]]
 
 def _named(program: Program, row: int) -> str:
     return f"{program.form_at(row)} at {program.source_of(row)} ({program.place_of(row)})"
-
-
-def _first_use(program: Program, form: int) -> int:
-    return int(np.argmax(program.form == form))
 
 
 def overflows(program: Program, machine: Machine) -> Found:
@@ -44,7 +39,7 @@ def overflows(program: Program, machine: Machine) -> Found:
                 if access.end > limit:
                     worst[key] = (access.end, number)
     for (_, space), (end, number) in worst.items():
-        row = _first_use(program, number)
+        row = program.first_uses[number]
         capacity = machine.core[program.forms[number].unit].capacity[space]
         message = (
             f"{space} overflows by {end - capacity:,} bytes: {_named(program, row)} reaches byte "
@@ -57,7 +52,6 @@ def illegal_sync(program: Program, machine: Machine) -> Found:
     sync, uses = machine.sync, np.bincount(program.form, minlength=len(program.forms)).tolist()
     ids = dict.fromkeys((SET_FLAG, WAIT_FLAG), sync.flag_ids)
     ids |= dict.fromkeys((SET_CROSS, WAIT_CROSS), sync.cross_flag_ids)
-    first_use: Column | None = None
     for number, form in enumerate(program.forms):
         if form.op in ids and not 0 <= form.id < ids[form.op]:
             fault = f"has an id outside 0 to {ids[form.op] - 1}"
@@ -65,12 +59,8 @@ def illegal_sync(program: Program, machine: Machine) -> Found:
             fault = "is a hardware error: the scalar pipe takes no barrier"
         else:
             continue
-        if first_use is None:
-            first_use = np.zeros(len(uses), np.int64)
-            used, rows = np.unique(program.form, return_index=True)
-            first_use[used] = rows
         if uses[number]:
-            row = int(first_use[number])
+            row = program.first_uses[number]
             yield (
                 Problem("flag", f"{_named(program, row)} {fault}", (program.source_of(row),)),
                 uses[number],
@@ -181,9 +171,9 @@ def _cycle(program: Program, lowered: Lowered, links: list[tuple[int, int]]) -> 
         )
 
     rows = [(int(lowered.row[h]), int(lowered.row[a])) for h, a in filter(is_held_by_sync, links)]
-    needs = [f"{_named(program, head)} needs {_named(program, row)}" for head, row in rows]
+    needs = [f"{_named(program, head)}, which needs {_named(program, row)}" for head, row in rows]
     message = (
         f"a cycle of waits: {', which is behind '.join(needs)}, which is behind the first. "
         "If a buffer starts out free, set its flag once before the loop"
-    ).replace(") needs ", "), which needs ")
+    )
     return Problem("deadlock", message, tuple(program.source_of(r) for pair in rows for r in pair))

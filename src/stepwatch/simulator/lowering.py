@@ -161,9 +161,7 @@ def _dispatch(machine: Machine, lane: Column, core: Column, row: Column) -> tupl
     """In program order: the dispatcher's latest task before each, and the dispatch time since."""
     names = list(machine.core)
     unit = table((names.index(each.unit) for each in machine.lanes), np.int8)[lane]
-    holds = np.array([machine.core[each.unit].dispatcher == each.pipe for each in machine.lanes])[
-        lane
-    ]
+    holds = np.array([each.dispatches for each in machine.lanes])[lane]
     begins = np.ones(len(lane), bool)
     begins[1:] = (unit[1:] != unit[:-1]) | (core[1:] != core[:-1])
     stretches = np.flatnonzero(begins | np.roll(holds, 1))

@@ -124,7 +124,8 @@ class Machine(Struct, forbid_unknown_fields=True, dict=True):
             pipe = self.pipes[name]
             kinds = sum(name in each.pipes for each in self.units.values())
             label = pipe.label or (f"{name}({unit.kind})" if kinds > 1 else name)
-            return Lane(unit.name, unit.kind, name, pipe.kind in ("matrix", "vector"), label)
+            computes = pipe.kind in ("matrix", "vector")
+            return Lane(unit.name, unit.kind, name, computes, name == unit.dispatcher, label)
 
         return [lane(unit, pipe) for unit in self.core.values() for pipe in unit.pipes]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,6 +96,18 @@ class Program:
     def column(self, value: Callable[[Form], int], dtype: Any = np.int32) -> Column:
         """A value for every row, worked out once for each form."""
         return table(map(value, self.forms), dtype)[self.form]
+
+    def unit_numbers(self, machine: Machine) -> Column:
+        """For every row, a number for its unit that rises by core and then by unit."""
+        names = list(machine.core)
+        in_core = self.column(lambda form: names.index(form.unit))
+        return self.core.astype(np.int64) * len(names) + in_core
+
+    @cached_property
+    def first_uses(self) -> dict[int, int]:
+        """The first row of each form that has one."""
+        forms, rows = np.unique(self.form, return_index=True)
+        return dict(zip(forms.tolist(), rows.tolist(), strict=True))
 
     def select(self, rows: NDArray[Any]) -> Program:
         line = None if self.line is None else self.line[rows]

@@ -9,9 +9,9 @@ import numpy as np
 
 from stepwatch.simulator.footprints import Footprints
 from stepwatch.simulator.lowering import Lowered
-from stepwatch.simulator.machine import GLOBAL
+from stepwatch.simulator.machine import GLOBAL, Machine
 from stepwatch.simulator.ordering import Ordering
-from stepwatch.simulator.program import Program, table
+from stepwatch.simulator.program import Program
 from stepwatch.simulator.scheduler import Schedule
 from stepwatch.timeline.model import Column
 from stepwatch.timeline.simulation import Problem
@@ -50,7 +50,12 @@ def clashes(
 
 
 def races(
-    program: Program, lowered: Lowered, schedule: Schedule, ordering: Ordering, accesses: Footprints
+    program: Program,
+    machine: Machine,
+    lowered: Lowered,
+    schedule: Schedule,
+    ordering: Ordering,
+    accesses: Footprints,
 ) -> Iterator[tuple[Problem, int]]:
     """Each with how often it happens. One pair of forms gives one."""
     task, core = lowered.task_of_row(len(program))[accesses.row], program.core[accesses.row]
@@ -58,23 +63,24 @@ def races(
         if not len(first):
             continue
         # Within a unit the author meant program order. Otherwise go by the simulated order.
-        names = sorted({form.unit for form in program.forms})
-        units = table(names.index(form.unit) for form in program.forms)[program.form]
+        units = program.unit_numbers(machine)
         one, other = accesses.row[first], accesses.row[second]
-        same_unit = (units[one] == units[other]) & (core[first] == core[second])
+        same_unit = units[one] == units[other]
         swap = np.where(
             same_unit, one > other, schedule.start[task[first]] > schedule.start[task[second]]
         )
         first, second = np.where(swap, second, first), np.where(swap, first, second)
-        pairs = np.unique(
+        rows, example = np.unique(
             np.c_[accesses.row[first], accesses.row[second]], axis=0, return_index=True
         )
-        rows, example = pairs[0], pairs[1]
         kinds = program.form[rows[:, 0]].astype(np.int64) << 32 | program.form[rows[:, 1]]
         _, chosen, counts = np.unique(kinds, return_index=True, return_counts=True)
         for i in np.lexsort((-rows[chosen, 0], rows[chosen, 1]))[:_MOST_DESCRIBED]:
             at = example[chosen[i]]
-            yield _describe(program, accesses, first[at], second[at], cell[at]), int(counts[i])
+            yield (
+                _describe(program, machine, accesses, first[at], second[at], cell[at]),
+                int(counts[i]),
+            )
 
 
 def _bytes(program: Program, accesses: Footprints, pair: tuple[int, int], cell: int) -> str:
@@ -90,7 +96,7 @@ def _bytes(program: Program, accesses: Footprints, pair: tuple[int, int], cell: 
 
 
 def _describe(
-    program: Program, accesses: Footprints, first: int, second: int, cell: int
+    program: Program, machine: Machine, accesses: Footprints, first: int, second: int, cell: int
 ) -> Problem:
     rows = [int(accesses.row[each]) for each in (first, second)]
     one, other = map(program.form_at, rows)
@@ -104,9 +110,7 @@ def _describe(
     ]
     if program.core[rows[0]] != program.core[rows[1]]:
         cure = "No flag orders two cores: give each its own bytes"
-    elif one.unit != other.unit and one.unit.rstrip("0123456789") == other.unit.rstrip(
-        "0123456789"
-    ):
+    elif one.unit != other.unit and other.unit not in machine.peers(one.unit):
         cure = "Give each unit its own bytes, or pass cross flags through the other kind of unit"
     elif one.unit != other.unit:
         cure = (

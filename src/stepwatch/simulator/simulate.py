@@ -74,7 +74,9 @@ def _diagnose(
             footprints(program, *each) if each[1] else in_global for each in spaces_used(program)
         )
         found.append(
-            chain.from_iterable(races(program, lowered, timed, ordering, s) for s in spaces)
+            chain.from_iterable(
+                races(program, machine, lowered, timed, ordering, s) for s in spaces
+            )
         )
         found.append(faults.misused_flags(program, machine, lowered, ordering))
     return _without_repeats(chain(*found), machine)

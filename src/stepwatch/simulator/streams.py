@@ -194,9 +194,7 @@ def read_stream(path: Path, machine: Machine) -> Program:
         str(path),
         np.frombuffer(lines, np.int32),
     )
-    units = list(machine.core)
-    unit = program.column(lambda form: units.index(form.unit))
-    return program.select(np.argsort(core * len(units) + unit, kind="stable"))
+    return program.select(np.argsort(program.unit_numbers(machine), kind="stable"))
 
 
 def _fields(form: Form, core: int, base: int) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Lane(NamedTuple):
     unit_kind: str
     pipe: str
     computes: bool
+    dispatches: bool
     label: str  # its row in the report, which units of one kind share
 
 

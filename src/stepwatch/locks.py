@@ -1,4 +1,4 @@
-"""Taking a lock that the loop's thread also takes, while holding the collector's."""
+"""Taking a lock whose holder may never let go."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ _STUCK_SECONDS = 0.2
 
 
 @contextmanager
-def unless_stuck(lock: threading.RLock) -> Iterator[bool]:
+def unless_stuck(lock: threading.RLock, seconds: float = _STUCK_SECONDS) -> Iterator[bool]:
     """Gives whether the lock was had.
 
     The loop's thread may hold it while a signal handler there asks for a report, and so waits for
-    the collector's lock. Waiting in turn would be a deadlock.
+    the collector's lock. Waiting in turn would be a deadlock. After a fork, a holder may be gone.
     """
-    held = lock.acquire(timeout=_STUCK_SECONDS)
+    held = lock.acquire(timeout=seconds)
     try:
         yield held
     finally:
