@@ -166,7 +166,8 @@ def test_a_step_that_raises_inside_a_pass_says_which_steps_were_lost(webgpu):
     with stepwatch.Loop(step, webgpu.native, batch=10) as loop:
         with pytest.raises(StopIteration) as caught:
             loop.run(steps=100)
-        assert caught.value.__notes__[-1].endswith("the last step known to have run is 20")
+        (note,) = caught.value.__notes__
+        assert note.endswith("the last step known to have run is 20")
         assert loop.status().state == "failed"
 
 

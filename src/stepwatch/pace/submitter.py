@@ -99,7 +99,6 @@ class Submitter:
             self._device.abandon(part.submission)
             self._check_device(part, failure)
             return
-        failure.add_note(f"stepwatch: what step {self._filler.steps + 1} had recorded still runs")
         try:
             self._commit(part)
         except Exception as error:
@@ -110,6 +109,8 @@ class Submitter:
                     raise lost from failure
                 # The step left its encoder unfit to submit, so its own error is the news.
                 failure.add_note(f"stepwatch: {lost}")
+                return
+        failure.add_note(f"stepwatch: what step {self._filler.steps + 1} had recorded still runs")
 
     def _check_device(self, part: _OpenPart, failure: BaseException) -> None:
         """The step may have failed because the device is lost. An empty submission tells."""
