@@ -77,7 +77,7 @@ def test_a_long_run_keeps_a_bounded_sample_of_its_latest_spans():
     device = SimulatedDevice()
     for _ in (w := stepwatch.watch(range(30_000), device=device, kernels="exact")):
         device.queue.launch("k", 40_000, stream=7)
-    sample = w.report()._summary.timeline
+    sample = w.report()._summary.sampler.sample().spans
     assert 0 < len(sample) <= 10_000
     assert set((sample.end - sample.start).tolist()) == {40_000}
     assert (sample.names[sample.name[0]], sample.tracks[sample.track[0]]) == (

@@ -10,8 +10,11 @@ from stepwatch.errors import LostWorkError, StepwatchError
 
 if TYPE_CHECKING:
     from stepwatch import sim
+    from stepwatch.api.explain import RecordReport, TraceReport, report
     from stepwatch.api.loop import Loop
+    from stepwatch.api.predict import whatif
     from stepwatch.api.watch import Watch, watch
+    from stepwatch.outputs.prediction_report import Prediction
     from stepwatch.outputs.report import Report
     from stepwatch.pace.status import Status
 
@@ -19,13 +22,18 @@ __version__ = "0.1.0"
 __all__ = [
     "Loop",
     "LostWorkError",
+    "Prediction",
+    "RecordReport",
     "Report",
     "Status",
     "StepwatchError",
+    "TraceReport",
     "Watch",
     "kernels",
+    "report",
     "sim",
     "watch",
+    "whatif",
 ]
 
 # These load NumPy, so they wait until they are used.
@@ -33,6 +41,11 @@ _LAZY = {
     "watch": "api.watch",
     "Watch": "api.watch",
     "Report": "outputs.report",
+    "report": "api.explain",
+    "RecordReport": "api.explain",
+    "TraceReport": "api.explain",
+    "whatif": "api.predict",
+    "Prediction": "outputs.prediction_report",
     "Loop": "api.loop",
     "Status": "pace.status",
 }

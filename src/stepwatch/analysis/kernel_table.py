@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stepwatch.analysis.names import demangled, readable
@@ -65,6 +65,21 @@ def rows(
         )
         tables[kernel.transfer].append(row)
     return tables
+
+
+def table_of(parts: Iterable[Mapping[Kernel, tuple[int, int]]]) -> KernelTable:
+    """From exact counts and times, as a trace gives them."""
+    merged: dict[Kernel, tuple[int, int]] = {}
+    for part in parts:
+        for kernel, (count, total_ns) in part.items():
+            before = merged.get(kernel, (0, 0))
+            merged[kernel] = (before[0] + count, before[1] + total_ns)
+    names = readable((kernel.name for kernel in merged), may_be_demangled=True)
+    table = KernelTable([], [])
+    for kernel, figures in sorted(merged.items(), key=lambda item: (-item[1][1], item[0])):
+        row = KernelRow(names[kernel.name], kernel.name, kernel.grid, *figures, False)
+        (table.transfers if kernel.transfer else table.kernels).append(row)
+    return table
 
 
 def count_untimed(tallies: Iterable[tuple[Kernel, Tally]]) -> int:

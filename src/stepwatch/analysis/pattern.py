@@ -37,7 +37,8 @@ def _candidates(keys: Column) -> list[int]:
     return sorted({1, *(distance for distance, _ in votes.most_common(_MOST_CANDIDATES))})
 
 
-def _runs(keys: Column, period: int) -> tuple[Column, Column]:
+def runs_of(keys: Column, period: int) -> tuple[Column, Column]:
+    """Where each stretch that repeats with this period begins and ends."""
     edges = np.flatnonzero(np.diff(np.r_[False, keys[period:] == keys[:-period], False]))
     begins, ends = edges[::2], edges[1::2] + period
     long_enough = ends - begins >= _REPEATS * period
@@ -58,7 +59,7 @@ def find_repetition(keys: Column, durations: Column) -> Repetition | None:
     unbroken: list[tuple[float, int, Repetition]] = []
     broken: list[tuple[float, int, Repetition]] = []
     for period in _candidates(keys):
-        begins, ends = _runs(keys, period)
+        begins, ends = runs_of(keys, period)
         if len(begins):
             shares = share[ends] - share[begins]
             longest = int(np.argmax(shares))
@@ -76,7 +77,7 @@ def _inner_loop(keys: Column, outer: Repetition) -> Repetition:
     """A few kernels repeated many times, then a check or a log line: the few are the step."""
     twice = keys[outer.begin : outer.begin + 2 * outer.period]
     for period in range(1, min(_INNER_LENGTH, outer.period // _INNER_REPEATS) + 1):
-        for begin, end in zip(*_runs(twice, period), strict=True):
+        for begin, end in zip(*runs_of(twice, period), strict=True):
             if end - begin >= max(_INNER_REPEATS * period, 0.8 * outer.period):
                 return Repetition(period, outer.begin + int(begin), outer.begin + int(end))
     return outer

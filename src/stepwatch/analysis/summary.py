@@ -13,14 +13,14 @@ from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.warmup import first_steady_row
-from stepwatch.timeline.measurement import DeviceId, Measurement, Pacing
-from stepwatch.timeline.model import Timeline
-from stepwatch.timeline.steps import BUCKETS_PER_E, Row
+from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
+from stepwatch.timeline.sample import Sampler
+from stepwatch.timeline.steps import BUCKETS_PER_E, Row, StepLog
 from stepwatch.timeline.work import WorkLog
 
 Bound = Literal["host", "gpu", "sync", "unknown"]
 PERCENTILES = (50, 90, 99)
-_GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
+GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
 _EVENTS_ARE_RIGHT = 0.9
 _BEHIND = 1.12  # records of tiny kernels can add up to a little more than the wall time
 # What a wait may last beyond the work that it waits for: in each batch, and for each launch.
@@ -55,8 +55,10 @@ class Summary:
     still_attached: bool
     table: KernelTable
     warnings: list[str]
-    timeline: Timeline | None
     pacing: Pacing | None
+    sampler: Sampler | None = None
+    log: StepLog | None = None
+    shapes: bool = False
 
     @property
     def busy(self) -> float:
@@ -64,7 +66,7 @@ class Summary:
 
     @property
     def bound(self) -> Bound:
-        if self.busy >= _GPU_BOUND:
+        if self.busy >= GPU_BOUND:
             return "gpu"
         unmeasured = self.gpu is None and self.device.backend != "cpu"
         if not self.total or unmeasured or self.gpu_is_partial:
@@ -268,6 +270,8 @@ def _summary(
         still_attached=measurement.still_attached,
         table=found.table,
         warnings=list(dict.fromkeys(warnings)),
-        timeline=next((w.sample() for w in logs if not w.facts.lower_bound), None),
         pacing=measurement.pacing,
+        sampler=next((w.sampler.copy() for w in logs if not w.facts.lower_bound), None),
+        log=log if measurement.step_source != BY_THE_CLOCK else None,
+        shapes=measurement.shapes,
     )

@@ -17,6 +17,7 @@ from stepwatch.timeline.work import WorkLog
 _NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"
 _LATE = "the first launches of this loop may not have been counted: use --kernels exact"
 _LATE_NS = 200_000_000
+_SAMPLED_SPANS = 250_000
 _UNCOUNTED = (
     "these kernels cannot be counted between windows, so the step count is an estimate that "
     "ends with the last window: use --kernels exact"
@@ -31,7 +32,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
     if boundaries is None:
         return []
     log = _step_log(boundaries, ticks)
-    work = WorkLog(totals.facts)
+    work = WorkLog(totals.facts, _SAMPLED_SPANS)
     for capture in captures:
         work.add(capture, log)
     work.observed, work.windows = totals.observed, totals.windows

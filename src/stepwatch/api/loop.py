@@ -21,7 +21,7 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.measure.session import Session
 from stepwatch.measure.standby import Standby
 from stepwatch.outputs import record, terminal
-from stepwatch.outputs.files import RecordFiles
+from stepwatch.outputs.files import Destination
 from stepwatch.outputs.report import Report
 from stepwatch.pace.controller import LARGEST_BATCH, Controller
 from stepwatch.pace.pacer import Hook, Pacer
@@ -85,7 +85,7 @@ class Loop:
         record.check_unit(unit)
         record.check_phase(phase)
         overhead_budget()
-        mode, files = Mode.parse(kernels), None if perf_json is None else RecordFiles(perf_json)
+        mode, files = Mode.parse(kernels), None if perf_json is None else Destination(perf_json)
         largest = LARGEST_BATCH if max_batch is None else _whole("max_batch", max_batch)
         self._controller = Controller(None, largest=largest)
         self.target_ms, self.batch = target_ms, batch

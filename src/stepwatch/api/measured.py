@@ -11,7 +11,7 @@ from stepwatch.devices import wire
 from stepwatch.measure import feed
 from stepwatch.measure.session import Session
 from stepwatch.outputs import record, terminal
-from stepwatch.outputs.files import Owner, RecordFiles
+from stepwatch.outputs.files import Destination, Owner, as_json
 from stepwatch.outputs.progress import ProgressBar
 from stepwatch.outputs.report import Report
 
@@ -24,7 +24,7 @@ class Measured:
         self,
         session: Session,
         unit: str,
-        files: RecordFiles | None,
+        files: Destination | None,
         *,
         shows_progress: bool,
         total: int | None,
@@ -74,7 +74,7 @@ class Measured:
         records = [
             (
                 Owner(self._pid, rank, s.device.backend, s.device.number or 0),
-                record.perf_record(s, self._unit),
+                as_json(record.perf_record(s, self._unit)),
             )
             for s in summaries
         ]

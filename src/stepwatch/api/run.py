@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from stepwatch.analysis.summary import Summary, summarise
 from stepwatch.analysis.unmarked import summarise_unmarked
@@ -15,7 +16,7 @@ from stepwatch.devices.protocol import Mode
 from stepwatch.measure import spool
 from stepwatch.measure.child import Child
 from stepwatch.outputs import terminal
-from stepwatch.outputs.files import Owner, RecordFiles
+from stepwatch.outputs.files import Destination, Owner, as_json
 from stepwatch.outputs.record import perf_record
 from stepwatch.outputs.report import Report
 from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement
@@ -28,11 +29,18 @@ def _unit(summary: Summary) -> str:
     return "second" if summary.step_source == BY_THE_CLOCK else "step"
 
 
+class Outputs(NamedTuple):
+    record: Destination | None = None
+    trace: Destination | None = None
+    page: Destination | None = None
+
+
 class _Observer:
     def __init__(
-        self, folder: Path, shapes: bool, files: RecordFiles | None, notes: list[str], pid: int
+        self, folder: Path, shapes: bool, outputs: Outputs, notes: list[str], pid: int
     ) -> None:
-        self._spool, self._shapes, self._files = spool.Spool(folder), shapes, files
+        self._spool, self._shapes, self._files = spool.Spool(folder), shapes, outputs.record
+        self._outputs = outputs
         self._notes, self._pid = notes, pid
         self._began = time.perf_counter_ns()
         self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS / 2
@@ -57,14 +65,25 @@ class _Observer:
         self._save_at = float("inf")
         self.take_turn()
         results = self._results(final=True)
+        reports = []
         for owner, summary in results:
             process = f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
-            terminal.show(Report(summary, _unit(summary), process * (len(results) > 1)))
-        self._save(results)
+            reports.append((owner, Report(summary, _unit(summary), process * (len(results) > 1))))
+            terminal.show(reports[-1][1])
+        # One file that cannot be written does not cost the others.
+        with terminal.failure_as_warning():
+            self._save(results)
+        if self._outputs.trace:
+            with terminal.failure_as_warning():
+                self._outputs.trace.write(
+                    [(owner, each._trace_pieces()) for owner, each in reports]
+                )
+        if self._outputs.page:
+            self._outputs.page.write([(owner, each.to_html().encode()) for owner, each in reports])
 
     def _save(self, results: list[tuple[Owner, Summary]]) -> None:
         if self._files:
-            self._files.write([(owner, _record(summary)) for owner, summary in results])
+            self._files.write([(owner, as_json(_record(summary))) for owner, summary in results])
 
     def _results(self, final: bool) -> list[tuple[Owner, Summary]]:
         results, unused_notes = [], []
@@ -105,12 +124,12 @@ def _record(summary: Summary) -> dict[str, object]:
     return record
 
 
-def run(command: Sequence[str], mode: Mode, shapes: bool, files: RecordFiles | None) -> int:
+def run(command: Sequence[str], mode: Mode, shapes: bool, outputs: Outputs) -> int:
     """Returns the exit status, which is minus the signal for a program that one ended."""
     with tempfile.TemporaryDirectory(prefix="stepwatch-", ignore_cleanup_errors=True) as folder:
         environment, notes = spool.environment(Path(folder), mode)
         with Child(command, environment) as child:
-            observer = _Observer(Path(folder), shapes, files, notes, child.pid)
+            observer = _Observer(Path(folder), shapes, outputs, notes, child.pid)
             while (status := child.wait(_TURN_SECONDS)) is None:
                 observer.take_turn()
             with terminal.failure_as_warning():

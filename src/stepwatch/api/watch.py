@@ -19,7 +19,7 @@ from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.measure.counter import Step
 from stepwatch.measure.session import Session
 from stepwatch.outputs import record
-from stepwatch.outputs.files import RecordFiles
+from stepwatch.outputs.files import Destination
 from stepwatch.outputs.report import Report
 from stepwatch.timeline.measurement import DeviceId
 
@@ -68,7 +68,7 @@ class Watch(Generic[T]):
             raise BadArgumentError(f"total must be a number of steps, not {total!r}")
         self._iterable, self._unit, self._total, self._quiet = iterable, unit, total, quiet
         self._mode, self._shapes = Mode.parse(kernels), shapes
-        self._files = None if perf_json is None else RecordFiles(perf_json)
+        self._files = None if perf_json is None else Destination(perf_json)
         self._choose_device(device)
         self.step: Step = self._start_and_step
         self._session: Session | None = None

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from stepwatch import __version__
-from stepwatch.cli import demo, devices, report, run, sim
+from stepwatch.cli import demo, devices, report, run, sim, whatif
 from stepwatch.cli.common import BAD_INPUT
 from stepwatch.errors import StepwatchError
 
@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(demo.demo)
 app.command()(run.run)
 app.command()(report.report)
+app.command()(whatif.whatif)
 app.command()(sim.sim)
 app.command()(sim.sweep)
 app.command()(devices.devices)

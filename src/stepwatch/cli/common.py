@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import typer
+
+from stepwatch.errors import BadArgumentError
+
+if TYPE_CHECKING:
+    from stepwatch.outputs.files import Destination
+    from stepwatch.outputs.shown import Shown
 
 FINDING, BAD_INPUT = 1, 2
 
@@ -17,7 +24,49 @@ PerfJson = Annotated[
         metavar="FILE", help="Write the perf record here, every few seconds and at the end."
     ),
 ]
+TraceFile = Annotated[
+    Path | None,
+    typer.Option("--trace", metavar="FILE", help="Write a Chrome trace here, for Perfetto."),
+]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report here, as one offline page.")
+]
+Shapes = Annotated[bool, typer.Option("--shapes", help="Keep each grid size apart.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+
+
+def destinations(
+    perf_json: Path | None, trace: Path | None, html: Path | None, inputs: Iterable[Path] = ()
+) -> list[Destination | None]:
+    """Checks the three output paths before the work begins."""
+    from stepwatch.outputs.files import Destination
+
+    paths = {"perf record": perf_json, "trace": trace, "page": html}
+    found = [Destination(path, what) if path else None for what, path in paths.items()]
+    named, inputs = [each for each in found if each and not each.is_stream()], list(inputs)
+    if len({each.path.resolve() for each in named}) < len(named):
+        raise BadArgumentError("two outputs cannot go to one file")
+    for each in named:
+        each.refuse_to_replace(inputs)
+    return found
+
+
+def write_outputs(report: Shown, trace: Path | None, html: Path | None) -> None:
+    if trace:
+        report.write_trace(trace)
+    if html:
+        report.write_html(html)
+
+
+class Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_text(str(result))
 
 
 def print_json(document: dict[str, Any]) -> None:

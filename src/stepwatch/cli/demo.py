@@ -7,12 +7,15 @@ import sys
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stepwatch.cli.common import FINDING, PerfJson
+from stepwatch.cli.common import FINDING, Html, PerfJson, TraceFile, destinations, write_outputs
 from stepwatch.errors import BadArgumentError, DeviceUnavailableError
+
+if TYPE_CHECKING:
+    from stepwatch.outputs.report import Report
 
 _SECONDS = 2.0
 
@@ -32,6 +35,8 @@ def demo(
     ] = None,
     view: Annotated[bool, typer.Option("--view", help="Show it in a window, on WebGPU.")] = False,
     perf_json: PerfJson = None,
+    trace: TraceFile = None,
+    html: Html = None,
 ) -> None:
     """Measure Conway's Life, or pace a flock of boids. Both are checked against NumPy."""
     from stepwatch.demos import boids, life
@@ -39,18 +44,21 @@ def demo(
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise BadArgumentError(f"--seconds must be above 0, not {seconds}")
+    destinations(perf_json, trace, html)
     if view:
-        return _view(name, device, seconds, perf_json)
+        return write_outputs(_view(name, device, seconds, perf_json), trace, html)
     chosen = survey.best_device() if device is None else registry.discover(device)[0]
     run, subject = (life.run, "board") if name is Demo.LIFE else (boids.run, "flock")
-    if not run(chosen, seconds or _SECONDS, perf_json):
+    report, is_right = run(chosen, seconds or _SECONDS, perf_json)
+    write_outputs(report, trace, html)
+    if not is_right:
         print(f"stepwatch: {name.title()} on {chosen.name} does not match NumPy", file=sys.stderr)
         raise typer.Exit(FINDING)
     print(f"check: the {subject} matches NumPy")
     return None
 
 
-def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path | None) -> None:
+def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path | None) -> Report:
     if device not in (None, "webgpu"):
         raise BadArgumentError(f"--view draws with WebGPU, so it cannot use --device {device}")
     needs = {"wgpu": "wgpu", "rendercanvas": "rendercanvas", "glfw": "glfw", "PIL": "pillow"}
@@ -65,4 +73,4 @@ def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path
         if name is Demo.LIFE
         else boids.new_flock(chosen)[0]
     )
-    window.show(name, chosen, scene, seconds, perf_json)
+    return window.show(name, chosen, scene, seconds, perf_json)

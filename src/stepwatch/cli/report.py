@@ -7,21 +7,32 @@ from typing import Annotated
 
 import typer
 
-from stepwatch.cli.common import AsJson, print_json, print_text
+from stepwatch.cli.common import (
+    AsJson,
+    Html,
+    Shapes,
+    TraceFile,
+    destinations,
+    print_result,
+    write_outputs,
+)
 
 
 def report(
-    file: Annotated[Path, typer.Argument(help="A trace from PyTorch, JAX or rocmProfileData.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="A trace or a perf record. Several, or a folder, are one job's ranks."),
+    ],
+    shapes: Shapes = False,
+    html: Html = None,
+    trace: TraceFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a trace's busy time for each device and stream, and its kernel table."""
-    from stepwatch.analysis.trace_summary import summarise_trace
-    from stepwatch.outputs.terminal import as_text
-    from stepwatch.outputs.trace_report import render_trace, trace_record
-    from stepwatch.readers.chrome import read_trace
+    """Say what holds a trace back: its steps, idle time, critical path and kernels."""
+    from stepwatch.api import explain
+    from stepwatch.api.inputs import files_of
 
-    summary = summarise_trace(read_trace(file))
-    if as_json:
-        print_json(trace_record(summary))
-    else:
-        print_text(as_text(render_trace(summary)))
+    destinations(None, trace, html, inputs=files_of(files))
+    found = explain.report(*files, shapes=shapes)
+    write_outputs(found, trace, html)
+    print_result(found, as_json)

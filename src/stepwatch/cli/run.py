@@ -7,14 +7,15 @@ import signal
 import sys
 from contextlib import suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from stepwatch.cli.common import PerfJson
+from stepwatch.cli.common import Html, PerfJson, Shapes, TraceFile, destinations
 from stepwatch.errors import BadArgumentError
 
-_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json")
+_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json", "--trace", "--html")
 
 
 class Kernels(StrEnum):
@@ -74,14 +75,15 @@ def run(
         Kernels,
         typer.Option(help="Record launches within the overhead budget, all of them, or none."),
     ] = Kernels.SAMPLED,
-    shapes: Annotated[bool, typer.Option("--shapes", help="Keep each grid size apart.")] = False,
+    shapes: Shapes = False,
     perf_json: PerfJson = None,
+    trace: TraceFile = None,
+    html: Html = None,
 ) -> None:
     """Measure an unchanged program and its children, and exit as it does."""
     from stepwatch.api import run as api
     from stepwatch.devices.protocol import Mode, overhead_budget
-    from stepwatch.outputs.files import RecordFiles
 
     overhead_budget()
-    files = None if perf_json is None else RecordFiles(perf_json)
-    _exit_as(api.run(command, Mode.parse(kernels.value), shapes, files))
+    outputs = api.Outputs(*destinations(perf_json, trace, html, inputs=map(Path, command)))
+    _exit_as(api.run(command, Mode.parse(kernels.value), shapes, outputs))

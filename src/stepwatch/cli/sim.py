@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stepwatch.cli.common import FINDING, AsJson, print_json, print_text
+from stepwatch.cli.common import FINDING, AsJson, Html, destinations, print_json, print_text
 from stepwatch.errors import BadArgumentError, KernelError
 
 Kernel = Annotated[
@@ -71,9 +71,11 @@ def sim(
     save_stream: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the kernel as a stream.")
     ] = None,
+    html: Html = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate a tile kernel: its cycles, why, and any deadlock, race or overflow."""
+    from stepwatch.outputs.files import writing
     from stepwatch.sim import launching
     from stepwatch.sim.kernel_files import find
     from stepwatch.simulator.machine import load_machine
@@ -84,10 +86,13 @@ def sim(
     settings = launching.Settings(load_machine(machine), cores, l2, warm, auto_sync)
     with redirect_stdout(sys.stderr):  # a kernel's own prints are no part of the report
         found = find(kernel)
-        with launching.writing(out):
+        destinations(None, None, html, inputs=[Path(kernel), Path(kernel.rpartition(":")[0])])
+        with writing(out):
             out.mkdir(parents=True, exist_ok=True)
         result = launching.run(found, settings, (), {name: each[0] for name, each in given.items()})
     paths = result.write(out, trace_events)
+    if html:
+        result.write_html(html)
     if save_stream:
         result.save_stream(save_stream)
     if as_json:

@@ -18,6 +18,7 @@ from stepwatch.devices import ceiling
 from stepwatch.devices.protocol import Device
 from stepwatch.errors import BadArgumentError
 from stepwatch.outputs import terminal
+from stepwatch.outputs.report import Report
 
 Birds = NDArray[np.float32]  # a row is a position in the unit square, then a unit heading
 GROUP, KINDS, SOFTENING = 64, 8, 0.001
@@ -90,8 +91,10 @@ def matches_numpy(device: Device, flock: Flock, rules: Rules) -> bool:
     return bool(np.abs(error).max() < 1e-3)
 
 
-def run(device: Device, seconds: float, perf_json: str | os.PathLike[str] | None) -> bool:
-    """Prints the paced report and both runs' frame waits. Returns whether NumPy agrees."""
+def run(
+    device: Device, seconds: float, perf_json: str | os.PathLike[str] | None
+) -> tuple[Report, bool]:
+    """Prints the paced report and both runs' frame waits. Returns it, and whether NumPy agrees."""
     flock, rules = new_flock(device)
     right = matches_numpy(device, flock, rules)
     table = terminal.grid("a frame's wait", "median", "p99", "worst", "frames", "steps/s")
@@ -111,6 +114,7 @@ def run(device: Device, seconds: float, perf_json: str | os.PathLike[str] | None
             name, *map(terminal.duration, waits), f"{len(frames.waits_ns)}", f"{rate:,.0f}"
         )
         if target_ms:
+            paced = report
             terminal.show(Group(report, ""))
     print(terminal.as_text(table), end="")
-    return right and matches_numpy(device, flock, rules)
+    return paced, right and matches_numpy(device, flock, rules)

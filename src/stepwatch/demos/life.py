@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stepwatch.api.watch import watch
 from stepwatch.devices import ceiling
 from stepwatch.devices.protocol import Device
+from stepwatch.outputs.report import Report
 
 Cells = NDArray[np.uint32]
 _GPU_SIZE, _CPU_SIZE = 4096, 512
@@ -70,8 +71,10 @@ def matches_numpy(device: Device, board: Board, steps: int = _CHECKED_STEPS) -> 
     return bool(expected.any()) and np.array_equal(board.read(), expected)
 
 
-def run(device: Device, seconds: float, perf_json: str | os.PathLike[str] | None) -> bool:
-    """Prints the report. Returns whether generations before and after it matched NumPy's."""
+def run(
+    device: Device, seconds: float, perf_json: str | os.PathLike[str] | None
+) -> tuple[Report, bool]:
+    """Prints the report. Returns it, and whether generations round the run matched NumPy's."""
     board = new_board(device, _GPU_SIZE if device.is_gpu else _CPU_SIZE)
     right = matches_numpy(device, board)
     with watch(device=device, perf_json=perf_json) as w:
@@ -83,4 +86,4 @@ def run(device: Device, seconds: float, perf_json: str | os.PathLike[str] | None
             w.wait()
             if time.perf_counter() > deadline:
                 break
-    return right and matches_numpy(device, board)
+    return w.report(), right and matches_numpy(device, board)

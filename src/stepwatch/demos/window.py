@@ -11,6 +11,7 @@ from stepwatch.demos import panel, shaders
 from stepwatch.demos.canvas import events, open_canvas
 from stepwatch.devices.protocol import Device
 from stepwatch.outputs import terminal
+from stepwatch.outputs.report import Report
 
 _REFRESH_SECONDS = 0.5
 _SKY = (0.035, 0.045, 0.08, 1)
@@ -101,7 +102,7 @@ def show(
     scene: Scene,
     seconds: float | None,
     perf_json: str | os.PathLike[str] | None,
-) -> None:
+) -> Report:
     """Returns when the window is closed or `seconds` have passed, and prints the report."""
     with Loop(scene.step, device, perf_json=perf_json) as loop:
         window = Window(device.native, name, scene, loop)
@@ -109,4 +110,5 @@ def show(
             events.call_later(seconds, window.close)
         loop.play()
         events.run()
-    terminal.show(loop.report())
+    terminal.show(report := loop.report())
+    return report

@@ -1,12 +1,12 @@
-"""Perf records on disk."""
+"""The files that a user asked for."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,16 +60,31 @@ def _tags(owners: Sequence[Owner]) -> list[str]:
     return [f"{each}.{seen.update([each]) or seen[each]}" for each in tags]
 
 
-class RecordFiles:
-    """The file that the user named or, when there are several records, one beside it for each."""
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadArgumentError(f"{os.fspath(path)} cannot be written: {error.strerror}") from error
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+
+def as_json(document: dict[str, Any]) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+class Destination:
+    """The file that the user named or, when there are several owners, one beside it for each.
+
+    It is checked when it is made, so that a bad path is known before a long run.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], what: str = "perf record") -> None:
         if not isinstance(path, str | os.PathLike):
-            raise BadArgumentError(f"perf_json must be a path, not {path!r}")
+            raise BadArgumentError(f"the {what} needs a path, not {path!r}")
         self.path = Path(path).absolute()  # the program may change its folder
         self._written: set[Path] = set()
         if problem := self._problem():
-            raise BadArgumentError(f"cannot write the perf record to {path}: {problem}")
+            raise BadArgumentError(f"cannot write the {what} to {path}: {problem}")
 
     def _problem(self) -> str | None:
         if self.path.is_dir():
@@ -86,8 +101,17 @@ class RecordFiles:
         """A pipe or a device gets the last record only, since nothing there can be rewritten."""
         return self.path.exists() and not self.path.is_file()
 
+    def refuse_to_replace(self, inputs: Iterable[Path]) -> None:
+        for each in inputs:
+            if self.path.is_file() and os.path.exists(each) and self.path.samefile(each):
+                raise BadArgumentError(f"writing {self.path} would replace the input {each}")
+
+    def write_one(self, data: bytes | Iterable[bytes]) -> None:
+        with writing(self.path):
+            write_whole(self.path, data)
+
     def write(
-        self, records: Sequence[tuple[Owner, dict[str, Any]]], one_of_many: bool = False
+        self, records: Sequence[tuple[Owner, bytes | Iterable[bytes]]], one_of_many: bool = False
     ) -> None:
         paths = [self.path] * len(records)
         if (len(records) > 1 or one_of_many) and not self.is_stream():
@@ -95,7 +119,7 @@ class RecordFiles:
             tags = _tags([owner for owner, _ in records])
             paths = [self.path.with_name(f"{stem}.{tag}{suffix}") for tag in tags]
         for path, (_, record) in zip(paths, records, strict=True):
-            write_whole(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+            write_whole(path, record)
         for outdated in self._written.difference(paths):
             outdated.unlink(missing_ok=True)
         self._written = set(paths)

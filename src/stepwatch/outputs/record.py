@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch.analysis.kernel_table import KernelRow
+from stepwatch.analysis.recorded import OWN_PHASES
 from stepwatch.analysis.summary import PERCENTILES, Summary
 from stepwatch.analysis.verdict import verdict
 from stepwatch.errors import BadArgumentError
+from stepwatch.timeline.formats import FORMAT
 
-FORMAT = 1
-_TAKEN_PHASES = ("total", "gpu_exec", "cpu_encode", "gpu_wait_spin")
 _TAKEN_UNITS = ("kernel", "warning", "batche", "wall_second", "gpu_window")
 
 
@@ -24,7 +24,7 @@ def check_unit(unit: str) -> None:
 def check_phase(name: str) -> None:
     if not isinstance(name, str) or not name.strip():
         raise BadArgumentError(f"a phase needs a name such as 'load', not {name!r}")
-    if name in _TAKEN_PHASES:
+    if name in OWN_PHASES:
         raise BadArgumentError(f"a phase cannot be called {name!r}: the perf record uses that name")
 
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
 from stepwatch.analysis.summary import Summary
 from stepwatch.outputs import terminal
 from stepwatch.outputs.record import perf_record
+from stepwatch.outputs.shown import Shown
+
+if TYPE_CHECKING:
+    from stepwatch.outputs.page.model import Page
+    from stepwatch.timeline.trace import Trace
 
 
-class Report:
+class Report(Shown):
     """Where the time of a loop went, on one device. `str(report)` is the text that is printed."""
 
     def __init__(self, summary: Summary, unit: str, process: str = "") -> None:
@@ -22,7 +28,24 @@ class Report:
         return perf_record(self._summary, self._unit)
 
     def __rich__(self) -> RenderableType:
-        return terminal.render(self._summary, self._unit, self._process and f", {self._process}")
+        return terminal.render(self._summary, self._unit, self._process)
+
+    def _page(self) -> Page:
+        from stepwatch.outputs.page.measured import measured_page
+
+        return measured_page(self._summary, self._unit, self._process)
+
+    def _trace(self) -> Trace:
+        from stepwatch.analysis.traces.views import measured_trace
+
+        return measured_trace(self._summary)
+
+    def _trace_pieces(self) -> Iterator[bytes]:
+        from stepwatch.outputs.chrome_trace import trace_pieces
+
+        trace = self._trace()
+        remarks = {"origin": "measured", "sees_waits": False, "device": trace.file}
+        return trace_pieces([trace], int(trace.timeline.start.min()), remarks)
 
     def __str__(self) -> str:
         return terminal.as_text(self.__rich__())

@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
 from stepwatch.analysis.pipe_usage import UnitUsage
-from stepwatch.outputs.chrome_trace import Place, trace_pieces
+from stepwatch.outputs.chrome_trace import Part, Place, file_pieces
 from stepwatch.timeline.simulation import Simulation
 
 _WINDOW = ("total_cycles", "active_start_cycle", "active_end_cycle", "active_cycles", "busy_cycles")
@@ -71,11 +71,16 @@ def trace(simulation: Simulation, most_events: int) -> tuple[Iterator[bytes], st
     ]
     rows, critical = timeline.extra["instruction"].tolist(), is_critical.tolist()
 
-    def arguments(span: int) -> dict[str, object]:
+    def details(span: int, _: int) -> dict[str, object]:
         found: dict[str, object] = {"source": simulation.source_of(rows[span])}
-        return found | {"critical": True} if critical[span] else found
+        return {"args": found | {"critical": True} if critical[span] else found}
 
-    remarks = {"op_name": simulation.name, "machine": simulation.machine, "time_unit": "cycles"}
-    return trace_pieces(
-        timeline, places, arguments, remarks | ({"note": note} if note else {})
-    ), note
+    remarks = {
+        "op_name": simulation.name,
+        "machine": simulation.machine,
+        "time_unit": "cycles",
+        "clock_ghz": simulation.clock_ghz,
+        **({"note": note} if note else {}),
+    }
+    whole = Part(timeline, places, details, {"name": "flag", "cat": "sync"})
+    return file_pieces([whole], remarks), note

@@ -85,6 +85,10 @@ def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Grou
             times = [about + duration(ns) for ns in (row.total_ns, row.total_ns / row.count)]
             times.append(f"{row.total_ns / table.total_ns:.1%}")
         lines.add_row(text(row.label), f"{row.count:,}", *times)
+    return Group(lines, *(text(f"  {remark}", "dim") for remark in table_remarks(table, shown)))
+
+
+def table_remarks(table: KernelTable, shown: list[KernelRow]) -> list[str]:
     remarks = []
     if any(row.estimated for row in shown):
         remarks.append("~ estimated: dispatches in one pass share its time equally")
@@ -92,16 +96,16 @@ def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Grou
         remarks.append(f"sampled: scaled up from {100 * table.coverage:.2g}% of the run")
     if table.incomplete:
         remarks.append(f"incomplete: {table.untimed:,} records untimed, {table.dropped:,} dropped")
-    return Group(lines, *(text(f"  {remark}", "dim") for remark in remarks))
+    return remarks
 
 
-def _pacing(summary: Summary, pacing: Pacing) -> Text:
+def _pacing(summary: Summary, pacing: Pacing) -> str:
     delays = [
         *((f"p{p}", ns) for p, ns in summary.delays.items()),
         ("worst", pacing.worst_delay_ns),
     ]
     target = "" if pacing.target_ns is None else f" (target {pacing.target_ns / 1e6:g} ms)"
-    return text(
+    return (
         f"delay to other work: {', '.join(f'{name} {duration(ns)}' for name, ns in delays)}{target}"
         f"; mean batch {summary.steps / summary.batches:,.1f}{', from a graph' * pacing.graph}"
     )
@@ -111,41 +115,48 @@ def warning(words: str) -> Text:
     return text(f"warning: {words}", "yellow")
 
 
-def render(summary: Summary, unit: str, process: str = "") -> Group:
+def subject(summary: Summary, unit: str, process: str = "") -> str:
     run = duration(summary.wall_ns)
     if summary.step_source != BY_THE_CLOCK:
         run = f"{'about ' * (not summary.steps_exact)}{_count(summary.steps, unit)} in {run}"
     if 0 < summary.batches < summary.steps:
         run += f" ({summary.batches:,} batch{'es' * (summary.batches != 1)})"
-    parts: list[RenderableType] = [
-        text(verdict(summary, unit), "bold"),
-        text(f"{run} on {summary.device.name} ({summary.device.backend}{process})"),
-    ]
-    if summary.total:
-        parts += ["", _breakdown(summary, unit)]
-    if summary.table.kernels or summary.table.transfers:
-        parts += ["", kernel_table(summary.table)]
-    parts.append("")
+    return f"{run} on {summary.device.name} ({summary.device.backend}{process and ', '}{process})"
+
+
+def footnotes(summary: Summary, unit: str) -> list[str]:
+    lines = []
     if summary.percentiles:
         figures = ", ".join(f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items())
         averaged = "" if summary.single_steps else f" (of means over runs of {unit}s)"
         if summary.gpu and summary.percentiles[50] < summary.gpu / 2:
             averaged += " on the host, which runs ahead of the GPU"
-        parts.append(text(f"{unit} time: {figures}{averaged}"))
+        lines.append(f"{unit} time: {figures}{averaged}")
     if summary.pacing and summary.batches and summary.device.backend != "cpu":
-        parts.append(_pacing(summary, summary.pacing))
+        lines.append(_pacing(summary, summary.pacing))
     if summary.warmup_steps:
         warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
         warmup += " with our first window" * summary.warmup_holds_window
-        parts.append(text(f"warm-up: {warmup}, left out of the times a {unit}"))
+        lines.append(f"warm-up: {warmup}, left out of the times a {unit}")
     elif summary.percentiles:
-        parts.append(text("warm-up: none seen"))
+        lines.append("warm-up: none seen")
     found = f"; a {unit} is {summary.step_source}" if "pattern" in summary.step_source else ""
-    parts.append(text(f"method: {summary.method}{found}"))
+    lines.append(f"method: {summary.method}{found}")
     attached = "; the profiler is still attached" * summary.still_attached
     attached += ", until a second after the loop" * bool(attached and summary.pacing)
-    parts.append(text(f"overhead of measuring: {summary.overhead:.2%}{attached}"))
-    return Group(*parts, *map(warning, summary.warnings))
+    return [*lines, f"overhead of measuring: {summary.overhead:.2%}{attached}"]
+
+
+def render(summary: Summary, unit: str, process: str = "") -> Group:
+    parts: list[RenderableType] = [
+        text(verdict(summary, unit), "bold"),
+        text(subject(summary, unit, process)),
+    ]
+    if summary.total:
+        parts += ["", _breakdown(summary, unit)]
+    if summary.table.kernels or summary.table.transfers:
+        parts += ["", kernel_table(summary.table)]
+    return Group(*parts, "", *map(text, footnotes(summary, unit)), *map(warning, summary.warnings))
 
 
 def as_text(content: RenderableType) -> str:
@@ -174,6 +185,6 @@ def failure_as_warning() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        show(warning(f"the perf record could not be written: {error}"))
+        show(warning(f"a file could not be written: {error}"))
     except Exception as error:
         show(warning(f"no report: {type(error).__name__}: {error}"))

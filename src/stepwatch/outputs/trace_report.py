@@ -1,56 +1,78 @@
-"""An imported trace's summary, as text and as JSON."""
+"""A trace's summary, or a job's, as text."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
+from rich.table import Table
 
-from stepwatch.analysis.trace_summary import TraceSummary, Usage
-from stepwatch.outputs.record import FORMAT
+from stepwatch.analysis.kernel_table import table_of
+from stepwatch.analysis.traces.summary import Steady, TraceSummary
+from stepwatch.analysis.traces.verdict import job_verdict, leading_rank, own_time_ns
+from stepwatch.outputs import trace_words as words
 from stepwatch.outputs.terminal import duration, grid, kernel_table, text, warning
 
 
-def trace_record(summary: TraceSummary) -> dict[str, Any]:
-    def rows(kernels: Any) -> list[dict[str, Any]]:
-        return [{"name": k.full_name, "count": k.count, "total_ns": k.total_ns} for k in kernels]
-
-    return {
-        "format": FORMAT,
-        "devices": [device._asdict() for device in summary.devices],
-        "streams": [
-            {"device": id, **each._asdict()}
-            for id, streams in summary.streams.items()
-            for each in streams
-        ],
-        "kernels": rows(summary.table.kernels),
-        "transfers": rows(summary.table.transfers),
-        "skipped": summary.skipped,
-        "warnings": list(summary.warnings),
-    }
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
 
 
-def _share(usage: Usage) -> str:
-    return f"{usage.busy_ns / usage.span_ns:.1%}" if usage.span_ns else "-"
+def _ranks(ranks: Sequence[TraceSummary]) -> Table:
+    table = grid("rank", "steps", "a step", "own work", "exposed communication", "busy")
+    for each in ranks:
+        steady = each.steady
+        exposed = steady.communication.exposed_ns / steady.steps if steady else None
+        times = (duration(ns) if ns else "-" for ns in (each.step_ns, own_time_ns(each), exposed))
+        busy = _share(steady.busy_ns, steady.length) if steady else "-"
+        table.add_row(str(each.rank), f"{each.steps:,}", *times, busy)
+    return table
 
 
-def render_trace(summary: TraceSummary) -> Group:
-    headline = f"No device work was found among {summary.slices:,} slices."
-    parts: list[RenderableType] = []
-    if summary.devices:
-        top = max(summary.devices, key=lambda device: device.busy_ns)
-        subject = f"GPU {top.id}" + ", the busiest," * (len(summary.devices) > 1)
-        headline = (
-            f"{subject} is busy for {_share(top)} of the time from its first work to its last."
-        )
-        table = grid("device", "activities", "span", "busy", "share")
-        for device in summary.devices:
-            streams = summary.streams[device.id]
-            lines = [(f"  {each.id}", each) for each in streams] if len(streams) > 1 else []
-            for label, each in [(f"GPU {device.id}", device), *lines]:
-                times = map(duration, (each.span_ns, each.busy_ns))
-                table.add_row(text(label), f"{each.activities:,}", *times, _share(each))
-        parts += ["", table, "", kernel_table(summary.table)]
-    skipped = [text(f"skipped: {count:,} events {why}") for why, count in summary.skipped.items()]
-    notes = [*skipped, *map(warning, summary.warnings)]
-    return Group(text(headline, "bold"), *parts, *[""] * bool(notes), *notes)
+def _breakdown(summary: TraceSummary, steady: Steady) -> Table:
+    title = words.breakdown_title(summary)
+    table = grid(title[:1].lower() + title[1:], "time", "share")
+    idle = zip(words.idle_labels(summary), steady.idle, strict=True)
+    for label, ns in (("busy", steady.busy_ns), *(each for each in idle if each[1])):
+        table.add_row(label, duration(ns / steady.steps), _share(ns, steady.length))
+    table.add_row("total", duration(steady.length / steady.steps), "100.0%", style="bold")
+    return table
+
+
+def _devices(summary: TraceSummary) -> Table:
+    table = grid(
+        "whole trace", "activities", "span", "busy", "share", "idle: host", "sync", "dependency"
+    )
+    for device in summary.devices:
+        for label, each in words.usage_lines(summary, device):
+            times = map(duration, (each.span_ns, each.busy_ns))
+            shares = (_share(ns, each.span_ns) for ns in (each.busy_ns, *each.idle[:3]))
+            table.add_row(text(label), f"{each.activities:,}", *times, *shares)
+    return table
+
+
+def render_trace(ranks: Sequence[TraceSummary]) -> Group:
+    summary = leading_rank(ranks)
+    pace = f": {duration(summary.step_ns)} a step" if summary.step_ns else ""
+    parts: list[RenderableType] = [
+        text(job_verdict(ranks), "bold"),
+        text(f"{words.subject(ranks)}, {words.steps(summary)}{pace}"),
+    ]
+    if len(ranks) > 1:
+        parts += [
+            "",
+            _ranks(ranks),
+            text(f"  {words.OWN_WORK}", "dim"),
+            "",
+            f"Rank {summary.rank}:",
+        ]
+    if steady := summary.steady:
+        shares = ((name, ns / steady.length) for name, ns in steady.path.causes.items())
+        path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+        lines = (f"Critical path: {path}.", words.on_the_path(steady), words.communication(steady))
+        parts += ["", _breakdown(summary, steady), "", *(text(line) for line in lines if line)]
+        parts += ["", _devices(summary), "", *["All ranks:"] * (len(ranks) > 1)]
+        parts.append(kernel_table(table_of(each.kernels for each in ranks)))
+    notes = [text(f"skipped: {each}") for each in words.skipped(ranks)]
+    notes += map(warning, words.warnings(ranks))
+    return Group(*parts, *[""] * bool(notes), *notes)

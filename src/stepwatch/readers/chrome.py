@@ -2,113 +2,127 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from itertools import count
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.readers import dialects
-from stepwatch.readers.dialects import Source
-from stepwatch.readers.events import NO_TIME, Event, Lot, decode
+from stepwatch.readers import dialects, links
+from stepwatch.readers.dialects import Header
+from stepwatch.readers.events import decode
 from stepwatch.readers.json_array import CutShort, pieces
-from stepwatch.timeline.model import Column, Timeline
-from stepwatch.timeline.trace import Kind, Trace, Track
+from stepwatch.readers.slices import IS_A_STEP, Slices, numbering
+from stepwatch.timeline.formats import check_format
+from stepwatch.timeline.model import Column, Mask, Timeline
+from stepwatch.timeline.trace import UNKNOWN, Kind, Trace, Track
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self.sources: defaultdict[Source, int] = defaultdict(count().__next__)
-        self.names: defaultdict[str, int] = defaultdict(count().__next__)
-        self.titles: dict[tuple[str, ...], str] = {}  # of a process, or of a process and a thread
-        self.skipped: Counter[str] = Counter()
-        self.columns: tuple[list[Column], ...] = ([], [], [], [])  # start, end, source, name
-        self._open: defaultdict[tuple[str, str], list[tuple[int, int, int]]] = defaultdict(list)
+class _Layout(NamedTuple):
+    """Each column has a row for each source."""
 
-    def add(self, lot: Lot) -> None:
-        events = lot.events
-        keys = [(e.ph, e.pid, e.tid, e.cat, e.args and e.args.device) for e in events]
-        source = np.fromiter(map(self.sources.__getitem__, keys), np.int32, len(events))
-        name = np.fromiter((self.names[event.name] for event in events), np.int32, len(events))
-        _, first_rows, group = np.unique(source, return_index=True, return_inverse=True)
-        phase = np.array([events[row].ph for row in first_rows], "U2")[group]
-        is_timed = (lot.start != NO_TIME) & (lot.length >= 0)
-        is_slice = (phase == "X") & is_timed
-        self._keep(
-            lot.start[is_slice],
-            (lot.start + lot.length)[is_slice],
-            source[is_slice],
-            name[is_slice],
+    tracks: list[Track]
+    track: Column
+    kind: Column
+    goes_by_name: Mask
+    streams: dict[links.Thread, int]
+    threads: dict[links.Thread, int]
+    dialects: set[str]
+
+
+def _lay_out(slices: Slices, source: Column, header: Header) -> _Layout:
+    size, tracks = len(slices.sources), numbering()
+    columns = np.zeros(size, np.int32), np.zeros(size, np.int8), np.zeros(size, bool)
+    layout, is_used = _Layout([], *columns, {}, {}, set()), np.bincount(source, minlength=size) > 0
+    for (key, device), number in slices.sources.items():
+        if not is_used[number]:
+            continue
+        kind, place, dialect = dialects.classify(
+            key, device, slices.titles, header.origin == "simulated"
         )
-        for row in np.flatnonzero(phase == "M").tolist():
-            self._note_title(events[row])
-        paired = np.isin(phase, ("B", "E"))
-        self._pair(lot, np.flatnonzero(paired & (lot.start != NO_TIME)), source, name)
-        untimed = ((phase == "X") & ~is_timed) | (paired & (lot.start == NO_TIME))
-        self.skipped["with no valid time or duration"] += int(untimed.sum())
-        self.skipped["with a field of the wrong type"] += lot.malformed
-        others = ~np.isin(phase, ("X", "B", "E", "M", ""))
-        self.skipped["that are not slices (arrows, counters, instants)"] += int(others.sum())
-
-    def _keep(self, *columns: Column) -> None:
-        for kept, column in zip(self.columns, columns, strict=True):
-            kept.append(column)
-
-    def _note_title(self, event: Event) -> None:
-        if event.args and event.name in ("process_name", "thread_name"):
-            key = (str(event.pid), str(event.tid))[: 1 if event.name == "process_name" else 2]
-            self.titles[key] = str(event.args.name).strip()
-
-    def _pair(self, lot: Lot, rows: Column, source: Column, name: Column) -> None:
-        slices = []
-        columns = (rows, lot.start[rows], source[rows], name[rows])
-        for row, time, *labels in zip(*(column.tolist() for column in columns), strict=True):
-            event = lot.events[row]
-            stack = self._open[str(event.pid), str(event.tid)]
-            if event.ph == "B":
-                stack.append((time, labels[0], labels[1]))
-            elif stack and stack[-1][0] <= time:
-                start, *labels = stack.pop()
-                slices.append((start, time, *labels))
-            else:
-                self.skipped["that end a slice which has not begun"] += 1
-        if slices:
-            self._keep(*np.array(slices, np.int64).T)
-
-    def finish(self, path: Path, warnings: list[str]) -> Trace:
-        self.skipped["that begin a slice which never ends"] = sum(map(len, self._open.values()))
-        start, end, source, name = map(_joined, self.columns)
-        tracks: defaultdict[tuple[str, str, Track], int] = defaultdict(count().__next__)
-        names, size = list(self.names), len(self.sources)
-        track_of, kind_of, by_name = (np.zeros(size, each) for each in (np.int32, np.int8, bool))
-        is_used = np.bincount(source, minlength=size) > 0
-        for key, number in self.sources.items():
-            if is_used[number]:
-                found = dialects.classify(key, self.titles)
-                place = Track(found.thread, found.device)
-                track_of[number] = tracks[str(key[1]), str(key[2]), place]
-                kind_of[number], by_name[number] = found.kind, found.names_tell_transfers
-        places = [place for _, _, place in tracks]
-        kind = kind_of[source]
-        kind[by_name[source] & np.array(list(map(dialects.is_transfer, names)), bool)[name]] = (
-            Kind.TRANSFER
-        )
-        labels = [place.thread for place in places]
-        timeline = Timeline(start, end, track_of[source], name, labels, names, extra={"kind": kind})
-        return Trace(str(path), timeline, places, dict(+self.skipped), warnings)
+        pid, tid = str(key[1]), str(key[2])
+        # We spread a track whose slices overlap over several threads with one title.
+        track = layout.track[number] = tracks[pid, "" if header.format else tid, place]
+        layout.kind[number] = kind
+        layout.goes_by_name[number] = dialect != "kineto" and header.origin != "simulated"
+        layout.dialects.add(dialect)
+        if kind != Kind.REMARK:
+            (layout.threads if place.device is None else layout.streams)[pid, tid] = track
+    layout.tracks.extend(place for _, _, place in tracks)
+    return layout
 
 
-def _joined(parts: list[Column]) -> Column:
-    whole = np.concatenate(parts) if parts else np.zeros(0, np.int64)
-    parts.clear()
-    return whole
+def _refine_kinds(timeline: Timeline, goes_by_name: Mask, correlation: Column) -> None:
+    kind = timeline.extra["kind"]
+    for before, after, pattern in (
+        (Kind.KERNEL, Kind.TRANSFER, dialects.TRANSFER_NAME),
+        (Kind.HOST, Kind.CALL, dialects.CALL_NAME),
+    ):
+        rows = np.flatnonzero(goes_by_name & (kind == before))
+        kind[rows[timeline.named(pattern, rows)]] = after
+    is_marked = timeline.named(dialects.STEP_NAME) | (correlation == IS_A_STEP)
+    kind[is_marked & ((kind == Kind.HOST) | (kind == Kind.LABEL))] = Kind.STEP
 
 
-def read_trace(path: Path) -> Trace:
-    reader, warnings = _Reader(), []
+def _linked(trace: Trace, slices: Slices, layout: _Layout, correlation: Column) -> Trace:
+    timeline, work, host = trace.timeline, trace.work, trace.rows(Kind.CALL)
+    calls = links.Calls(timeline, host, correlation)
+    launch = calls.find(correlation[work], timeline.start[work])
+    if arrows := [each for each in slices.arrows.values() if len(each) == 2]:
+        tails = links.arrow_ends(timeline, host, layout.threads, [each["s"] for each in arrows])
+        heads = links.arrow_ends(timeline, work, layout.streams, [each["f"] for each in arrows])
+        is_whole = (tails != UNKNOWN) & (heads != UNKNOWN)
+        launch[work.searchsorted(heads[is_whole])] = tails[is_whole]
+    pairs = np.c_[launch, work][launch != UNKNOWN].astype(np.int32)
+    waits = links.waits_of(slices.waits, calls, layout.streams, len(layout.tracks))
+    return replace(trace, timeline=replace(timeline, dependencies=pairs), waits=waits)
+
+
+def _in_nanoseconds(trace: Trace, clock_ghz: float | None) -> Trace:
+    """The simulator writes a cycle as a microsecond, and its flags as slices of no length."""
+    timeline = trace.timeline
+    timeline.extra["kind"][timeline.end == timeline.start] = Kind.REMARK
+    if not clock_ghz:
+        trace.warnings.append("this simulated trace gives no clock, so a µs here is one cycle")
+        return trace
+    return replace(trace, timeline=timeline.in_nanoseconds(1000 * clock_ghz))
+
+
+def read_trace(path: Path, shapes: bool = False) -> Trace:
+    slices, around, warnings = Slices(shapes), bytearray(), []
     try:
-        for lot in pieces(path, decode):
-            reader.add(lot)
+        for lot in pieces(path, decode, around):
+            slices.add(lot)
     except CutShort:
         warnings.append("the file ends inside an event, so the end of the trace is missing")
-    return reader.finish(path, warnings)
+    slices.finish()
+    header = dialects.header(bytes(around), path.name)
+    if header.format is not None:
+        check_format(header.format, path)
+    source, correlation = slices.take("source"), slices.take("correlation")
+    layout = _lay_out(slices, source, header)
+    timeline = Timeline(
+        slices.take("start"),
+        slices.take("end"),
+        layout.track[source],
+        slices.take("name"),
+        [track.thread for track in layout.tracks],
+        list(slices.names),
+        extra={"kind": layout.kind[source], **({"grid": slices.take("grid")} if shapes else {})},
+    )
+    _refine_kinds(timeline, layout.goes_by_name[source], correlation)
+    trace = Trace(
+        str(path),
+        timeline,
+        layout.tracks,
+        dict(+slices.skipped),
+        warnings,
+        header.origin,
+        sees_waits=not header.hides_waits and "xla" not in layout.dialects,
+        rank=header.rank,
+        epoch_ns=header.epoch_ns,
+        grids=list(slices.grids) if shapes else (),
+    )
+    if header.origin == "simulated":
+        return _in_nanoseconds(trace, header.clock_ghz)
+    return _linked(trace, slices, layout, correlation)

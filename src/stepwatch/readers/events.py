@@ -21,6 +21,13 @@ _NOT_FINITE = re.compile(rb'(?<=\w":|\)":) ?-?(?:nan|NaN|inf|Infinity)(?=\s*[,}]
 class Arguments(Struct, gc=False):
     name: Any = None
     device: int | str | None = None
+    correlation: Any = None
+    correlation_id: Any = None
+    step_num: Any = None
+    grid: Any = None
+    stream: Any = None
+    wait_on_stream: Any = None
+    wait_on_cuda_event_record_corr_id: Any = None
 
 
 class Event(Struct, gc=False):
@@ -31,6 +38,7 @@ class Event(Struct, gc=False):
     tid: int | str = 0
     ts: float = float("nan")
     dur: float = float("nan")
+    id: Any = None
     args: Arguments | None = None
 
 

@@ -28,7 +28,11 @@ class CutShort(Exception):
     """The file ends inside an event. All before it have been given."""
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+class NotATrace(BadFileError):
+    pass
+
+
+def blocks_of(path: Path) -> Iterator[bytes]:
     """As UTF-8, whatever the file's compression and encoding."""
     try:
         with path.open("rb") as raw:
@@ -58,22 +62,21 @@ def _fill(data: bytearray, blocks: Iterator[bytes]) -> bool:
     return False
 
 
-def pieces(path: Path, decode: Callable[[bytes], T]) -> Iterator[T]:
+def pieces(path: Path, decode: Callable[[bytes], T], around: bytearray) -> Iterator[T]:
     """Calls `decode` on arrays that together hold every event. The file's need not be closed.
 
     A piece is cut where one object seems to follow another. That is right if, and only if, the
-    piece then parses.
+    piece then parses. What comes before the array, and soon after it, is added to `around`.
     """
-    blocks, data = _blocks(path), bytearray()
+    blocks, data = blocks_of(path), bytearray()
     while True:
         has_more = _fill(data, blocks)
         if start := _START.search(data):
             break
         if not has_more or len(data) > _LONGEST_EVENT:
-            raise BadFileError(
-                f"{path} is not a trace: it is no JSON array, and has no `traceEvents`"
-            )
+            raise NotATrace(f"{path} is not a trace: it is no JSON array, and has no `traceEvents`")
     offset = start.end()
+    around += data[:offset]
     del data[:offset]
     while True:
         rest = b"[" + data.rstrip().removesuffix(b",") + b"]"
@@ -82,6 +85,7 @@ def pieces(path: Path, decode: Callable[[bytes], T]) -> Iterator[T]:
             try:
                 yield _decoded(text, decode)
             except _ArrayEnds as end:
+                around += data[end.length - 1 :] + next(blocks, b"")
                 yield decode(text[: end.length])
                 return
             except _Malformed as error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -16,7 +15,9 @@ from stepwatch.analysis.explanation import Explanation, explain
 from stepwatch.analysis.pipe_usage import UnitUsage, core_usage, unit_usage
 from stepwatch.errors import BadArgumentError
 from stepwatch.outputs import sim_files
-from stepwatch.outputs.files import write_whole
+from stepwatch.outputs.files import write_whole, writing
+from stepwatch.outputs.page.model import Page
+from stepwatch.outputs.shown import Shown
 from stepwatch.outputs.sim_report import report_text
 from stepwatch.sim.kernel_files import (
     Function,
@@ -32,9 +33,10 @@ from stepwatch.simulator.machine import Machine, load_machine
 from stepwatch.simulator.program import Program
 from stepwatch.simulator.simulate import simulate
 from stepwatch.simulator.streams import read_stream, stream_lines
+from stepwatch.timeline.formats import FORMAT
 from stepwatch.timeline.simulation import Problem, Simulation
+from stepwatch.timeline.trace import Trace
 
-FORMAT = 1
 DEFAULT_MACHINE, DEFAULT_FOLDER, TRACE_EVENTS = "ascend910b", "perf_sim_output", 300_000
 
 
@@ -54,7 +56,7 @@ class Settings:
             )
 
 
-class Result:
+class Result(Shown):
     """One simulated launch. `str(result)` is the report."""
 
     def __init__(self, program: Program, simulation: Simulation) -> None:
@@ -124,6 +126,20 @@ class Result:
         with writing(path):
             write_whole(Path(path), stream_lines(self._program))
 
+    def _page(self) -> Page:
+        from stepwatch.outputs.page.simulated import simulated_page
+
+        return simulated_page(self._simulation, self.explanation, self.advice)
+
+    def _trace(self) -> Trace:
+        from stepwatch.analysis.traces.views import simulated_trace
+
+        trace = simulated_trace(self._simulation)
+        return replace(trace, timeline=trace.timeline.in_nanoseconds(self._simulation.clock_ghz))
+
+    def _trace_pieces(self) -> Iterator[bytes]:
+        return sim_files.trace(self._simulation, TRACE_EVENTS)[0]
+
     def text(self, width: int | None = None) -> str:
         return report_text(self._simulation, self._units, self.explanation, self.advice, width)
 
@@ -137,14 +153,6 @@ class Result:
 
 def problem_dicts(problems: Sequence[Problem]) -> list[dict[str, Any]]:
     return [problem._asdict() | {"sources": list(problem.sources)} for problem in problems]
-
-
-@contextmanager
-def writing(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadArgumentError(f"{os.fspath(path)} cannot be written: {error.strerror}") from error
 
 
 def run(

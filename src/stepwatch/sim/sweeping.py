@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.outputs import terminal
 from stepwatch.sim.kernel_files import Function, Kernel, check_parameters, find
-from stepwatch.sim.launching import DEFAULT_MACHINE, FORMAT, Settings, problem_dicts, run
+from stepwatch.sim.launching import DEFAULT_MACHINE, Settings, problem_dicts, run
 from stepwatch.simulator.machine import load_machine
+from stepwatch.timeline.formats import FORMAT
 from stepwatch.timeline.simulation import Problem
 
 _MOST_TRIALS = 1_000_000

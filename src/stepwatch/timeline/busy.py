@@ -7,6 +7,27 @@ import numpy as np
 from stepwatch.timeline.model import Column
 
 
+def union(start: Column, end: Column) -> tuple[Column, Column]:
+    """The same time, as spans that are in order and apart."""
+    if not len(start):
+        return start, end
+    order = np.argsort(start, kind="stable")
+    start, reached = start[order], np.maximum.accumulate(end[order])
+    opens = np.r_[True, start[1:] > reached[:-1]]
+    return start[opens], reached[np.r_[opens[1:], True]]
+
+
+def covered_before(start: Column, end: Column, times: Column) -> Column:
+    """How much of the spans, which are in order and apart, lies before each time."""
+    if not len(start):
+        return np.zeros_like(times)
+    lengths = end - start
+    last = np.maximum(np.searchsorted(start, times, "right") - 1, 0)
+    covered: Column = (np.cumsum(lengths) - lengths)[last]
+    covered += np.clip(times - start[last], 0, lengths[last])
+    return covered
+
+
 class BusyMeter:
     """Gives each span the time that no other has claimed, so the shares add up to busy time.
 
@@ -32,24 +53,14 @@ class BusyMeter:
         return shares
 
     def _claimed_before(self, times: Column) -> Column:
-        if not len(self._start):
-            return np.zeros_like(times)
-        lengths = self._end - self._start
-        last = np.maximum(np.searchsorted(self._start, times, "right") - 1, 0)
-        claimed: Column = (np.cumsum(lengths) - lengths)[last]
-        claimed += np.clip(times - self._start[last], 0, lengths[last])
-        return claimed
+        return covered_before(self._start, self._end, times)
 
     def _remember(self, start: Column, end: Column) -> None:
-        start, end = np.r_[self._start, start], np.r_[self._end, end]
-        order = np.argsort(start, kind="stable")
-        start, reached = start[order], np.maximum.accumulate(end[order])
-        opens = np.r_[True, start[1:] > reached[:-1]]
-        closes = np.r_[opens[1:], True]
-        self._start = start[opens][-self._remembered :]
-        self._end = reached[closes][-self._remembered :]
+        start, end = union(np.r_[self._start, start], np.r_[self._end, end])
+        self._start, self._end = start[-self._remembered :], end[-self._remembered :]
 
 
 def busy_time(start: Column, end: Column) -> int:
     """The time during which at least one of the spans was running."""
-    return int(BusyMeter().add(start, end).sum())
+    start, end = union(start, end)
+    return int((end - start).sum())

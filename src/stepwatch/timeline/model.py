@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Column = NDArray[np.signedinteger[Any]]  # times are int64, and other columns may be narrower
+Mask = NDArray[np.bool_]
 
 
 def _no_dependencies() -> Column:
@@ -36,6 +38,21 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.start)
+
+    def named(self, pattern: re.Pattern[str], rows: Column | slice = slice(None)) -> Mask:
+        """Whether each of these rows has a name in which the pattern is found."""
+        name = self.name[rows]
+        found = np.zeros(len(self.names), bool)
+        used = np.flatnonzero(np.bincount(name)).tolist()
+        found[used] = [bool(pattern.search(self.names[i])) for i in used]
+        return found[name]
+
+    def in_nanoseconds(self, ticks_a_ns: float) -> Timeline:
+        """Rounded, which keeps the order of all starts and ends."""
+        start, end = (
+            np.rint(each / ticks_a_ns).astype(np.int64) for each in (self.start, self.end)
+        )
+        return replace(self, start=start, end=end, unit="ns")
 
     def select(self, rows: NDArray[Any] | slice) -> Timeline:
         """These rows, with the dependencies that lie among them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,11 +12,11 @@ import numpy as np
 
 from stepwatch.timeline.busy import BusyMeter
 from stepwatch.timeline.capture import Capture, SourceFacts
-from stepwatch.timeline.model import Column, Timeline, concatenate
+from stepwatch.timeline.model import Column, Timeline
+from stepwatch.timeline.sample import SAMPLED_SPANS, Sampler
 from stepwatch.timeline.steps import StepLog
 
 _SEGMENT_GROWTH = 0.25
-_SAMPLED_SPANS = 10_000
 
 
 class Kernel(NamedTuple):
@@ -70,7 +70,7 @@ class Segment:
 class WorkLog:
     """Adds up one source's captures. It keeps a bounded sample of their spans."""
 
-    def __init__(self, facts: SourceFacts) -> None:
+    def __init__(self, facts: SourceFacts, sampled_spans: int = SAMPLED_SPANS) -> None:
         self.facts = facts
         self.observed = Totals()
         self.before_loop = Totals()
@@ -80,7 +80,7 @@ class WorkLog:
         self.window = self.until = self.first_window_until = -1
         self._in_step = False  # a boundary has been seen in this window
         self._meters: defaultdict[int, BusyMeter] = defaultdict(BusyMeter)
-        self._sample: deque[Timeline] = deque()
+        self.sampler = Sampler(sampled_spans)
 
     def add(self, capture: Capture, steps: StepLog | None = None) -> None:
         if capture.window != self.window:
@@ -92,15 +92,11 @@ class WorkLog:
         if self.windows == 1:
             self.first_window_until = capture.until
         busy = self._busy_shares(capture.spans)
-        self._keep_sample(capture.spans)
+        self.sampler.add(capture)
         if steps is None:
             self.observed.add(_totals(capture, busy, slice(None)))
         else:
             self._share_out(capture, busy, steps)
-
-    def sample(self) -> Timeline | None:
-        """The latest spans."""
-        return concatenate(list(self._sample)) if self._sample else None
 
     def _busy_shares(self, spans: Timeline) -> Column:
         shares = np.zeros(len(spans), np.int64)
@@ -109,13 +105,6 @@ class WorkLog:
             rows = (devices == device) & (spans.extra["timed"] == 1)
             shares[rows] = self._meters[device].add(spans.start[rows], spans.end[rows])
         return shares
-
-    def _keep_sample(self, spans: Timeline) -> None:
-        kept = spans.select(np.flatnonzero(spans.extra["timed"])[-_SAMPLED_SPANS:])
-        if len(kept):
-            self._sample.append(kept)
-        while len(self._sample) > 64 or sum(map(len, self._sample)) > _SAMPLED_SPANS:
-            self._sample.popleft()
 
     def _share_out(self, capture: Capture, busy: Column, steps: StepLog) -> None:
         launched, times = capture.spans.extra["launched"], steps.mark_times

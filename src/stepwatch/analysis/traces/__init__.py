@@ -1,0 +1,1 @@
+"""Analyses of a whole trace: its steps, its dependencies, and what holds it back."""

@@ -1,0 +1,57 @@
+"""Why a device or a stream had nothing to run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwatch.analysis.traces.graph import Graph, Link
+from stepwatch.timeline.model import Column
+from stepwatch.timeline.trace import UNKNOWN
+
+LONGEST_ORDINARY_GAP_NS = 20_000
+
+
+class Idle(NamedTuple):
+    """Nanoseconds. Together they are the span less the busy time."""
+
+    host: int  # the next work had not been launched, or had only just been
+    sync: int  # likewise, but only because the host had been waiting for the device
+    dependency: int  # it was launched, and waited for another stream
+    gaps: int  # the ordinary pause between two queued activities
+    unknown: int
+
+
+def idle_time(graph: Graph, activities: Column, since: int | None = None) -> Idle:
+    """Each gap among these activities is put down to what held back the one that ended it."""
+    work = graph.work
+    order = activities[np.argsort(work.start[activities], kind="stable")]
+    free = np.maximum.accumulate(work.end[order])[:-1]
+    gap = work.start[order[1:]] - (free if since is None else np.maximum(free, since))
+    ending, gap = order[1:][gap > 0], gap[gap > 0]
+    link = graph.link_into(ending)
+    lag = np.append(graph.lag, 0)[graph.binding[ending]]
+    # A launch call can itself be slow, and that is the host's time.
+    unknown = np.where(
+        link == Link.LAUNCH, 0, np.minimum(gap, lag) * (lag > LONGEST_ORDINARY_GAP_NS)
+    )
+    unknown = np.where(link == UNKNOWN, gap, unknown)
+    gap -= unknown
+    late = link == Link.LAUNCH
+    sync = _for_want_of_a_lead(graph, graph.launch[ending[late]], gap[late])
+    return Idle(
+        int(gap[late].sum()) - sync,
+        sync,
+        int(gap[link == Link.EVENT].sum()),
+        int(gap[link == Link.STREAM].sum()),
+        int(unknown.sum()),
+    )
+
+
+def _for_want_of_a_lead(graph: Graph, launches: Column, gaps: Column) -> int:
+    """A host that had not waited would have been ahead by that long, and hidden as much idling."""
+    returns = np.flatnonzero(graph.link_into(slice(None)) == Link.SYNC)
+    waited = graph.nodes.start[returns] - graph.nodes.start[returns - 1]
+    after = np.bincount(returns.searchsorted(launches), gaps, len(returns) + 1)[1:]
+    return int(np.minimum(after, waited).sum())

@@ -1,0 +1,122 @@
+"""Finds a trace's steps: from its marks, else from the repetition of its kernels."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwatch.analysis.pattern import find_repetition, runs_of
+from stepwatch.analysis.traces.work import Work
+from stepwatch.timeline.measurement import BY_MARKS
+from stepwatch.timeline.model import Column
+from stepwatch.timeline.trace import Kind, Trace
+
+WHOLE_TRACE = "the whole trace"
+_SEVERAL = re.compile(r"steps (\d{1,12}) to (\d{1,12})")
+_KERNELS_SEARCHED = (20_000, 200_000)
+
+
+class Steps(NamedTuple):
+    """Step i launched the activities from `firsts[i]` up to `firsts[i + 1]`, in launch order."""
+
+    firsts: Column
+    source: str
+    sizes: Column  # how many of the program's steps each stands for
+    margins: tuple[int, int] = (0, 0)  # of a lone mark: before its first launch, and after its work
+
+    @property
+    def found(self) -> int:
+        return int(self.sizes.sum())
+
+    def reached(self, times: Column) -> Column:
+        """The latest of some times, one for each activity in launch order, by each step's end."""
+        own = np.maximum.accumulate(times[self.firsts[0] : self.firsts[-1]])
+        return np.asarray(own[self.firsts[1:] - self.firsts[0] - 1])
+
+    def time_ns(self, issued: Column, end: Column) -> float:
+        """The steady time a step, at the pace of the slower of host and device.
+
+        The first step only sets the start, unless it is the only one.
+        """
+        ends, launches = self.reached(end), self.reached(issued)
+        if len(ends) == 1:
+            return float(ends[0] - issued[self.firsts[0]] + sum(self.margins)) / self.found
+        longer = max(ends[-1] - ends[0], launches[-1] - launches[0])
+        return float(longer / self.sizes[1:].sum())
+
+
+def marks_of(trace: Trace) -> Column:
+    """The rows of the step marks on the thread that has most, in order."""
+    timeline, rows = trace.timeline, trace.rows(Kind.STEP)
+    if len(rows):
+        rows = rows[timeline.track[rows] == np.bincount(timeline.track[rows]).argmax()]
+    return rows[np.argsort(timeline.start[rows], kind="stable")]
+
+
+def mark_name(done_before: int, done: int) -> str:
+    return f"step {done}" if done == done_before + 1 else f"steps {done_before + 1} to {done}"
+
+
+def _steps_in(name: str) -> int:
+    found = _SEVERAL.fullmatch(name)
+    return max(1, int(found[2]) - int(found[1]) + 1) if found else 1
+
+
+def find_steps(trace: Trace, work: Work) -> Steps:
+    """There must be some work."""
+    found = None
+    if trace.origin != "simulated":
+        found = _from_marks(trace, work) or _from_repetition(trace, work)
+    return found or Steps(np.array([0, len(work)]), WHOLE_TRACE, np.ones(1, np.int64))
+
+
+def _from_marks(trace: Trace, work: Work) -> Steps | None:
+    timeline, marks = trace.timeline, marks_of(trace)
+    if not len(marks):
+        return None
+    edges = np.r_[timeline.start[marks], timeline.end[marks].max() + 1]
+    firsts = work.issued[work.in_launch_order].searchsorted(edges)
+    working = np.flatnonzero(np.diff(firsts))
+    if not len(working):
+        return None
+    # A step that launched nothing joins the next, and idle marks at either end are no steps.
+    sizes = np.array([_steps_in(timeline.names[name]) for name in timeline.name[marks].tolist()])
+    done = np.cumsum(sizes[working[0] :])[working - working[0]]
+    steps = Steps(firsts[np.r_[working, working[-1] + 1]], BY_MARKS, np.diff(done, prepend=0))
+    if len(working) > 1:
+        return steps
+    mark, own = marks[working[0]], work.in_launch_order[steps.firsts[0] : steps.firsts[1]]
+    before = int(work.issued[own[0]] - timeline.start[mark])
+    return steps._replace(margins=(before, max(0, int(timeline.end[mark] - work.end[own].max()))))
+
+
+def _from_repetition(trace: Trace, work: Work) -> Steps | None:
+    timeline, order = trace.timeline, work.in_launch_order
+    is_kernel = timeline.extra["kind"][work.row] == Kind.KERNEL
+    if not is_kernel.any():
+        return None
+    busiest = np.bincount(work.track, (work.end - work.start + 1) * is_kernel).argmax()
+    places = np.flatnonzero((is_kernel & (work.track == busiest))[order])
+    own = order[places]
+    keys, durations = timeline.name[work.row[own]].astype(np.int64), (work.end - work.start)[own]
+    for most in _KERNELS_SEARCHED:
+        middle = slice(max(0, (len(keys) - most) // 2), (len(keys) + most) // 2)
+        found = find_repetition(keys[middle], durations[middle])
+        if len(keys) <= most or (found and found.end - found.begin > 0.8 * most):
+            break
+    if not found:
+        return None
+    period = found.period
+    pattern = np.sort(keys[middle][found.begin : found.begin + period])
+    runs = [
+        (begin, end)
+        for begin, end in zip(*runs_of(keys, period), strict=True)
+        if np.array_equal(np.sort(keys[begin : begin + period]), pattern)
+    ]
+    begins = np.concatenate([np.arange(begin, end - period + 1, period) for begin, end in runs])
+    firsts = np.unique(np.r_[places[begins], np.r_[places, len(work)][begins[-1] + period]])
+    firsts[-1] = min(firsts[-1], firsts[-2] + np.diff(firsts[:-1]).max())
+    source = f"a repeating pattern of {period} kernel{'s' * (period != 1)}"
+    return Steps(firsts, source, np.ones(len(firsts) - 1, np.int64))

@@ -1,0 +1,234 @@
+"""The figures of a trace's report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwatch.analysis.kernel_table import KernelTable, table_of
+from stepwatch.analysis.traces.communication import Communication, communication
+from stepwatch.analysis.traces.graph import Graph, build_graph
+from stepwatch.analysis.traces.idle import Idle, idle_time
+from stepwatch.analysis.traces.path import Path, trace_path
+from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of
+from stepwatch.analysis.traces.work import work_of
+from stepwatch.timeline.busy import busy_time
+from stepwatch.timeline.measurement import BY_MARKS
+from stepwatch.timeline.model import Column
+from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
+from stepwatch.timeline.work import Kernel
+
+_DISTORTED = 0.05
+_EARLY_NS = 5_000
+
+
+class Usage(NamedTuple):
+    """Of a device or a stream. The span runs from its first activity's start to its last's end."""
+
+    id: str
+    label: str
+    activities: int
+    span_ns: int
+    busy_ns: int
+    idle: Idle
+
+
+class Steady(NamedTuple):
+    """The busiest device, from the end of the first step to the end of the last."""
+
+    device: str
+    since: int
+    until: int
+    steps: int
+    busy_ns: int
+    idle: Idle
+    communication: Communication
+    kernels: dict[Kernel, tuple[int, int]]  # each one's count and time
+    path: Path
+
+    @property
+    def length(self) -> int:
+        return max(1, self.until - self.since)
+
+
+@dataclass(frozen=True)
+class TraceSummary:
+    file: str
+    rank: int | None
+    origin: str
+    sees_waits: bool
+    slices: int
+    began_ns: int  # on the clock that all ranks share
+    devices: list[Usage]
+    streams: dict[str, list[Usage]]  # by device
+    communication: dict[str, Communication]  # by device
+    kernels: dict[Kernel, tuple[int, int]]  # each one's count and time
+    steps: int  # 0 if none were found
+    step_source: str | None
+    step_ns: float | None
+    step_ends: Column
+    step_sizes: Column  # how many of the program's steps lie between two ends
+    step_times: Column  # a step, for each of those
+    steady: Steady | None
+    skipped: dict[str, int]
+    warnings: Sequence[str]
+    job_warnings: Sequence[str] = ()  # about the set of files, kept with the first
+
+    @property
+    def table(self) -> KernelTable:
+        return table_of([self.kernels])
+
+
+def _usage(id: str, label: str, graph: Graph, own: Column) -> Usage:
+    start, end = graph.work.start[own], graph.work.end[own]
+    span = int(end.max() - start.min())
+    return Usage(id, label, len(own), span, busy_time(start, end), idle_time(graph, own))
+
+
+def _kernels(trace: Trace, rows: Column) -> dict[Kernel, tuple[int, int]]:
+    timeline = trace.timeline
+    is_transfer = timeline.extra["kind"][rows] == Kind.TRANSFER
+    grid = timeline.extra["grid"][rows] if trace.grids else np.zeros(len(rows), np.int64)
+    keys = (grid.astype(np.int64) << 33) | (timeline.name[rows].astype(np.int64) << 1) | is_transfer
+    _, examples, group, counts = np.unique(keys, True, True, True)
+    totals = np.zeros(len(counts), np.int64)
+    np.add.at(totals, group, timeline.end[rows] - timeline.start[rows])
+    return {
+        Kernel(
+            0,
+            timeline.names[timeline.name[rows[at]]],
+            trace.grids[grid[at]] if trace.grids else (),
+            bool(is_transfer[at]),
+        ): (count, total)
+        for at, count, total in zip(
+            examples.tolist(), counts.tolist(), totals.tolist(), strict=True
+        )
+    }
+
+
+def _steady(trace: Trace, graph: Graph, steps: Steps, device: str, own: Column) -> Steady:
+    work, order = graph.work, graph.work.in_launch_order
+    ends, is_single = steps.reached(work.end[order]), len(steps.sizes) == 1
+    counted = order[steps.firsts[0 if is_single else 1] : steps.firsts[-1]]
+    since, until, at_the_edges = int(ends[0]), int(ends[-1]), 0
+    if is_single:
+        since, until = int(work.issued[counted[0]]) - steps.margins[0], until + steps.margins[1]
+        at_the_edges = max(0, int(work.start[own].min()) - since) + steps.margins[1]
+    start, end = work.start[own].clip(since, until), work.end[own].clip(since, until)
+    busy, idle = busy_time(start, end), idle_time(graph, own[work.start[own] <= until], since)
+    idle = idle._replace(host=idle.host + min(at_the_edges, until - since - busy - sum(idle)))
+    return Steady(
+        device,
+        since,
+        until,
+        int(steps.sizes[0 if is_single else 1 :].sum()),
+        busy,
+        idle._replace(unknown=idle.unknown + until - since - busy - sum(idle)),
+        communication(trace, work.row[own], since, until),
+        _kernels(trace, work.row[counted]),
+        trace_path(trace, graph, since, until),
+    )
+
+
+def _doubts(trace: Trace, graph: Graph, steady: Steady, steps: Steps) -> list[str]:
+    work, found = graph.work, []
+    if (added := steady.path.profiler_ns / steady.length) >= _DISTORTED:
+        stacks = "; Python stacks are dear, so record without them" * bool(
+            len(trace.rows(Kind.FRAME))
+        )
+        found.append(
+            f"the profiler probably added about {added:.0%} of this time, so the loop is less "
+            f"host-bound than it looks: stepwatch run gives its undisturbed time{stacks}"
+        )
+    launched = np.flatnonzero(work.call != UNKNOWN)
+    if trace.origin != "simulated" and (unlaunched := len(work) - len(launched)) > len(work) / 20:
+        found.append(
+            f"{unlaunched:,} of {len(work):,} activities have no launch in the trace, so their "
+            "idle time has no cause and their critical path is inferred from timing"
+        )
+    lead = trace.timeline.start[work.call[launched]] - work.start[launched]
+    if (early := int((lead > _EARLY_NS).sum())) and trace.origin == "profiler":
+        found.append(
+            f"{early:,} activities start before their launch, by up to {lead.max() / 1e3:,.0f} µs: "
+            "the host's and the device's clocks disagree, which blurs the causes of idle time"
+        )
+    if steps.source == BY_MARKS and steps.found == 1:
+        found.append("one step may not be typical: record several")
+    return found
+
+
+def _without_work(trace: Trace) -> TraceSummary:
+    marks = marks_of(trace)
+    times = trace.timeline.end[marks] - trace.timeline.start[marks]
+    return TraceSummary(
+        *_facts(trace),
+        devices=[],
+        streams={},
+        communication={},
+        kernels={},
+        steps=len(marks),
+        step_source=BY_MARKS if len(marks) else None,
+        step_ns=float(times.mean()) if len(marks) else None,
+        step_ends=trace.timeline.end[marks],
+        step_sizes=np.ones(len(marks), np.int64),
+        step_times=times,
+        steady=None,
+        skipped=trace.skipped,
+        warnings=trace.warnings,
+    )
+
+
+def _facts(trace: Trace) -> tuple[str, int | None, str, bool, int, int]:
+    slices = len(trace.timeline)
+    began = trace.epoch_ns + int(trace.timeline.start.min()) if slices else 0
+    return trace.file, trace.rank, trace.origin, trace.sees_waits, slices, began
+
+
+def summarise_trace(trace: Trace) -> TraceSummary:
+    work = work_of(trace)
+    if not len(work):
+        return _without_work(trace)
+    graph, steps, order = build_graph(trace, work), find_steps(trace, work), work.in_launch_order
+    streams: dict[str, list[Usage]] = {}
+    parts: dict[str, list[Column]] = {}
+    labels = {}
+    for track, own in work.streams.items():
+        thread, device, label = trace.tracks[track]
+        parts.setdefault(id := device or "", []).append(np.arange(own.start, own.stop))
+        streams.setdefault(id, []).append(_usage(thread, thread, graph, parts[id][-1]))
+        labels[id] = label
+    by_device = {
+        id: np.concatenate(parts[id]) for id in sorted(parts, key=lambda id: (len(id), id))
+    }
+    devices = [
+        _usage(id, labels[id], graph, own)
+        if len(streams[id]) > 1
+        else streams[id][0]._replace(id=id, label=labels[id])
+        for id, own in by_device.items()
+    ]
+    busiest = max(devices, key=lambda device: device.busy_ns).id
+    steady = _steady(trace, graph, steps, busiest, by_device[busiest])
+    issued, end, has_steps = work.issued[order], work.end[order], steps.source != WHOLE_TRACE
+    ends, sizes = (each[: len(each) * has_steps] for each in (steps.reached(end), steps.sizes))
+    first, last = int(work.start.min()), int(work.end.max())
+    return TraceSummary(
+        *_facts(trace),
+        devices=devices,
+        streams={id: streams[id] for id in by_device},
+        communication={
+            id: communication(trace, work.row[own], first, last) for id, own in by_device.items()
+        },
+        kernels=_kernels(trace, work.row),
+        steps=steps.found * has_steps,
+        step_source=steps.source if has_steps else None,
+        step_ns=steps.time_ns(issued, end) if has_steps else None,
+        step_ends=ends,
+        step_sizes=sizes,
+        step_times=np.diff(ends, prepend=issued[steps.firsts[0]]) // sizes,
+        steady=steady,
+        skipped=trace.skipped,
+        warnings=[*trace.warnings, *_doubts(trace, graph, steady, steps)],
+    )

@@ -1,0 +1,81 @@
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const FONT = "11px Inter, system-ui, sans-serif";
+
+async function pageData() {
+  const bytes = Uint8Array.from(atob(byId("data").textContent), (c) => c.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+// `step` is the smallest difference that must show.
+function amount(value, unit, step = Math.abs(value) / 200, size = Math.abs(value)) {
+  const units = unit === "ns" ? [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]] : [[1, unit]];
+  const [scale, name] = units.find(([least]) => size >= least) ?? units.at(-1);
+  const digits = scale === 1 ? 0 : clamp(Math.ceil(-Math.log10((step || scale) / scale)), 0, 9);
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return `${(value / scale).toLocaleString("en", options)} ${name}`;
+}
+
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * [1, 2, 5, 10].find((each) => each * power >= least);
+}
+
+// A canvas cannot read light-dark(), so an element resolves it.
+const colours = new Map();
+function colour(name) {
+  if (!colours.has(name)) {
+    const probe = document.body.appendChild(document.createElement("i"));
+    probe.style.color = `var(--${name})`;
+    colours.set(name, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return colours.get(name);
+}
+
+function penFor(canvas, height) {
+  const ratio = devicePixelRatio || 1;
+  canvas.style.height = `${height}px`;
+  canvas.width = canvas.clientWidth * ratio;
+  canvas.height = height * ratio;
+  const pen = canvas.getContext("2d");
+  pen.scale(ratio, ratio);
+  pen.font = FONT;
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+const painters = [];
+function repaint() {
+  colours.clear();
+  painters.forEach((paint) => paint());
+}
+addEventListener("resize", repaint);
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+prefersDark.addEventListener("change", repaint);
+byId("theme").addEventListener("click", () => {
+  const style = document.documentElement.style;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
+  style.colorScheme = isDark ? "light" : "dark";
+  repaint();
+});
+
+function showTip(event, lines) {
+  const tip = byId("tip");
+  tip.hidden = !lines;
+  if (!lines) return;
+  const line = (textContent) => Object.assign(document.createElement("div"), { textContent });
+  tip.replaceChildren(...lines.filter(Boolean).map(line));
+  const place = (at, size, room) => (at + size + 24 > room ? Math.max(0, at - size - 10) : at + 14);
+  tip.style.left = "0";
+  tip.style.left = `${place(event.clientX, tip.offsetWidth, innerWidth)}px`;
+  tip.style.top = `${place(event.clientY, tip.offsetHeight, innerHeight)}px`;
+}
+
+function onHover(element, linesAt) {
+  element.addEventListener("pointermove", (event) => showTip(event, linesAt(event)));
+  element.addEventListener("pointerleave", (event) => showTip(event, null));
+}

@@ -1,0 +1,72 @@
+"""What a page shows. Every string is plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Tone = Literal["device", "host", "sync", "link", "gap", "rest"]
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    note: str = ""
+
+
+class Share(NamedTuple):
+    label: str
+    amount: float
+    text: str
+    tone: Tone | int  # a number is one of the kernels' colours
+
+
+class Breakdown(NamedTuple):
+    title: str
+    shares: Sequence[Share]
+    note: str = ""
+
+
+class Chart(NamedTuple):
+    """Point i stands for the stretch from `edges[i]` to `edges[i + 1]`."""
+
+    title: str
+    noun: str  # what the edges count
+    edges: Sequence[int]
+    values: Sequence[float]
+    unit: str
+    worst: Sequence[float] = ()  # if each value is a mean
+    left_out: int = 0  # the points at the start that the figures ignore
+    note: str = ""
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None  # what it sorts by, if not its text
+    hint: str = ""
+    bar: float | None = None
+    colour: int | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    sorted_by: int | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    verdict: str
+    subject: str
+    figures: Sequence[Figure]
+    breakdowns: Sequence[Breakdown]
+    chart: Chart | None
+    timeline: dict[str, Any] | None
+    tables: Sequence[Table]
+    warnings: Sequence[str] = ()
+    advice: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    no_timeline: str = ""  # why there is none

@@ -1,0 +1,173 @@
+"""The page for a simulated launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stepwatch.analysis.critical_path import critical_path
+from stepwatch.analysis.explanation import THE_END, Explanation
+from stepwatch.analysis.pipe_usage import by_track, core_ends
+from stepwatch.analysis.traces.views import simulated_trace
+from stepwatch.outputs.page import parts
+from stepwatch.outputs.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table
+from stepwatch.outputs.page.timeline_data import timeline_data
+from stepwatch.timeline.model import Column
+from stepwatch.timeline.simulation import Simulation
+
+
+def _verdict(simulation: Simulation, found: Explanation | None) -> str:
+    if problems := simulation.problems:
+        kinds = ", ".join(dict.fromkeys(problem.kind for problem in problems))
+        return (
+            f"This kernel is faulty: {len(problems)} problem{'s' * (len(problems) > 1)} ({kinds})."
+        )
+    if not found:
+        return "No verdict: nothing in this kernel takes any time."
+    share = found.critical_path.get(found.limiting_pipe, 0) / (simulation.total_cycles or 1)
+    return (
+        f"Limited by {found.limiting_pipe}: it is busy {found.limiting_busy:.0%} of the time, and "
+        f"makes up {share:.0%} of the critical path."
+    )
+
+
+def _figures(simulation: Simulation, found: Explanation | None) -> list[Figure]:
+    total, time_us = simulation.total_cycles, simulation.time_us
+    if total is None or time_us is None:
+        return [Figure("Total cycles", "none", "it deadlocks")]
+    figures = [
+        Figure(
+            "Time", f"{time_us:,.2f} µs", f"estimated, with {simulation.launch_us:g} µs to launch"
+        ),
+        Figure("Total cycles", f"{total:,}", f"{simulation.instructions:,} instructions"),
+    ]
+    if found and found.roofline_cycles:
+        share = f"{found.roofline_cycles / total:.0%}"
+        figures.append(Figure("Of the roofline", share, f"which {found.roofline_bound} sets"))
+    if found and simulation.traffic.moved_bytes:
+        moved = f"{simulation.traffic.hbm_bytes / 1e6:,.2f} MB"
+        figures.append(Figure("HBM busy", f"{found.hbm_share:.0%}", moved))
+    return figures
+
+
+def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
+    def shares(cycles: dict[str, int]) -> list[Share]:
+        return [
+            Share(
+                name, count, f"{count:,}", (i + 1) % parts.COLOURS if name != "busy" else "device"
+            )
+            for i, (name, count) in enumerate(cycles.items())
+        ]
+
+    limit = next(
+        lane
+        for lane in simulation.lanes
+        if (lane.label, lane.unit) == (found.limiting_pipe, found.limiting_unit)
+    )
+    name = f"{limit.unit} {limit.pipe}"
+    idle = {
+        "idle after its last work" if cause == THE_END else f"waiting for {cause}": cycles
+        for cause, cycles in found.idle.get(name, {}).items()
+    }
+    busy = {"busy": max(found.core_cycles) - sum(idle.values())}
+    return [
+        Breakdown("Critical path", shares(found.critical_path), "In cycles."),
+        Breakdown(
+            f"The limiting pipe, {name}", shares(busy | idle), "In cycles, on the slowest core."
+        ),
+    ]
+
+
+def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Colours]:
+    timeline = simulation.timeline
+    length = timeline.end - timeline.start
+    rows = np.flatnonzero(length)
+    lines, examples, line = np.unique(timeline.extra["line"][rows], True, True)
+    cycles, counts, path = (
+        np.bincount(line, length[rows]),
+        np.bincount(line),
+        path[length[path] > 0],
+    )
+    critical = np.bincount(
+        lines.searchsorted(timeline.extra["line"][path]), length[path], len(lines)
+    )
+    order = np.argsort(-cycles, kind="stable")[: parts.MOST_ROWS].tolist()
+    names = {i: timeline.names[timeline.name[rows[examples[i]]]] for i in order}
+    colours, cells = parts.Colours(list(names.values())), []
+    for i, name in names.items():
+        row = rows[examples[i]]
+        cells.append(
+            [
+                Cell(name, colour=colours(name)),
+                Cell(simulation.source_of(int(timeline.extra["instruction"][row]))),
+                Cell(simulation.lanes[timeline.track[row] % len(simulation.lanes)].label),
+                Cell(f"{counts[i]:,}", int(counts[i])),
+                Cell(f"{cycles[i]:,.0f}", float(cycles[i])),
+                Cell(f"{cycles[i] / counts[i]:,.1f}", float(cycles[i] / counts[i])),
+                parts.share_cell(float(critical[i]), simulation.total_cycles or 0),
+            ]
+        )
+    headings = ("Instruction", "Source", "Pipe", "Count", "Cycles", "Each", "Of the critical path")
+    return Table("Instructions", headings, cells, 4, "Over all cores."), colours
+
+
+def _pipes(simulation: Simulation, core: int) -> Table:
+    timeline = simulation.timeline
+    busy, end = (
+        by_track(simulation, timeline.end - timeline.start)[core],
+        core_ends(simulation)[core],
+    )
+    rows = [
+        [
+            Cell(f"{lane.unit} {lane.pipe}"),
+            Cell(f"{cycles:,}", cycles),
+            parts.share_cell(cycles, int(end)),
+        ]
+        for lane, cycles in zip(simulation.lanes, busy.tolist(), strict=True)
+        if cycles
+    ]
+    return Table("Pipes", ("Pipe", "Busy cycles", "Busy share"), rows, None, f"On core {core}.")
+
+
+def _timeline(
+    simulation: Simulation, core: int, path: Column, colours: parts.Colours
+) -> dict[str, Any] | None:
+    trace = simulated_trace(simulation)
+    own = np.flatnonzero(trace.timeline.track // len(simulation.lanes) == core)
+    trace, nothing = replace(trace, timeline=trace.timeline.select(own)), own[:0]
+    instruction = trace.timeline.extra["instruction"]
+    data = timeline_data(
+        trace,
+        np.flatnonzero(np.isin(own, path)),
+        (nothing, nothing),
+        colours,
+        describe=lambda row: simulation.source_of(int(instruction[row])),
+    )
+    if data and simulation.cores > 1:
+        data["notes"].append(f"This is core {core}, which ends last of the {simulation.cores}.")
+    return data
+
+
+def simulated_page(
+    simulation: Simulation, found: Explanation | None, advice: Sequence[str]
+) -> Page:
+    ends, path, cores = core_ends(simulation), critical_path(simulation.timeline), simulation.cores
+    core, (table, colours) = int(ends.argmax()), _instructions(simulation, path)
+    cache = "with the L2 model" if simulation.traffic.has_cache else "with no cache model"
+    chart = Chart("When each core ends", "core", list(range(-1, cores)), ends.tolist(), "cycles")
+    return Page(
+        _verdict(simulation, found),
+        f"{simulation.name}, simulated on {cores} core{'s' * (cores > 1)} of {simulation.machine} "
+        f"at {simulation.clock_ghz:g} GHz, {cache}",
+        _figures(simulation, found),
+        _breakdowns(simulation, found) if found else [],
+        chart if cores > 1 else None,
+        _timeline(simulation, core, path, colours),
+        [each for each in (table, _pipes(simulation, core)) if each.rows],
+        [f"{problem.kind}: {problem.message}" for problem in simulation.problems],
+        advice,
+        no_timeline="Nothing ran that takes any time.",
+    )

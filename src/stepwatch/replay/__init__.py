@@ -1,0 +1,1 @@
+"""Replays a trace on the scheduler, with a change."""
