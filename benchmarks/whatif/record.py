@@ -5,6 +5,7 @@
 A loop is a function that takes the factors for its kernels, and returns a `Loop`.
 """
 
+import gzip
 import importlib
 import json
 import statistics
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import cupy
 import torch
 
-ROUNDS, ROUND_SECONDS = 7, 0.06
+ROUNDS, ROUND_SECONDS = 15, 0.08
 _SPIN = """extern "C" __global__ void NAME(long long cycles) {
     for (long long begun = clock64(); clock64() - begun < cycles;) {}
 }"""
@@ -58,7 +59,7 @@ def step_of(make, flags):
             graph.replay()
             return result
 
-    def step():
+    def step(loop=loop):  # a graph does not keep its tensors alive
         if prepare:
             prepare()
         result = launch()
@@ -95,6 +96,10 @@ def trace(step, steps, path):
             if number == 3:
                 torch.cuda.synchronize()
             profile.step()
+    events = json.loads(gzip.decompress(path.read_bytes()))[
+        "traceEvents"
+    ]  # the rest names the host
+    path.write_bytes(gzip.compress(json.dumps({"traceEvents": events}).encode()))
 
 
 def main(module, folder):

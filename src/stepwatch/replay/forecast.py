@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch.analysis.names import shortened
 from stepwatch.analysis.traces.communication import is_communication
-from stepwatch.analysis.traces.graph import Link, build_graph
+from stepwatch.analysis.traces.graph import Edges, Link, build_graph
 from stepwatch.analysis.traces.idle import LONGEST_ORDINARY_GAP_NS
 from stepwatch.analysis.traces.steps import find_steps
 from stepwatch.analysis.traces.work import work_of
@@ -30,7 +30,7 @@ _FOR_EVENTS = (
     "record with experimental_config="
     "torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)"
 )
-_LEAST_ERROR, _HOST_DRIFT, _GUESSED, _CROWDING = 0.02, 0.06, 0.1, 0.25
+_LEAST_ERROR, _HOST_DRIFT, _GUESSED, _CROWDING = 0.025, 0.08, 0.1, 0.25
 _SURPRISING, _KERNELS_TRIED = 5, 3
 
 
@@ -173,6 +173,9 @@ class _Forecaster:
                 + f", and {outside_ns / 1e3:,.0f} µs a step between them stays"
                 * (outside_ns > 0)
             )
+        if len(possible := self.graph.stream_waits.possible):
+            stricter = plan.with_edges(Edges.of(possible[:, 0], possible[:, 1], Link.EVENT))
+            doubts.append((stricter.step_ns() / step_ns - 1) / 2)
         crowding = abs(
             self._overlapped_ns(plan, ends) - self._overlapped_ns(self._plan, self._ends)
         )

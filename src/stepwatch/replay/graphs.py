@@ -10,22 +10,22 @@ import numpy as np
 
 from stepwatch.analysis.traces.graph import Edges, Link
 from stepwatch.analysis.traces.path import LOADER
-from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH_NS
+from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH_NS, host_slowness
 from stepwatch.replay.changes import readbacks
 from stepwatch.replay.plan import CUT, Plan, Times
 from stepwatch.timeline.busy import covered_before, union
 from stepwatch.timeline.model import Column, Mask
 from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
 
-_QUIET_NS = 60_000
-_LONG_KERNEL_NS = 5_000
+_QUIET_NS = 100_000
+_LONG_KERNEL_NS, _SHORTEST_NODE_NS = 3_500, 900
 
 
 class GraphCosts(NamedTuple):
-    """Nanoseconds, with no profiler, on an H100 under CUDA 13."""
+    """Nanoseconds, with no profiler, on an H100 or H200 with a host of the usual speed."""
 
     stamps: float = 110  # what being traced adds to each activity
-    drain: float = 250  # after a long kernel, before the next node. Less after a short one
+    drain: float = 280  # after a long kernel, before the next node. Less after a short one
     event: float = 400
     between_graphs: float = 1_500
     launch: float = GRAPH_LAUNCH_NS  # the host's time
@@ -33,7 +33,7 @@ class GraphCosts(NamedTuple):
     wake: float = 3_500  # from the end of the work until the host goes on
 
 
-SLOWER_COSTS = GraphCosts(40, 350, 900, 1_800, 4_000, 9_500, 4_500)
+SLOWER_COSTS = GraphCosts(0, 450, 900, 1_800, 4_000, 9_500, 4_500)
 
 
 def _segments(trace: Trace, plan: Plan) -> Column:
@@ -65,7 +65,7 @@ def _own_work(trace: Trace, plan: Plan, outside: Mask, inside: Mask) -> Times:
     stamps = np.unique(np.r_[timeline.start[rows], timeline.end[rows]])
     among = union(nodes.start[edges.source[inside]], nodes.start[edges.target[inside]])
     usual = np.sort(np.r_[0, np.diff(covered_before(*among, stamps))])[-len(plan.steps.sizes) :]
-    longest = max(_QUIET_NS, 3 * usual[0])
+    longest = max(_QUIET_NS * host_slowness(trace, plan.graph), 3 * usual[0])
     quiet, loaders = np.flatnonzero(np.diff(stamps) > longest), rows[timeline.named(LOADER, rows)]
     spans = union(
         np.r_[stamps[quiet], timeline.start[loaders]],
@@ -99,10 +99,7 @@ def _one_after_another(plan: Plan, segment: Column) -> Edges:
 def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]:
     """The new plan, and the host's time a step that stays outside the graphs."""
     segment, activities = _segments(trace, plan), len(plan.graph.work)
-    added = _one_after_another(plan, segment)
-    plan = replace(
-        plan, edges=Edges.joined(plan.edges, added), lag=np.r_[plan.lag, np.zeros(len(added.link))]
-    )
+    plan = plan.with_edges(_one_after_another(plan, segment))
     source, target, link = plan.edges
     moments = segment[activities:]
     passed = np.maximum.accumulate(moments)
@@ -113,6 +110,7 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]
     own = _own_work(trace, plan, ~inside & (link == Link.HOST), inside)
     is_within = (segment[source] == segment[target]) & (segment[target] != UNKNOWN)
     is_gone = (plan.duration[target] == 0) & (segment[target] == UNKNOWN)
+    slowness = host_slowness(trace, plan.graph)
     drain = costs.drain * np.minimum(plan.duration[source] / _LONG_KERNEL_NS, 1)
     lag = np.select(
         [
@@ -128,16 +126,16 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]
         [
             CUT,
             0,
-            own + costs.launch * (segment[target] != UNKNOWN),
-            costs.latency,
-            costs.wake,
+            own + slowness * costs.launch * (segment[target] != UNKNOWN),
+            slowness * costs.latency,
+            slowness * costs.wake,
             drain,
             costs.event,
             0,
         ],
         costs.between_graphs,
     )
-    duration = np.maximum(plan.duration - costs.stamps, 0)
+    duration = np.maximum(plan.duration - costs.stamps, _SHORTEST_NODE_NS) * (plan.duration > 0)
     return replace(plan, lag=lag, duration=duration), float(own.sum()) / max(
         1, plan.steps.found - 1
     )

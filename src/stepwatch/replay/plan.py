@@ -36,6 +36,10 @@ class Plan:
     def copy(self) -> Plan:
         return replace(self, lag=self.lag.copy(), duration=self.duration.copy())
 
+    def with_edges(self, edges: Edges) -> Plan:
+        lag = np.r_[self.lag, np.zeros(len(edges.link))]
+        return replace(self, edges=Edges.joined(self.edges, edges), lag=lag)
+
     def ends(self) -> Column:
         """When each node ends. A task has two edges, so a node with more is several tasks."""
         nodes, roots = self.graph.nodes, np.flatnonzero(self.graph.binding == UNKNOWN)

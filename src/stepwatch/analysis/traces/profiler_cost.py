@@ -10,13 +10,24 @@ from numpy.typing import NDArray
 from stepwatch.analysis.traces.graph import Graph, Link
 from stepwatch.timeline.trace import Kind, Trace
 
-# What torch.profiler costs for each slice that it records, where a traced launch call takes 6 µs.
-_COST_NS = {Kind.HOST: 2_200, Kind.LABEL: 8_000, Kind.CALL: 300, Kind.FRAME: 400, Kind.STEP: 32_000}
-_LAUNCH_COST_NS, _LAUNCH_CALL_NS = 5_500, 6_000
-_SYNC_COST_NS = 14_000  # paid after it returns
+# What torch.profiler costs for each slice that it records, on a host of the usual speed.
+_COST_NS = {Kind.HOST: 1_100, Kind.LABEL: 4_000, Kind.CALL: 150, Kind.FRAME: 300, Kind.STEP: 19_000}
+_LAUNCH_COST_NS, _SYNC_COST_NS = 2_000, 8_000
+# It also slows the code between the slices, whose caches it spoils.
+_SHARE_NEARBY, _NEARBY_NS = 0.28, 150_000
 _LARGEST_SHARE = 0.85
+_USUAL_LAUNCH_CALL_NS = 6_000
 GRAPH_LAUNCH = re.compile("GraphLaunch")
 GRAPH_LAUNCH_NS = 3_500  # with no profiler, whatever the graph's size
+
+
+def host_slowness(trace: Trace, graph: Graph) -> float:
+    """From how long its launch calls take, beside the usual."""
+    calls = np.unique(graph.work.call[graph.work.call >= 0])
+    calls = calls[~trace.timeline.named(GRAPH_LAUNCH, calls)]
+    lengths = trace.timeline.end[calls] - trace.timeline.start[calls]
+    usual = np.percentile(lengths, 40) if len(calls) else _USUAL_LAUNCH_CALL_NS
+    return float(np.clip(usual / _USUAL_LAUNCH_CALL_NS, 0.6, 1.6))
 
 
 def added_shares(trace: Trace, graph: Graph) -> NDArray[np.float64]:
@@ -38,8 +49,9 @@ def added_shares(trace: Trace, graph: Graph) -> NDArray[np.float64]:
     is_graph = timeline.named(GRAPH_LAUNCH, calls)
     cost[launches[~is_graph] + 1] += _LAUNCH_COST_NS
     cost[np.unique(graph.edges.target[graph.edges.link == Link.SYNC]) - first + 1] += _SYNC_COST_NS
-    if not is_graph.all():
-        cost *= np.clip(np.percentile(length[~is_graph], 40) / _LAUNCH_CALL_NS, 0.6, 1.5)
+    cost *= host_slowness(trace, graph)
     cost[launches[is_graph] + 1] += np.maximum(length[is_graph] - GRAPH_LAUNCH_NS, 0)
-    shares[first + 1 :] = np.minimum(cost[1:-1] / np.maximum(np.diff(moments), 1), _LARGEST_SHARE)
+    gaps = np.maximum(np.diff(moments), 1)
+    added = cost[1:-1] + _SHARE_NEARBY * np.minimum(gaps, _NEARBY_NS)
+    shares[first + 1 :] = np.minimum(added / gaps, _LARGEST_SHARE)
     return shares

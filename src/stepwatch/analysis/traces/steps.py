@@ -83,7 +83,7 @@ def _from_marks(trace: Trace, work: Work) -> Steps | None:
         return None
     # A step that launched nothing joins the next, and idle marks at either end are no steps.
     sizes = np.array([_steps_in(timeline.names[name]) for name in timeline.name[marks].tolist()])
-    done = np.cumsum(sizes[working[0] :])[working - working[0]]
+    done = np.cumsum(sizes[int(working[0]) :]).take(working - working[0])
     steps = Steps(firsts[np.r_[working, working[-1] + 1]], BY_MARKS, np.diff(done, prepend=0))
     if len(working) > 1:
         return steps

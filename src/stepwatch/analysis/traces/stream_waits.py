@@ -20,6 +20,7 @@ _MOST_CANDIDATES = 16
 
 class StreamWaits(NamedTuple):
     pairs: Column  # (awaited, waiting) activities
+    possible: Column  # pairs that would fit as well as a guess did
     guessed_sources: int  # waits whose event's stream the trace does not give
     guessed_streams: int  # and those for which it does not give the waiting stream either
 
@@ -44,7 +45,9 @@ class _Streams:
         self._work, self._issued = work, work.issued.data
         self._pending: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # time, awaited
         self._latest_awaited: dict[tuple[int, int], int] = {}
-        self._waits = waits
+        self._waits, self._awaited = waits, set[int]()
+        self.pairs: list[tuple[int, int]] = []
+        self.possible: list[tuple[int, int]] = []
         sizes = {track: own.stop - own.start for track, own in work.streams.items()}
         ranked = sorted(
             {*sizes, *waits}, key=lambda each: (-waits[each], -sizes.get(each, 0), each)
@@ -69,19 +72,28 @@ class _Streams:
         track = int(self._work.track[awaited])
         return track != stream and awaited > self._latest_awaited.get((stream, track), UNKNOWN)
 
-    def add(self, stream: int, time: int, source: int, recorded: int) -> list[tuple[int, int]]:
-        """With no source, the likeliest: the stream that waits most, among those that fit."""
-        work, waiting = self._work, self._round(stream, time)[1]
+    def add(self, stream: int, time: int, source: int, recorded: int) -> None:
+        """With no source, the likeliest of the streams whose work had ended in time.
+
+        That is the one that waits most, as the hub of a fork does, and then one whose work
+        nothing has awaited yet.
+        """
+        work, waiting, options = self._work, self._round(stream, time)[1], []
         for candidate in self._candidates if source == UNKNOWN else [source]:
             front = self._front(candidate, recorded) if candidate != stream else set()
             news = [each for each in front if self._is_news(stream, each)]
             fits = waiting == UNKNOWN or all(work.end[each] <= work.start[waiting] for each in news)
             if news and (fits or source != UNKNOWN):
-                for each in news:
-                    self._latest_awaited[stream, int(work.track[each])] = each
-                    self._pending[stream].append((time, each))
-                return [(each, waiting) for each in news if waiting != UNKNOWN]
-        return []
+                latest = max(self._issued[each] for each in news)
+                options.append((self._waits[candidate], not self._awaited.issuperset(news), latest, news))
+        *others, chosen = [news for *_, news in sorted(options)] or [[]]
+        for each in chosen:
+            self._latest_awaited[stream, int(work.track[each])] = each
+            self._pending[stream].append((time, each))
+        self._awaited.update(chosen)
+        if waiting != UNKNOWN:
+            self.pairs += [(each, waiting) for each in chosen]
+            self.possible += [(each, waiting) for news in others for each in news]
 
 
 def stream_waits(trace: Trace, work: Work) -> StreamWaits:
@@ -98,12 +110,13 @@ def stream_waits(trace: Trace, work: Work) -> StreamWaits:
         trace.waits.get(row) or Wait(track, UNKNOWN, UNKNOWN)
         for row, track in zip(calls.tolist(), next_launched.tolist(), strict=True)
     ]
-    streams, pairs = _Streams(work, Counter(wait.stream for wait in waits)), []
+    streams = _Streams(work, Counter(wait.stream for wait in waits))
     recorded = record_times(trace, calls).tolist()
     for wait, time, when in zip(waits, times.tolist(), recorded, strict=True):
-        pairs += streams.add(wait.stream, time, wait.recorded_on, when)
+        streams.add(wait.stream, time, wait.recorded_on, when)
     return StreamWaits(
-        np.array(pairs, np.int32).reshape(-1, 2),
+        np.array(streams.pairs, np.int32).reshape(-1, 2),
+        np.array(streams.possible, np.int32).reshape(-1, 2),
         sum(wait.recorded_on == UNKNOWN for wait in waits),
         0 if trace.waits else len(waits),
     )

@@ -155,6 +155,11 @@ def _doubts(trace: Trace, graph: Graph, steady: Steady, steps: Steps) -> list[st
             f"{early:,} activities start before their launch, by up to {lead.max() / 1e3:,.0f} µs: "
             "the host's and the device's clocks disagree, which blurs the causes of idle time"
         )
+    if trace.origin == "measured":
+        found.append(
+            "this is one stretch of a run, in which recording slowed launches, and it does not "
+            "show the host's waits: the run's own report is the better verdict"
+        )
     if steps.source == BY_MARKS and steps.found == 1:
         found.append("one step may not be typical: record several")
     return found
