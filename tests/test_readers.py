@@ -57,6 +57,17 @@ def test_case_17_stamps_that_count_from_1970_keep_their_nanoseconds(report):
     assert (device["span_ns"], device["busy_ns"]) == (955, 3)
 
 
+@given(st.lists(st.tuples(st.integers(-3 * 10**18, 3 * 10**18), st.booleans()), min_size=1))
+def test_any_stamp_is_read_exactly(tmp_path_factory, stamps):
+    def written(ns, as_text):
+        digits = f"{'-' * (ns < 0)}{abs(ns) // 1000}.{abs(ns) % 1000:03}".rstrip("0").rstrip(".")
+        return f'"{digits or 0}"' if as_text else digits or "0"
+
+    events = (json.dumps(kernel("@")).replace('"@"', written(*each)) for each in stamps)
+    (path := tmp_path_factory.getbasetemp() / "stamps.json").write_text(f"[{','.join(events)}]")
+    assert read_trace(path).timeline.start.tolist() == [ns for ns, _ in stamps]
+
+
 def test_devices_that_share_a_thread_stay_apart_and_signatures_are_shortened(
     report, capsys, tmp_path
 ):
@@ -104,7 +115,7 @@ def test_a_file_cut_anywhere_keeps_its_whole_events_and_warns(report):
     for length in range(2, len(text) - 1):
         found, whole = report(text[:length]), text[:length].count("}")
         assert sum(device["activities"] for device in found["devices"]) == whole
-        assert bool(found["warnings"]) == (text[:length].count("{") > whole)
+        assert ("ends inside" in str(found["warnings"])) == (text[:length].count("{") > whole)
 
 
 def test_what_is_skipped_is_counted_and_begins_meet_their_ends(report):

@@ -88,16 +88,17 @@ def _events(part: Part, ids: Iterator[int], first_arrow: int) -> Iterator[Event]
     thread, threads, titles = _threads(part, ids)
     yield from titles
     arrows: dict[int, list[tuple[str, int]]] = {}
-    for number, (earlier, later) in enumerate(timeline.dependencies.tolist(), first_arrow):
-        arrows.setdefault(earlier, []).append(("s", number))
-        # An arrow cannot point back in time, as it would where two clocks disagree.
-        if timeline.start[earlier] <= timeline.start[later]:
-            arrows.setdefault(later, []).append(("f", number))
-        else:
-            arrows[earlier].pop()
+    earlier, later = timeline.dependencies.T
+    # An arrow cannot reach a slice that has begun, as it would where two clocks disagree.
+    is_forward = (
+        timeline.start[earlier] + (timeline.end > timeline.start)[later] <= timeline.start[later]
+    )
+    for number in np.flatnonzero(is_forward).tolist():
+        arrows.setdefault(int(earlier[number]), []).append(("s", first_arrow + number))
+        arrows.setdefault(int(later[number]), []).append(("f", first_arrow + number))
     # An arrow's start must come before its end, also when both fall on one instant.
     is_awaited, length = np.zeros(len(timeline), bool), timeline.end - timeline.start
-    is_awaited[timeline.dependencies[:, 0]] = True
+    is_awaited[earlier] = True
     order = np.lexsort((~is_awaited, -length, length > 0, timeline.start))
     start, length = timeline.start[order] - part.zero, length[order]
     times = (start, length) if timeline.unit == "cycles" else (start / 1e3, length / 1e3)

@@ -21,7 +21,7 @@ _NOT_FINITE = re.compile(rb'(?<=\w":|\)":) ?-?(?:nan|NaN|inf|Infinity)(?=\s*[,}]
 class Arguments(Struct, gc=False):
     name: Any = None
     device: int | str | None = None
-    correlation: Any = None
+    correlation: Any = -1
     correlation_id: Any = None
     step_num: Any = None
     grid: Any = None
@@ -36,14 +36,10 @@ class Event(Struct, gc=False):
     cat: str = ""
     pid: int | str = 0
     tid: int | str = 0
-    ts: float = float("nan")
+    ts: Raw = Raw(b'"nan"')  # a float would lose digits
     dur: float = float("nan")
     id: Any = None
     args: Arguments | None = None
-
-
-class _Written(Struct, gc=False):
-    ts: Raw = Raw(b"0")
 
 
 class Lot(NamedTuple):
@@ -55,7 +51,7 @@ class Lot(NamedTuple):
 
 _EVENTS = msgspec.json.Decoder(list[Event], strict=False)
 _EVENT = msgspec.json.Decoder(Event, strict=False)
-_TEXTS, _WRITTEN = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(list[_Written])
+_TEXTS, _FLOATS = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(list[float], strict=False)
 
 
 def decode(text: bytes) -> Lot:
@@ -77,12 +73,7 @@ def _decode(text: bytes) -> Lot:
         sound = [each for each in texts if _is_an_event(each)]
         text, malformed = b"[" + b",".join(sound) + b"]", len(texts) - len(sound)
         events = _EVENTS.decode(text)
-    start = _nanoseconds([each.ts for each in events])
-    if (
-        late := np.flatnonzero((start != NO_TIME) & (np.abs(start) >= 1000 * _FLOATS_HOLD_NS_UNTIL))
-    ).size:
-        written = _WRITTEN.decode(text)
-        start[late] = [_exactly(bytes(written[i].ts)) for i in late.tolist()]
+    start = _stamps([each.ts for each in events])
     return Lot(events, start, _nanoseconds([each.dur for each in events]), malformed)
 
 
@@ -102,9 +93,33 @@ def _nanoseconds(microseconds: list[float]) -> Column:
     return np.where(is_time, found, NO_TIME)
 
 
-def _exactly(microseconds: bytes) -> int:
-    whole, _, fraction = microseconds.partition(b".")
-    digits = whole + fraction.ljust(3, b"0")
-    if len(fraction) <= 3 and digits.isdigit():
-        return int(digits)
-    return round(Decimal(microseconds.strip(b'"').decode()) * 1000)
+def _float(text: Raw) -> float:
+    try:
+        return _FLOATS.decode(b"[%b]" % text)[0]
+    except msgspec.ValidationError:
+        return float("nan")
+
+
+def _stamps(texts: list[Raw]) -> Column:
+    """A float holds the microseconds of any stamp, but its decimals must come from the text."""
+    joined = b"[" + b",".join(texts) + b"]"  # type: ignore[arg-type]
+    try:
+        values = _FLOATS.decode(joined)
+    except msgspec.ValidationError:
+        values = [_float(text) for text in texts]
+    found = _nanoseconds(values)
+    is_late = (found != NO_TIME) & (np.abs(found) >= 1000 * _FLOATS_HOLD_NS_UNTIL)
+    if not is_late.any():
+        return found
+    characters = np.frombuffer(joined + b"    ", np.uint8)
+    ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    points = np.flatnonzero(characters == ord("."))
+    digits = characters[points[:, None] + np.arange(1, 5)] - np.uint8(ord("0"))
+    decimals = np.zeros(len(texts), np.int64)
+    decimals[ends.searchsorted(points)] = (digits * np.cumprod(digits < 10, 1)) @ [1000, 100, 10, 1]
+    decimals = (decimals + 5) // 10 * np.sign(found)
+    found[is_late] = ((found - decimals + 500) // 1000 * 1000 + decimals)[is_late]
+    exponents = np.unique(ends.searchsorted(np.flatnonzero(characters | 0x20 == ord("e"))))
+    for row in exponents[is_late[exponents]].tolist():
+        found[row] = round(Decimal(bytes(texts[row]).strip(b'"').decode()) * 1000)
+    return found

@@ -16,7 +16,7 @@ from stepwatch.errors import BadFileError
 from stepwatch.text_files import encoding_of
 
 T = TypeVar("T")
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 19
 _LONGEST_EVENT = 64 << 20
 _START = re.compile(rb'\A\s*\[|(?<!\\)"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
@@ -79,9 +79,7 @@ def pieces(path: Path, decode: Callable[[bytes], T], around: bytearray) -> Itera
     around += data[:offset]
     del data[:offset]
     while True:
-        rest = b"[" + data.rstrip().removesuffix(b",") + b"]"
-        cuts = _last_boundaries(data)
-        for text, used in _attempts(data, cuts, rest, has_more):
+        for text, used in _attempts(data, has_more):
             try:
                 yield _decoded(text, decode)
             except _ArrayEnds as end:
@@ -117,13 +115,11 @@ def _last_boundaries(data: bytearray) -> list[tuple[int, int]]:
     return [found[-back] for back in (4**i for i in range(_MOST_TRIES)) if back <= len(found)]
 
 
-def _attempts(
-    data: bytearray, cuts: list[tuple[int, int]], rest: bytes, has_more: bool
-) -> Iterator[tuple[bytes, int | None]]:
+def _attempts(data: bytearray, has_more: bool) -> Iterator[tuple[bytes, int | None]]:
     if not has_more:
-        yield rest, None
-    for start, end in cuts:
-        yield b"[" + data[: start + 1] + b"]", end
+        yield b"[" + data.rstrip().removesuffix(b",") + b"]", None
+    for start, end in _last_boundaries(data):
+        yield b"".join((b"[", memoryview(data)[: start + 1], b"]")), end
 
 
 class _ArrayEnds(Exception):

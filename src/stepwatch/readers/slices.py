@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,7 @@ from stepwatch.timeline.trace import UNKNOWN
 
 IS_A_STEP = -2  # in place of a correlation
 _SOURCE, _NAME = attrgetter("ph", "pid", "tid", "cat"), attrgetter("name")
+_TYPES = dict.fromkeys(("start", "end", "correlation"), np.int64)
 _NO_ARGUMENTS = Arguments()
 _OTHER, _SLICE, _TITLE, _PAIRED, _ARROW, _EMPTY = range(6)
 _PHASES = {"X": _SLICE, "M": _TITLE, "B": _PAIRED, "E": _PAIRED, "": _EMPTY}
@@ -35,8 +37,9 @@ def as_id(value: object) -> int:
 
 
 def _ids(values: Sequence[object]) -> Column:
-    if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < 2**63:  # type: ignore[type-var, operator]
-        return np.array(values, np.int64)
+    if set(map(type, values)) == {int}:
+        with suppress(OverflowError):
+            return np.maximum(np.array(values, np.int64), UNKNOWN)
     return np.fromiter(map(as_id, values), np.int64, len(values))
 
 
@@ -67,7 +70,7 @@ class Slices:
         self.waits: list[tuple[str, int, Arguments]] = []  # each with its process and time
         self.arrows: dict[tuple[str, str], dict[str, tuple[str, str, int]]] = defaultdict(dict)
         self._shapes = shapes
-        self._parts: defaultdict[str, list[Column]] = defaultdict(list)
+        self._kept: defaultdict[str, bytearray] = defaultdict(bytearray)  # these grow in place
         self._open: defaultdict[tuple[str, str], list[dict[str, int]]] = defaultdict(list)
 
     def add(self, lot: Lot) -> None:
@@ -130,7 +133,7 @@ class Slices:
 
     def _keep(self, columns: dict[str, Column]) -> None:
         for key, column in columns.items():
-            self._parts[key].append(column)
+            self._kept[key] += column.astype(_TYPES.get(key, np.int32), copy=False).data
 
     def _note_title(self, event: Event) -> None:
         if event.args and event.name in ("process_name", "thread_name"):
@@ -156,9 +159,7 @@ class Slices:
         self.skipped["that begin a slice which never ends"] = sum(map(len, self._open.values()))
 
     def take(self, column: str) -> Column:
-        """Each column can be taken once, which frees its parts."""
-        parts = self._parts.pop(column, [])
-        return np.concatenate(parts) if parts else np.zeros(0, np.int64)
+        return np.frombuffer(self._kept.pop(column, bytearray()), _TYPES.get(column, np.int32))
 
 
 def _numbers(table: defaultdict[Any, int], keys: Iterable[object], size: int) -> Column:

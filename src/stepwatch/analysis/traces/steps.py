@@ -43,8 +43,12 @@ class Steps(NamedTuple):
         ends, launches = self.reached(end), self.reached(issued)
         if len(ends) == 1:
             return float(ends[0] - issued[self.firsts[0]] + sum(self.margins)) / self.found
-        longer = max(ends[-1] - ends[0], launches[-1] - launches[0])
-        return float(longer / self.sizes[1:].sum())
+        steps, host = self.sizes[1:].sum(), 0.0
+        if len(ends) > 2:
+            # By last launches and by first, since the first step may wait for earlier work.
+            by_firsts = (issued[self.firsts[-2]] - issued[self.firsts[1]]) / self.sizes[1:-1].sum()
+            host = min((launches[-1] - launches[0]) / steps, by_firsts)
+        return float(max((ends[-1] - ends[0]) / steps, host))
 
 
 def marks_of(trace: Trace) -> Column:

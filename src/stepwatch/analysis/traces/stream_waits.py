@@ -85,7 +85,9 @@ class _Streams:
             fits = waiting == UNKNOWN or all(work.end[each] <= work.start[waiting] for each in news)
             if news and (fits or source != UNKNOWN):
                 latest = max(self._issued[each] for each in news)
-                options.append((self._waits[candidate], not self._awaited.issuperset(news), latest, news))
+                options.append(
+                    (self._waits[candidate], not self._awaited.issuperset(news), latest, news)
+                )
         *others, chosen = [news for *_, news in sorted(options)] or [[]]
         for each in chosen:
             self._latest_awaited[stream, int(work.track[each])] = each

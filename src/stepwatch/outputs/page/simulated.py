@@ -85,24 +85,26 @@ def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Co
     timeline = simulation.timeline
     length = timeline.end - timeline.start
     rows = np.flatnonzero(length)
-    lines, examples, line = np.unique(timeline.extra["line"][rows], True, True)
+    key = timeline.extra["line"]
+    if is_stream := len(np.unique(key[rows])) == len(rows):  # each instruction has its own line
+        key = timeline.name.astype(np.int64) << 16 | timeline.track % len(simulation.lanes)
+    lines, examples, line = np.unique(key[rows], True, True)
     cycles, counts, path = (
         np.bincount(line, length[rows]),
         np.bincount(line),
         path[length[path] > 0],
     )
-    critical = np.bincount(
-        lines.searchsorted(timeline.extra["line"][path]), length[path], len(lines)
-    )
+    critical = np.bincount(lines.searchsorted(key[path]), length[path], len(lines))
     order = np.argsort(-cycles, kind="stable")[: parts.MOST_ROWS].tolist()
     names = {i: timeline.names[timeline.name[rows[examples[i]]]] for i in order}
     colours, cells = parts.Colours(list(names.values())), []
     for i, name in names.items():
         row = rows[examples[i]]
+        source = simulation.source_of(int(timeline.extra["instruction"][row]))
         cells.append(
             [
                 Cell(name, colour=colours(name)),
-                Cell(simulation.source_of(int(timeline.extra["instruction"][row]))),
+                Cell(source + " and others" * bool(is_stream and counts[i] > 1)),
                 Cell(simulation.lanes[timeline.track[row] % len(simulation.lanes)].label),
                 Cell(f"{counts[i]:,}", int(counts[i])),
                 Cell(f"{cycles[i]:,.0f}", float(cycles[i])),

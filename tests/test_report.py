@@ -1,0 +1,231 @@
+"""`stepwatch report`: steps, idle time, the critical path, ranks and perf records."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+from helpers import simulate, status_of
+from traced_programs import CALL_US, GAP_US, LATENCY_US, WAKE_US, Program, fork_and_join, read_back
+
+import stepwatch
+from stepwatch.devices.simulated import SimulatedDevice
+
+GIVEN = Path(__file__).parent / "traces" / "given"
+
+
+@pytest.fixture
+def explain(tmp_path):
+    return lambda step, steps=8, **options: stepwatch.report(
+        Program(**options).run(step, steps).save(tmp_path / "trace.json")
+    ).to_dict()
+
+
+def a_step(found, key):
+    return found["steady"][key] / found["steady"]["steps"] / 1e3
+
+
+def test_a_late_host_is_named_with_its_operator(explain):
+    def step(p):
+        p.think(5_000, "enumerate(DataLoader)#next")
+        p.launch("k", 100)
+
+    found = explain(step)
+    assert (found["bound"], found["steps"], found["us_per_step"]) == ("host", 8, 5_005)
+    assert a_step(found, "host_ns") == 4_905
+    assert "speed up enumerate(DataLoader)#next" in found["verdict"]
+    assert found["critical_path"]["operators"][0]["name"] == "enumerate(DataLoader)#next"
+
+
+def test_idle_time_after_a_sync_is_the_syncs_only_for_as_long_as_the_host_waited(explain):
+    found = explain(read_back)
+    assert a_step(found, "sync_ns") == WAKE_US + 1 + 30 + LATENCY_US
+    assert (a_step(found, "gaps_ns"), a_step(found, "host_ns")) == (GAP_US, 0)
+    assert found["bound"] == "sync"
+    slow = explain(lambda p: (p.think(1_000), read_back(p)))
+    assert a_step(slow, "sync_ns") == LATENCY_US + 111 + WAKE_US - 2 * CALL_US
+    assert slow["bound"] == "host"
+
+
+@pytest.mark.parametrize("names_sources", [True, False])
+def test_the_critical_path_takes_the_longer_branch(explain, names_sources):
+    found = explain(fork_and_join, names_sources=names_sources)
+    on_path = {row["name"]: row["total_ns"] / 7e3 for row in found["critical_path"]["kernels"]}
+    assert on_path == {"left": 300, "head": 50, "tail": 20}
+    main = next(row for row in found["idle"] if row["stream"] == "7")
+    assert main["dependency_ns"] == 8 * (300 + 2 * GAP_US) * 1e3
+
+
+def test_a_full_launch_queue_is_the_gpus_doing(explain):
+    found = explain(lambda p: p.launch("k", 200), 600, depth=100)
+    assert found["bound"] == "gpu"
+    assert "host" not in found["critical_path"]["causes"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_causes_add_up_whatever_the_program(explain, seed):
+    def step(p, random=random.Random(seed)):  # noqa: B008
+        for _ in range(random.randint(1, 12)):
+            one, other = random.sample([7, 8, 9], 2)
+            random.choice(
+                [
+                    lambda s, _: p.launch(
+                        "k", random.randint(0, 200), s, thread=random.randint(1, 2)
+                    ),
+                    lambda *_: p.think(random.randint(0, 90)),
+                    p.wait_stream,
+                    lambda s, _: p.sync(random.choice([s, None])),
+                ]
+            )(one, other)
+        p.launch("last", 5)
+
+    found = explain(step, names_sources=seed % 2, marks=seed % 3)
+    usages = found["devices"] + found["streams"]
+    for usage, idle in zip(usages, found["idle"], strict=True):
+        times = [ns for key, ns in idle.items() if key.endswith("_ns")]
+        assert min(times) >= 0
+        assert sum(times) == usage["span_ns"] - usage["busy_ns"]
+    assert sum(found["critical_path"]["causes"].values()) == found["steady"]["span_ns"]
+
+
+def test_steps_are_found_from_repetition_after_set_up_and_round_an_interruption(tmp_path):
+    p = Program(marks=False)
+    p.launch("set_up", 5_000)
+    p.run(read_back, 30)
+    p.launch("evaluate", 10)
+    found = stepwatch.report(p.run(read_back, 30).save(tmp_path / "t.json")).to_dict()
+    assert (found["steps"], found["step_source"]) == (60, "a repeating pattern of 2 kernels")
+    assert found["us_per_step"] == pytest.approx(p.us_a_step, rel=0.01)
+
+
+def test_a_lone_mark_counts_its_idle_edges(explain):
+    found = explain(lambda p: (p.think(900), p.launch("k", 10), p.think(96)), 1)
+    assert (found["us_per_step"], a_step(found, "host_ns"), found["bound"]) == (1000, 990, "host")
+
+
+def test_only_a_trace_that_the_profiler_slowed_gets_the_warning():
+    slowed, unharmed = (stepwatch.report(GIVEN / f"resnet18_batch{n}.json.gz") for n in (1, 128))
+    found = slowed.to_dict()
+    added = found["critical_path"]["profiler_ns"] / found["steady"]["span_ns"]
+    assert added == pytest.approx(1 - 1287.2 / found["us_per_step"], abs=0.1)
+    assert "the profiler probably added" in str(slowed)
+    assert unharmed.to_dict()["warnings"] == []
+
+
+def test_shapes_keep_grids_apart(tmp_path):
+    path = Program().run(lambda p: (p.launch("k", 3), p.launch("k", 5))).save(tmp_path / "t.json")
+    assert len(stepwatch.report(path).to_dict()["kernels"]) == 1
+    rows = stepwatch.report(path, shapes=True).to_dict()["kernels"]
+    assert [(row["grid"], row["count"]) for row in rows] == [([5, 1, 1], 8), ([3, 1, 1], 8)]
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Rank 2 computes for longest, and the others wait for it in their collective."""
+    (folder := tmp_path / "job").mkdir()
+    for name, rank in zip("dcba", range(4), strict=True):
+
+        def step(p, us=900 if rank == 2 else 500):
+            p.launch("backward", us)
+            p.wait_stream(8, 7)
+            p.launch("ncclDevKernel_AllReduce", 1100 - us, 8)
+            p.launch("overlapped", 100)
+            p.wait_stream(7, 8)
+
+        Program().run(step).save(folder / f"{name}.json", distributedInfo={"rank": rank})
+    return folder
+
+
+def test_the_slowest_rank_is_the_one_that_waits_least(job, capsys):
+    (job / "config.json").write_text("{}")
+    assert status_of("report", job, "--json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["slowest_rank"] == 2
+    assert found["verdict"].startswith("Rank 2 holds the job back")
+    assert [row["rank"] for row in found["devices"]] == [0, 1, 2, 3]
+    assert found["communication"][0] == {
+        "device": "0",
+        "rank": 0,
+        "busy_ns": 4_800_000,
+        "overlapped_ns": 800_000,
+        "exposed_ns": 4_000_000,
+    }
+    assert found["kernels"][0] == {"name": "backward", "count": 32, "total_ns": 19_200_000}
+    assert "config.json is left out" in found["warnings"][0]
+    assert status_of("report", *sorted(job.iterdir())) == 2
+    assert "config.json is not a trace" in capsys.readouterr().err
+
+
+def test_a_job_is_written_as_one_trace(job, tmp_path):
+    before = stepwatch.report(job)
+    before.write_trace(tmp_path / "all.json")
+    after = stepwatch.report(tmp_path / "all.json").to_dict()
+    assert [row["id"] for row in after["devices"]] == ["0/0", "1/0", "2/0", "3/0"]
+    assert after["kernels"] == before.to_dict()["kernels"]
+
+
+@pytest.mark.parametrize("name", ["heat_2048", "two_streams"])
+def test_our_trace_reads_back_the_same(tmp_path, name):
+    before = stepwatch.report(GIVEN / f"{name}.json.gz", shapes=True)
+    before.write_trace(tmp_path / "ours.json")
+    after = stepwatch.report(tmp_path / "ours.json", shapes=True).to_dict()
+    for key in ("devices", "streams", "kernels", "transfers", "steps", "us_per_step", "bound"):
+        assert after[key] == before.to_dict()[key]
+
+
+def test_a_perf_record_gives_the_report_that_its_run_printed(tmp_path):
+    device, path = SimulatedDevice(), tmp_path / "perf.json"
+    with stepwatch.watch(device=device, unit="edge", perf_json=path, shapes=True, quiet=True) as w:
+        for _ in range(200):
+            with w.phase("drain"):
+                device.queue.launch("k", 40_000)
+            w.step()
+    found = stepwatch.report(path)
+    assert str(found) == str(w.report())
+    assert found.to_dict()["kernels"] == w.report().to_dict()["kernels"]
+    assert found.to_dict()["devices"][0]["activities"] == 200
+
+
+def test_the_slowest_of_several_records_leads(tmp_path):
+    for rank, ns in enumerate((40_000, 90_000, 50_000)):
+        record = simulate(
+            lambda queue, w, _, ns=ns: (queue.launch("k", ns), w.wait()), 50, quiet=True
+        )
+        (tmp_path / f"perf.rank{rank}.gpu0.json").write_text(json.dumps(record))
+    found = stepwatch.report(tmp_path)
+    assert (found.to_dict()["slowest_rank"], found.to_dict()["kernels"][0]["count"]) == (1, 150)
+    assert str(found).startswith("The slowest is perf.rank1.gpu0.json")
+
+
+def test_measured_and_simulated_runs_get_the_same_analyses(tmp_path):
+    device = SimulatedDevice()
+    for _ in (w := stepwatch.watch(range(100), device=device, kernels="exact", quiet=True)):
+        device.queue.launch("k", 400_000)
+    measured = stepwatch.report(w.report()).to_dict()
+    assert (measured["bound"], measured["steps"]) == ("gpu", 100)
+    assert measured["critical_path"]["kernels"][0]["name"] == "k"
+    result = stepwatch.sim.launch("gemm", cores=2, out=tmp_path)
+    direct, stored = (stepwatch.report(each).to_dict() for each in (result, tmp_path / "gemm.json"))
+    assert direct["devices"] == stored["devices"]
+    cube = next(row for row in direct["streams"] if row["id"] == "AIC CUBE")
+    assert cube["busy_ns"] == pytest.approx(result.pipes[0]["CUBE"] / 1.8, rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "words"),
+    [
+        ({"format": 2, "total_us_per_step": 1}, [], "from a newer stepwatch"),
+        ({"format": 2, "otherData": {}, "traceEvents": []}, [], "from a newer stepwatch"),
+        ({"format": 1, "total_us_per_step": "slow"}, [], "'total_us_per_step'"),
+        ({"format": 1, "total_us_per_step": 1, "kernels": [{}]}, [], "'kernels'"),
+        ({"format": 1, "total_us_per_step": 1}, ["--trace", "out.json"], "keeps no timeline"),
+        ([], ["--trace", "in.json"], "would replace the input"),
+        ([], ["--trace", "x", "--html", "x"], "cannot go to one file"),
+    ],
+)
+def test_bad_input_is_status_2(tmp_path, monkeypatch, capsys, content, flags, words):
+    monkeypatch.chdir(tmp_path)
+    Path("in.json").write_text(json.dumps(content))
+    assert status_of("report", "in.json", *flags) == 2
+    assert words in capsys.readouterr().err
+    assert [each.name for each in tmp_path.iterdir()] == ["in.json"]
