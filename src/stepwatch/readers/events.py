@@ -102,7 +102,7 @@ def _float(text: Raw) -> float:
 
 def _stamps(texts: list[Raw]) -> Column:
     """A float holds the microseconds of any stamp, but its decimals must come from the text."""
-    joined = b"[" + b",".join(texts) + b"]"  # type: ignore[arg-type]
+    joined = b"[" + b",".join(texts) + b"]"
     try:
         values = _FLOATS.decode(joined)
     except msgspec.ValidationError:

@@ -81,7 +81,7 @@ def _from_marks(trace: Trace, work: Work) -> Steps | None:
     if not len(marks):
         return None
     edges = np.r_[timeline.start[marks], timeline.end[marks].max() + 1]
-    firsts = work.issued[work.in_launch_order].searchsorted(edges)
+    firsts = np.asarray(work.issued[work.in_launch_order].searchsorted(edges))
     working = np.flatnonzero(np.diff(firsts))
     if not len(working):
         return None

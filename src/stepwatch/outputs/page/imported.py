@@ -73,7 +73,7 @@ def _figures(ranks: Sequence[TraceSummary], summary: TraceSummary) -> list[Figur
         if steady.communication.busy_ns:
             hidden = steady.communication.overlapped_ns / steady.communication.busy_ns
             found.append(Figure("Communication hidden", f"{hidden:.0%}", "behind compute"))
-        elif steady.path.profiler_ns:
+        elif steady.path.profiler_ns >= 0.01 * steady.length:
             added = f"~{steady.path.profiler_ns / steady.length:.0%}"
             found.append(Figure("Added by the profiler", added, "an estimate"))
     return found + [Figure("Ranks", f"{len(ranks)}", f"rank {summary.rank} is shown")] * (
