@@ -1,5 +1,6 @@
 """`stepwatch report`: steps, idle time, the critical path, ranks and perf records."""
 
+import gzip
 import json
 import random
 from pathlib import Path
@@ -229,3 +230,73 @@ def test_bad_input_is_status_2(tmp_path, monkeypatch, capsys, content, flags, wo
     assert status_of("report", "in.json", *flags) == 2
     assert words in capsys.readouterr().err
     assert [each.name for each in tmp_path.iterdir()] == ["in.json"]
+
+
+def busy_step(p):
+    for number in range(5):
+        p.launch(f"k{number}", 1_000)
+
+
+@pytest.mark.parametrize("backlog_is_recorded", [True, False])
+def test_a_lone_step_does_not_count_the_work_queued_before_it(tmp_path, backlog_is_recorded):
+    p = Program(marks=False).run(busy_step, 3)
+    p.events, p.marks = p.events * backlog_is_recorded, True
+    path = p.run(busy_step, 1).save(tmp_path / "t.json")
+    found = stepwatch.report(path).to_dict()
+    assert (found["us_per_step"], found["bound"]) == (5_004, "gpu")
+    assert stepwatch.whatif(path, graph=True).predicted_us_per_step == pytest.approx(
+        5_000, rel=0.01
+    )
+
+
+def test_unmarked_steps_keep_the_side_streams_work(tmp_path):
+    events = json.loads(gzip.decompress((GIVEN / "two_streams.json.gz").read_bytes()))[
+        "traceEvents"
+    ]
+    (path := tmp_path / "t.json").write_text(
+        json.dumps([e for e in events if "Step#" not in e["name"]])
+    )
+    found = stepwatch.report(path).to_dict()
+    assert (found["steps"], found["us_per_step"]) == (8, pytest.approx(823.5, abs=0.1))
+
+
+def test_the_mark_after_the_loop_is_no_step(tmp_path):
+    p = Program().run(busy_step, 3).run(lambda p: p.launch("mean", 2), 1)
+    found = stepwatch.report(p.save(tmp_path / "t.json")).to_dict()
+    assert (found["steps"], found["us_per_step"]) == (3, 5_005)
+
+
+@pytest.mark.parametrize("skew_us", [-300, 300])
+def test_clocks_that_disagree_are_lined_up(tmp_path, skew_us):
+    p = Program().run(read_back)
+    for event in p.events:
+        event["ts"] += skew_us * (event["cat"] == "kernel")
+    found = stepwatch.report(path := p.save(tmp_path / "t.json")).to_dict()
+    assert found["bound"] == "sync"
+    assert "clocks disagree" in found["warnings"][0]
+    assert stepwatch.whatif(path, scale={"solve": 0.5}).predicted_us_per_step == p.us_a_step - 50
+
+
+def test_gpus_that_take_turns_are_bound_by_that(tmp_path):
+    p = Program().run(
+        lambda p: (p.launch("a", 900), p.wait_stream(8, 7), p.launch("b", 800, 8), p.sync(8))
+    )
+    for event in p.events:
+        event["args"]["device"] = event["tid"]
+    assert stepwatch.report(p.save(tmp_path / "t.json")).to_dict()["bound"] == "dependency"
+
+
+def test_one_stall_is_pointed_out(explain):
+    found = explain(lambda p: (p.think(200_000 * (len(p.step_ends) == 5)), read_back(p)))
+    assert "step 6 takes 200,153 µs" in found["warnings"][-1]
+
+
+def test_a_name_that_only_contains_nccl_is_compute(explain):
+    assert explain(lambda p: p.launch("TruncClampKernel", 1_000))["bound"] == "gpu"
+
+
+def test_a_host_only_runs_batches_count_as_their_steps():
+    with stepwatch.watch(device="cpu", quiet=True) as w:
+        for _ in range(5):
+            w.step(16)
+    assert stepwatch.report(w.report()).to_dict()["steps"] == 80

@@ -136,3 +136,32 @@ def test_what_is_missing_is_named(tmp_path, capsys, dropped, flags, words):
     p.events = [each for each in p.events if each["cat"] != dropped]
     assert status_of("whatif", p.save(tmp_path / "t.json"), *flags) == 2
     assert words in capsys.readouterr().err
+
+
+def test_polling_is_waiting(predict):
+    def step(p):
+        p.launch("solve", 1_000)
+        while p.now < p.free[7] + 2:
+            p.think(10)
+            p.call("cudaEventQuery")
+
+    real = Program({"solve": 0.5}).run(step).us_a_step
+    assert predict(step, scale={"solve": 0.5}).predicted_us_per_step == pytest.approx(
+        real, rel=0.03
+    )
+
+
+def test_a_graph_keeps_operators_that_run_on_the_cpu(predict):
+    def step(p):
+        for _ in range(100):
+            p.think(50, "aten::normalize")
+        read_back(p)
+
+    assert predict(step, graph=True).predicted_us_per_step == pytest.approx(5_125, rel=0.01)
+
+
+def test_a_graph_gains_nothing_twice(tmp_path):
+    text = Program().run(read_back).save(path := tmp_path / "t.json").read_text()
+    path.write_text(text.replace("cudaLaunchKernel", "cudaGraphLaunch"))
+    assert stepwatch.whatif(path, graph=True).to_dict()["speedup"] == 1
+    assert "--graph" not in str(stepwatch.whatif(path))

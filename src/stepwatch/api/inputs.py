@@ -130,10 +130,10 @@ def open_job(
                 raise BadArgumentError(f"{path} is a perf record, and cannot be read with traces")
             warnings.append(f"{path} is left out: it is a perf record among traces")
     ranks = [each.rank for each in traces]
-    if None in ranks or len(set(ranks)) < len(ranks):
+    if None in ranks:
         traces = [replace(each, rank=number) for number, each in enumerate(traces)]
         if set(ranks) != {None}:
-            warnings.append(
-                "the files' own ranks are missing or repeat, so they are numbered in order"
-            )
+            warnings.append("some files give no rank, so all are numbered in order")
+    elif len(set(ranks)) < len(ranks):
+        warnings.append("several files have the same rank, so they may not be of the same steps")
     return sorted(traces, key=lambda each: each.rank or 0), [] if traces else records, warnings

@@ -52,10 +52,10 @@ def destinations(
 
 
 def write_outputs(report: Shown, trace: Path | None, html: Path | None) -> None:
-    if trace:
-        report.write_trace(trace)
     if html:
         report.write_html(html)
+    if trace:
+        report.write_trace(trace)
 
 
 class Result(Protocol):

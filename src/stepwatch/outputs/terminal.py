@@ -38,7 +38,7 @@ def duration(ns: float) -> str:
     return f"{_number(ns / scale)} {unit}"
 
 
-def _count(number: float, unit: str) -> str:
+def counted(number: float, unit: str) -> str:
     return f"{number:,.0f} {unit}{'s' * (number != 1)}"
 
 
@@ -118,7 +118,7 @@ def warning(words: str) -> Text:
 def subject(summary: Summary, unit: str, process: str = "") -> str:
     run = duration(summary.wall_ns)
     if summary.step_source != BY_THE_CLOCK:
-        run = f"{'about ' * (not summary.steps_exact)}{_count(summary.steps, unit)} in {run}"
+        run = f"{'about ' * (not summary.steps_exact)}{counted(summary.steps, unit)} in {run}"
     if 0 < summary.batches < summary.steps:
         run += f" ({summary.batches:,} batch{'es' * (summary.batches != 1)})"
     return f"{run} on {summary.device.name} ({summary.device.backend}{process and ', '}{process})"
@@ -135,7 +135,7 @@ def footnotes(summary: Summary, unit: str) -> list[str]:
     if summary.pacing and summary.batches and summary.device.backend != "cpu":
         lines.append(_pacing(summary, summary.pacing))
     if summary.warmup_steps:
-        warmup = f"{_count(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
+        warmup = f"{counted(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
         warmup += " with our first window" * summary.warmup_holds_window
         lines.append(f"warm-up: {warmup}, left out of the times a {unit}")
     elif summary.percentiles:

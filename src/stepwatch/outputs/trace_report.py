@@ -73,6 +73,6 @@ def render_trace(ranks: Sequence[TraceSummary]) -> Group:
         parts += ["", _breakdown(summary, steady), "", *(text(line) for line in lines if line)]
         parts += ["", _devices(summary), "", *["All ranks:"] * (len(ranks) > 1)]
         parts.append(kernel_table(table_of(each.kernels for each in ranks)))
-    notes = [text(f"skipped: {each}") for each in words.skipped(ranks)]
+    notes = [text(f"skipped {each}") for each in words.skipped(ranks)]
     notes += map(warning, words.warnings(ranks))
     return Group(*parts, *[""] * bool(notes), *notes)

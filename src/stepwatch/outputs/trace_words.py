@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepwatch.analysis.names import shortened
 from stepwatch.analysis.traces.summary import Steady, TraceSummary, Usage
-from stepwatch.outputs.terminal import duration
+from stepwatch.outputs.terminal import counted, duration
 from stepwatch.timeline.measurement import BY_MARKS
 
 OWN_WORK = (
@@ -18,14 +18,14 @@ _MOST_NAMES, _MOST_STREAMS = 3, 16
 
 
 def steps(summary: TraceSummary) -> str:
-    count = f"{summary.steps:,} step{'s' * (summary.steps != 1)}"
+    count = counted(summary.steps, "step")
     if not summary.steps:
         return "no steps found"
     return f"{count}, {'from' if summary.step_source == BY_MARKS else 'each'} {summary.step_source}"
 
 
 def subject(ranks: Sequence[TraceSummary]) -> str:
-    slices = f"{sum(each.slices for each in ranks):,} slices"
+    slices = counted(sum(each.slices for each in ranks), "slice")
     return f"{Path(ranks[0].file).name if len(ranks) == 1 else f'{len(ranks)} ranks'}, {slices}"
 
 
@@ -77,7 +77,7 @@ def skipped_events(ranks: Sequence[TraceSummary]) -> dict[str, int]:
 
 
 def skipped(ranks: Sequence[TraceSummary]) -> list[str]:
-    return [f"{count:,} events {why}" for why, count in skipped_events(ranks).items()]
+    return [f"events {why}: {count:,}" for why, count in skipped_events(ranks).items()]
 
 
 def warnings(ranks: Sequence[TraceSummary]) -> list[str]:

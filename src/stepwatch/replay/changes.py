@@ -20,10 +20,8 @@ _A_FEW_VALUES_NS = 10_000
 
 
 def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:
-    """The activities whose name, in full or as reports show it, holds this text."""
-    timeline, rows = trace.timeline, graph.work.row
-    kernels = np.flatnonzero(timeline.extra["kind"][rows] == Kind.KERNEL)
-    name = timeline.name[rows[kernels]]
+    """The kernels whose name, in full or as reports show it, holds this text. Else the copies."""
+    timeline, name = trace.timeline, graph.nodes.name[: len(graph.work)]
     matching = [
         number
         for number in np.unique(name).tolist()
@@ -31,7 +29,9 @@ def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:
         or part in demangled(full)
         or part in shortened(full, may_be_demangled=True)
     ]
-    return kernels[np.isin(name, matching)]
+    found = np.flatnonzero(np.isin(name, matching))
+    kernels = found[timeline.extra["kind"][graph.work.row[found]] == Kind.KERNEL]
+    return kernels if len(kernels) else found
 
 
 def syncs_in(graph: Graph, steps: Steps) -> Column:

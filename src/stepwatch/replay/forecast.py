@@ -7,11 +7,12 @@ from math import hypot
 import numpy as np
 
 from stepwatch.analysis.names import shortened
+from stepwatch.analysis.traces.clocks import aligned
 from stepwatch.analysis.traces.communication import is_communication
 from stepwatch.analysis.traces.graph import Edges, Link, build_graph
-from stepwatch.analysis.traces.idle import LONGEST_ORDINARY_GAP_NS
+from stepwatch.analysis.traces.profiler_cost import uses_graphs
 from stepwatch.analysis.traces.steps import find_steps
-from stepwatch.analysis.traces.work import work_of
+from stepwatch.analysis.traces.work import Work
 from stepwatch.errors import BadArgumentError, BadFileError
 from stepwatch.replay import changes
 from stepwatch.replay.calibration import DEVICE_DOUBT, HOST_DOUBT, Fit, Unprofiler
@@ -34,8 +35,7 @@ _LEAST_ERROR, _HOST_DRIFT, _GUESSED, _CROWDING = 0.025, 0.08, 0.1, 0.25
 _SURPRISING, _KERNELS_TRIED = 5, 3
 
 
-def _plan_of(trace: Trace) -> Plan:
-    work = work_of(trace)
+def _plan_of(trace: Trace, work: Work) -> Plan:
     if not len(work):
         raise BadFileError(f"{trace.file} holds no device work: {HOW_TO_RECORD}")
     steps = find_steps(trace, work)
@@ -54,11 +54,12 @@ def _plan_of(trace: Trace) -> Plan:
 
 class _Forecaster:
     def __init__(self, trace: Trace, step_ns: float | None) -> None:
-        self._trace, self._traced = trace, _plan_of(trace)
+        trace, work, _ = aligned(trace)
+        self._trace, self._traced = trace, _plan_of(trace, work)
         self.graph, self.steps = self._traced.graph, self._traced.steps
-        work, order = self.graph.work, self.graph.work.in_launch_order
-        self.traced_ns = self.steps.time_ns(work.issued[order], work.end[order])
-        if not self.traced_ns:
+        self._has_graphs, order = uses_graphs(trace, self.graph), work.in_launch_order
+        self.traced_ns = self.steps.time_ns(work.issued[order], work.start[order], work.end[order])
+        if self.traced_ns <= 0:
             raise BadFileError(f"the steps in {trace.file} take no time: {HOW_TO_RECORD}")
         self.baseline_ns, self._is_calibrated = step_ns or self.traced_ns, step_ns is not None
         self.warnings, self._assumptions = list(trace.warnings), list[str]()
@@ -122,8 +123,8 @@ class _Forecaster:
             self._assumptions.append(
                 "communication takes as long as it did, waits for other ranks too"
             )
-        on_device = np.isin(graph.edges.link, (Link.STREAM, Link.EVENT))
-        odd = graph.lag[on_device & (graph.lag > LONGEST_ORDINARY_GAP_NS)].sum()
+        steady = graph.work.in_launch_order[self.steps.firsts[1] : self.steps.firsts[-1]]
+        odd = graph.lag[graph.binding[steady[graph.is_unexplained[steady]]]].sum()
         if (share := min(1, odd / self.traced_ns / self.steps.found)) > 0.02:
             self._doubts.append(share)
             self.warnings.append(
@@ -136,7 +137,8 @@ class _Forecaster:
             plan.duration[changes.kernels_named(self._trace, self.graph, name)] *= factor
         if change.no_sync:
             changes.remove_syncs(self._trace, plan)
-        return as_graphs(self._trace, plan, costs) if change.graph else (plan, 0)
+        is_new = change.graph and not self._has_graphs
+        return as_graphs(self._trace, plan, costs) if is_new else (plan, 0)
 
     def _overlapped_ns(self, plan: Plan, ends: Column) -> float:
         own = slice(len(self.graph.work))
@@ -163,13 +165,15 @@ class _Forecaster:
                 if syncs
                 else "these steps hold no sync to remove"
             )
-        if change.graph:
+        if change.graph and self._has_graphs:
+            assumptions.append("--graph changes nothing, since this work comes from graphs already")
+        elif change.graph:
             doubts.append(
                 self._changed(self._plan, change, SLOWER_COSTS)[0].step_ns() / step_ns - 1
             )
             assumptions.append(
                 "each stretch of launches between syncs is one graph, which costs what it does on "
-                "an H100; the host's work among those launches goes"
+                "an H100; the host's work among and just before them goes"
                 + f", and {outside_ns / 1e3:,.0f} µs a step between them stays"
                 * (outside_ns > 0)
             )
@@ -214,6 +218,7 @@ class _Forecaster:
         found = [Change(graph=True)]
         if len(changes.syncs_in(self.graph, self.steps)):
             found += [Change(no_sync=True), Change(graph=True, no_sync=True)]
+        found = [each for each in found if not (each.graph and self._has_graphs)]
         return found + [Change(scale=((name, 0.5),)) for name in self._dearest(_KERNELS_TRIED)]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.traces.graph import Edges, Link
-from stepwatch.analysis.traces.path import LOADER
+from stepwatch.analysis.traces.path import LOADER, operators_of
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH_NS, host_slowness
 from stepwatch.replay.changes import readbacks
 from stepwatch.replay.plan import CUT, Plan, Times
@@ -55,7 +55,8 @@ def _segments(trace: Trace, plan: Plan) -> Column:
 def _own_work(trace: Trace, plan: Plan, outside: Mask, inside: Mask) -> Times:
     """For each edge between graphs, the host's time that is not spent on getting to a launch.
 
-    That is a data loader, or a stretch in which no slice begins or ends that is far longer than
+    That is a data loader, a long run of operators that launch nothing, or a stretch
+    in which no slice begins or ends that is far longer than
     any that steps have among the launches.
     """
     timeline, nodes, edges = trace.timeline, plan.graph.nodes, plan.edges
@@ -74,6 +75,17 @@ def _own_work(trace: Trace, plan: Plan, outside: Mask, inside: Mask) -> Times:
     own = np.zeros(len(plan.lag))
     since, until = nodes.start[edges.source[outside]], nodes.start[edges.target[outside]]
     own[outside] = covered_before(*spans, until) - covered_before(*spans, since)
+    operators, issued = (
+        operators_of(trace, nodes.extra["row"][len(plan.graph.work) :]),
+        nodes.start[len(plan.graph.work) :],
+    )
+    starts, ends = timeline.start[operators], timeline.end[operators]
+    launches_nothing = issued.searchsorted(starts) == issued.searchsorted(ends, "right")
+    spans = union(
+        np.r_[spans[0], starts[launches_nothing]], np.r_[spans[1], ends[launches_nothing]]
+    )
+    with_operators = covered_before(*spans, until) - covered_before(*spans, since)
+    own[outside] = np.where(with_operators > 2 * longest, with_operators, own[outside])
     own = np.minimum(own, np.maximum(plan.lag, 0))
     is_habit = 2 * np.count_nonzero(own) >= len(plan.steps.sizes) - 1
     return own * (is_habit or own.sum() > 0.1 * np.ptp(nodes.start))

@@ -68,4 +68,6 @@ class Plan:
         # Work with no launch is taken to be issued with the next that has one.
         issued = np.where(launch == UNKNOWN, ends.max(), ends[launch])[order]
         issued = np.minimum.accumulate(issued[::-1])[::-1]
-        return self.steps.time_ns(issued, ends[order])
+        return self.steps.time_ns(
+            issued, (ends - self.duration.astype(np.int64))[order], ends[order]
+        )

@@ -10,7 +10,7 @@ from stepwatch.timeline.model import Column, Mask
 from stepwatch.timeline.trace import Kind, Trace
 
 _COMMUNICATES = re.compile(
-    r"[nr]ccl|mscclpp|nvshmem|deep_ep::|cross_device_reduce|Memcpy PtoP", re.IGNORECASE
+    r"(?<![a-z])[nr]ccl|mscclpp|nvshmem|deep_ep::|cross_device_reduce|Memcpy PtoP", re.IGNORECASE
 )
 
 

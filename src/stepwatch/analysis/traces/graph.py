@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.traces.host_waits import HostWaits, host_waits
-from stepwatch.analysis.traces.steps import marks_of
+from stepwatch.analysis.traces.steps import QUEUED_NS, marks_of
 from stepwatch.analysis.traces.stream_waits import StreamWaits, stream_waits
 from stepwatch.analysis.traces.work import Work
 from stepwatch.timeline.model import Column, Mask, Timeline
@@ -64,7 +64,7 @@ class Graph:
     lag: Column
     binding: Column  # for each node, the edge that decided its start, or UNKNOWN
     launch: Column  # for each activity, the moment of its launch, or UNKNOWN
-    usual: Column  # the lag of each kind of link
+    is_unexplained: Mask  # for each node: it started long after all that we know to hold it
     stream_waits: StreamWaits
     ignored_waits: int  # by threads that ran beside the main one
 
@@ -86,6 +86,7 @@ def _host(trace: Trace, work: Work, waits: HostWaits) -> _Host:
     timeline = trace.timeline
     calls = np.unique(np.r_[work.call[work.call != UNKNOWN], waits.call])
     start, end, thread = timeline.start[calls], timeline.end[calls], timeline.track[calls]
+    end[calls.searchsorted(waits.call)] = waits.until
     blocking = np.flatnonzero(np.isin(calls, waits.call))
     blocking = blocking[np.argsort(start[blocking], kind="stable")]
     if len(blocking):
@@ -188,12 +189,23 @@ def build_graph(trace: Trace, work: Work) -> Graph:
     usual = _USUAL_NS * bool(len(launched))
     decisive = _latest(nodes, edges, usual)[1]
     decisive = decisive[decisive != UNKNOWN]
-    for link in set(Link) - {Link.HOST}:
-        if len(launched) and len(own := slack[decisive[edges.link[decisive] == link]]) >= 3:
-            usual[link] = np.median(own)
+    for each in set(Link) - {Link.HOST}:
+        if len(launched) and len(own := slack[decisive[edges.link[decisive] == each]]) >= 3:
+            usual[each] = np.median(own)
     binding = _latest(nodes, edges, usual)[1]
     lag, decisive = np.minimum(slack, usual[edges.link]), binding[binding != UNKNOWN]
     lag[decisive] = slack[decisive]
     nodes.extra["held_by"] = np.append(edges.source, np.int32(UNKNOWN))[binding]
     ignored = len(np.unique(waits.call[(returned == UNKNOWN) & (waits.awaited != UNKNOWN)]))
-    return Graph(work, nodes, edges, lag, binding, launch, usual, between, ignored)
+    graph = Graph(
+        work, nodes, edges, lag, binding, launch, np.zeros(len(nodes), bool), between, ignored
+    )
+    link, delay = (
+        graph.link_into(activities := slice(len(work))),
+        np.append(lag, 0)[binding[activities]],
+    )
+    is_odd = np.isin(link, (Link.STREAM, Link.EVENT)) & (delay > _TIGHT_NS)
+    # A launch call can itself be slow, and that is the host's time.
+    is_late = (link == Link.LAUNCH) & (work.start - trace.timeline.end[work.call] > QUEUED_NS)
+    graph.is_unexplained[activities] = is_odd | (is_late & trace.sees_waits)
+    return graph

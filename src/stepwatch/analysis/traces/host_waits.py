@@ -17,6 +17,7 @@ _FOR_ALL = re.compile(r"(Device|Ctx|Thread)Synchronize|^(cuda|hip|cuMem)(Host)?F
 _FOR_A_STREAM, _FOR_AN_EVENT = re.compile("StreamSynchronize"), re.compile("EventSynchronize")
 _BLOCKING_CALL, _PAGEABLE = re.compile(r"Memcpy(?!.*Async)"), re.compile("Pageable")
 _ON_THE_DEVICE = re.compile("DtoD|DeviceToDevice|copyBuffer")
+_QUERY, _POLL_NS = re.compile("(Event|Stream)Query"), 300_000
 _CLOCKS_AGREE_TO_NS = 5_000
 _DEEP_QUEUE, _STALL_NS = 64, 20_000
 
@@ -26,13 +27,44 @@ class HostWaits(NamedTuple):
 
     call: Column
     awaited: Column
+    until: Column  # when the wait ended
     for_room: Mask  # it was a launch, into a full queue
+    is_certain: Mask  # it cannot have returned before that activity ended
 
 
 def host_waits(trace: Trace, work: Work) -> HostWaits:
-    parts = [*_synchronisations(trace, work), _copies(trace, work), _full_queue(trace, work)]
-    call, awaited = map(np.concatenate, zip(*parts, strict=True))
-    return HostWaits(call, awaited, np.arange(len(call)) >= len(call) - len(parts[-1][0]))
+    def part(
+        calls: Column, awaited: Column, *flags: bool, until: Column | None = None
+    ) -> HostWaits:
+        until = trace.timeline.end[calls] if until is None else until
+        for_room, is_certain = (np.full(len(calls), flag) for flag in flags)
+        return HostWaits(calls, awaited, until, for_room, is_certain)
+
+    first, awaited, until = _polls(trace, work)
+    parts = [
+        *(part(*each, False, True) for each in _synchronisations(trace, work)),
+        part(*_copies(trace, work), False, False),
+        part(first, awaited, False, False, until=until),
+        part(*_full_queue(trace, work), True, False),
+    ]
+    return HostWaits(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _polls(trace: Trace, work: Work) -> tuple[Column, Column, Column]:
+    """A launching thread's run of queries that stops as soon as some work has ended."""
+    timeline, rows = trace.timeline, trace.rows(Kind.CALL)
+    rows = rows[timeline.named(_QUERY, rows)]
+    rows = rows[np.isin(timeline.track[rows], timeline.track[work.call[work.call != UNKNOWN]])]
+    rows = rows[np.lexsort((timeline.start[rows], timeline.track[rows]))]
+    start, end = timeline.start[rows], timeline.end[rows]
+    launches = work.issued[work.in_launch_order].searchsorted(start)
+    goes_on = (np.diff(launches) == 0) & (np.diff(timeline.track[rows]) == 0)
+    edges = np.flatnonzero(np.diff(np.r_[False, goes_on & (np.diff(start) < _POLL_NS), False]))
+    first, last = edges[::2], edges[1::2]
+    awaited = work.last_ended_by(end[last])
+    fits = (last - first >= 2) & (awaited != UNKNOWN) & (work.end[awaited] >= start[last - 1])
+    fits &= work.issued[awaited] < start[first]
+    return rows[first[fits]], awaited[fits], end[last[fits]]
 
 
 def _synchronisations(trace: Trace, work: Work) -> Iterator[tuple[Column, Column]]:

@@ -10,8 +10,6 @@ from stepwatch.analysis.traces.graph import Graph, Link
 from stepwatch.timeline.model import Column
 from stepwatch.timeline.trace import UNKNOWN
 
-LONGEST_ORDINARY_GAP_NS = 20_000
-
 
 class Idle(NamedTuple):
     """Nanoseconds. Together they are the span less the busy time."""
@@ -32,11 +30,7 @@ def idle_time(graph: Graph, activities: Column, since: int | None = None) -> Idl
     ending, gap = order[1:][gap > 0], gap[gap > 0]
     link = graph.link_into(ending)
     lag = np.append(graph.lag, 0)[graph.binding[ending]]
-    # A launch call can itself be slow, and that is the host's time.
-    unknown = np.where(
-        link == Link.LAUNCH, 0, np.minimum(gap, lag) * (lag > LONGEST_ORDINARY_GAP_NS)
-    )
-    unknown = np.where(link == UNKNOWN, gap, unknown)
+    unknown = np.where(link == UNKNOWN, gap, np.clip(lag, 0, gap) * graph.is_unexplained[ending])
     gap -= unknown
     late = link == Link.LAUNCH
     sync = _for_want_of_a_lead(graph, graph.launch[ending[late]], gap[late])

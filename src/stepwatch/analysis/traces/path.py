@@ -11,7 +11,6 @@ import numpy as np
 from stepwatch.analysis.critical_path import critical_path
 from stepwatch.analysis.traces.communication import is_communication
 from stepwatch.analysis.traces.graph import Graph, Link
-from stepwatch.analysis.traces.idle import LONGEST_ORDINARY_GAP_NS
 from stepwatch.analysis.traces.profiler_cost import added_shares
 from stepwatch.timeline.busy import covered_before, union
 from stepwatch.timeline.model import Column
@@ -67,7 +66,7 @@ def trace_path(trace: Trace, graph: Graph, since: int, until: int) -> Path:
     parts = np.diff(np.clip(times, since, until), prepend=since)
     before, running = parts[::2], parts[1::2]
     rows, link = nodes.extra["row"][path], graph.link_into(path)
-    is_odd = np.isin(link, (Link.STREAM, Link.EVENT)) & (before > LONGEST_ORDINARY_GAP_NS)
+    is_odd = graph.is_unexplained[path]
     causes: Counter[str] = Counter()
     for each, cause in _CAUSES.items():
         causes[cause] += int(before[(link == each) & ~is_odd].sum())

@@ -21,6 +21,12 @@ GRAPH_LAUNCH = re.compile("GraphLaunch")
 GRAPH_LAUNCH_NS = 3_500  # with no profiler, whatever the graph's size
 
 
+def uses_graphs(trace: Trace, graph: Graph) -> bool:
+    """Whether nearly all its work comes from graphs already."""
+    calls = graph.work.call[graph.work.call >= 0]
+    return bool(len(calls) and trace.timeline.named(GRAPH_LAUNCH, calls).mean() >= 0.8)
+
+
 def host_slowness(trace: Trace, graph: Graph) -> float:
     """From how long its launch calls take, beside the usual."""
     calls = np.unique(graph.work.call[graph.work.call >= 0])

@@ -11,10 +11,11 @@ from stepwatch.analysis.pattern import find_repetition, runs_of
 from stepwatch.analysis.traces.work import Work
 from stepwatch.timeline.measurement import BY_MARKS
 from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import Kind, Trace
+from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
 
 WHOLE_TRACE = "the whole trace"
 _SEVERAL = re.compile(r"steps (\d{1,12}) to (\d{1,12})")
+QUEUED_NS = 100_000  # work that starts this long after its launch call was behind other work
 _KERNELS_SEARCHED = (20_000, 200_000)
 
 
@@ -25,6 +26,7 @@ class Steps(NamedTuple):
     source: str
     sizes: Column  # how many of the program's steps each stands for
     margins: tuple[int, int] = (0, 0)  # of a lone mark: before its first launch, and after its work
+    was_queued: bool = False  # a lone step began behind earlier work
 
     @property
     def found(self) -> int:
@@ -35,14 +37,18 @@ class Steps(NamedTuple):
         own = np.maximum.accumulate(times[self.firsts[0] : self.firsts[-1]])
         return np.asarray(own[self.firsts[1:] - self.firsts[0] - 1])
 
-    def time_ns(self, issued: Column, end: Column) -> float:
+    def begin(self, issued: Column, start: Column) -> int:
+        own = slice(self.firsts[0], self.firsts[1])
+        return int(start[own].min() if self.was_queued else issued[own][0] - self.margins[0])
+
+    def time_ns(self, issued: Column, start: Column, end: Column) -> float:
         """The steady time a step, at the pace of the slower of host and device.
 
         The first step only sets the start, unless it is the only one.
         """
         ends, launches = self.reached(end), self.reached(issued)
         if len(ends) == 1:
-            return float(ends[0] - issued[self.firsts[0]] + sum(self.margins)) / self.found
+            return float(ends[0] + self.margins[1] - self.begin(issued, start)) / self.found
         steps, host = self.sizes[1:].sum(), 0.0
         if len(ends) > 2:
             # By last launches and by first, since the first step may wait for earlier work.
@@ -63,9 +69,11 @@ def mark_name(done_before: int, done: int) -> str:
     return f"step {done}" if done == done_before + 1 else f"steps {done_before + 1} to {done}"
 
 
-def _steps_in(name: str) -> int:
-    found = _SEVERAL.fullmatch(name)
-    return max(1, int(found[2]) - int(found[1]) + 1) if found else 1
+def sizes_of(trace: Trace, marks: Column) -> Column:
+    """How many steps each mark stands for."""
+    names = (trace.timeline.names[name] for name in trace.timeline.name[marks].tolist())
+    found = map(_SEVERAL.fullmatch, names)
+    return np.array([max(1, int(f[2]) - int(f[1]) + 1) if f else 1 for f in found], np.int64)
 
 
 def find_steps(trace: Trace, work: Work) -> Steps:
@@ -82,18 +90,27 @@ def _from_marks(trace: Trace, work: Work) -> Steps | None:
         return None
     edges = np.r_[timeline.start[marks], timeline.end[marks].max() + 1]
     firsts = np.asarray(work.issued[work.in_launch_order].searchsorted(edges))
-    working = np.flatnonzero(np.diff(firsts))
+    sizes, working = sizes_of(trace, marks), np.flatnonzero(np.diff(firsts))
     if not len(working):
         return None
+    counts = (np.diff(firsts) / sizes)[working]
+    if (
+        len(working) > 1
+        and counts[-1] < counts[:-1].min()
+        and counts[-1] < np.median(counts[:-1]) / 2
+    ):
+        working = working[:-1]  # the profiler opens a last mark, for what comes after the loop
     # A step that launched nothing joins the next, and idle marks at either end are no steps.
-    sizes = np.array([_steps_in(timeline.names[name]) for name in timeline.name[marks].tolist()])
     done = np.cumsum(sizes[int(working[0]) :]).take(working - working[0])
     steps = Steps(firsts[np.r_[working, working[-1] + 1]], BY_MARKS, np.diff(done, prepend=0))
     if len(working) > 1:
         return steps
     mark, own = marks[working[0]], work.in_launch_order[steps.firsts[0] : steps.firsts[1]]
     before = int(work.issued[own[0]] - timeline.start[mark])
-    return steps._replace(margins=(before, max(0, int(timeline.end[mark] - work.end[own].max()))))
+    after = max(0, int(timeline.end[mark] - work.end[own].max()))
+    call = work.call[own[0]]
+    was_queued = call != UNKNOWN and work.start[own].min() - timeline.end[call] > QUEUED_NS
+    return steps._replace(margins=(before, after), was_queued=bool(was_queued))
 
 
 def _from_repetition(trace: Trace, work: Work) -> Steps | None:
@@ -120,7 +137,12 @@ def _from_repetition(trace: Trace, work: Work) -> Steps | None:
         if np.array_equal(np.sort(keys[begin : begin + period]), pattern)
     ]
     begins = np.concatenate([np.arange(begin, end - period + 1, period) for begin, end in runs])
-    firsts = np.unique(np.r_[places[begins], np.r_[places, len(work)][begins[-1] + period]])
-    firsts[-1] = min(firsts[-1], firsts[-2] + np.diff(firsts[:-1]).max())
+    firsts = np.unique(places[begins])
+    # Other streams' launches that came just before the pattern belong to its step.
+    names, between = timeline.name[work.row[order]], firsts[1] - places[begins[0] + period - 1] - 1
+    back = np.arange(1, min(between, firsts[0]) + 1)
+    firsts -= np.cumprod(names[firsts[0] - back] == names[firsts[1] - back]).sum()
+    if (end := firsts[-1] + int(np.median(np.diff(firsts)))) <= len(work):
+        firsts = np.r_[firsts, end]
     source = f"a repeating pattern of {period} kernel{'s' * (period != 1)}"
     return Steps(firsts, source, np.ones(len(firsts) - 1, np.int64))

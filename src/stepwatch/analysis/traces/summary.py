@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.kernel_table import KernelTable, table_of
+from stepwatch.analysis.traces.clocks import aligned
 from stepwatch.analysis.traces.communication import Communication, communication
 from stepwatch.analysis.traces.graph import Graph, build_graph
 from stepwatch.analysis.traces.idle import Idle, idle_time
 from stepwatch.analysis.traces.path import Path, trace_path
-from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of
-from stepwatch.analysis.traces.work import work_of
+from stepwatch.analysis.traces.profiler_cost import uses_graphs
+from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of, sizes_of
 from stepwatch.timeline.busy import busy_time
 from stepwatch.timeline.measurement import BY_MARKS
 from stepwatch.timeline.model import Column
@@ -22,7 +23,7 @@ from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
 from stepwatch.timeline.work import Kernel
 
 _DISTORTED = 0.05
-_EARLY_NS = 5_000
+_UNEVEN = 1.25
 
 
 class Usage(NamedTuple):
@@ -75,6 +76,8 @@ class TraceSummary:
     steady: Steady | None
     skipped: dict[str, int]
     warnings: Sequence[str]
+    clock_shift_ns: int = 0  # what was added to the device's times
+    uses_graphs: bool = False
     job_warnings: Sequence[str] = ()  # about the set of files, kept with the first
 
     @property
@@ -115,7 +118,7 @@ def _steady(trace: Trace, graph: Graph, steps: Steps, device: str, own: Column) 
     counted = order[steps.firsts[0 if is_single else 1] : steps.firsts[-1]]
     since, until, at_the_edges = int(ends[0]), int(ends[-1]), 0
     if is_single:
-        since, until = int(work.issued[counted[0]]) - steps.margins[0], until + steps.margins[1]
+        since, until = steps.begin(work.issued[order], work.start[order]), until + steps.margins[1]
         at_the_edges = max(0, int(work.start[own].min()) - since) + steps.margins[1]
     start, end = work.start[own].clip(since, until), work.end[own].clip(since, until)
     busy, idle = busy_time(start, end), idle_time(graph, own[work.start[own] <= until], since)
@@ -149,16 +152,17 @@ def _doubts(trace: Trace, graph: Graph, steady: Steady, steps: Steps) -> list[st
             f"{unlaunched:,} of {len(work):,} activities have no launch in the trace, so their "
             "idle time has no cause and their critical path is inferred from timing"
         )
-    lead = trace.timeline.start[work.call[launched]] - work.start[launched]
-    if (early := int((lead > _EARLY_NS).sum())) and trace.origin == "profiler":
-        found.append(
-            f"{early:,} activities start before their launch, by up to {lead.max() / 1e3:,.0f} µs: "
-            "the host's and the device's clocks disagree, which blurs the causes of idle time"
-        )
     if trace.origin == "measured":
         found.append(
             "this is one stretch of a run, in which recording slowed launches, and it does not "
             "show the host's waits: the run's own report is the better verdict"
+        )
+    times = np.diff(steps.reached(work.end[work.in_launch_order])) / steps.sizes[1:]
+    if len(times) > 2 and times.mean() > _UNEVEN * np.median(times):
+        slowest = steps.sizes[: times.argmax() + 2].sum()
+        found.append(
+            f"most steps take about {np.median(times) / 1e3:,.0f} µs, and a few slow ones weigh on "
+            f"these figures: step {slowest:,} takes {times.max() / 1e3:,.0f} µs"
         )
     if steps.source == BY_MARKS and steps.found == 1:
         found.append("one step may not be typical: record several")
@@ -167,19 +171,19 @@ def _doubts(trace: Trace, graph: Graph, steady: Steady, steps: Steps) -> list[st
 
 def _without_work(trace: Trace) -> TraceSummary:
     marks = marks_of(trace)
-    times = trace.timeline.end[marks] - trace.timeline.start[marks]
+    times, sizes = trace.timeline.end[marks] - trace.timeline.start[marks], sizes_of(trace, marks)
     return TraceSummary(
         *_facts(trace),
         devices=[],
         streams={},
         communication={},
         kernels={},
-        steps=len(marks),
+        steps=int(sizes.sum()),
         step_source=BY_MARKS if len(marks) else None,
-        step_ns=float(times.mean()) if len(marks) else None,
+        step_ns=float(times.sum() / sizes.sum()) if len(marks) else None,
         step_ends=trace.timeline.end[marks],
-        step_sizes=np.ones(len(marks), np.int64),
-        step_times=times,
+        step_sizes=sizes,
+        step_times=times // sizes,
         steady=None,
         skipped=trace.skipped,
         warnings=trace.warnings,
@@ -193,7 +197,7 @@ def _facts(trace: Trace) -> tuple[str, int | None, str, bool, int, int]:
 
 
 def summarise_trace(trace: Trace) -> TraceSummary:
-    work = work_of(trace)
+    trace, work, shift_ns = aligned(trace)
     if not len(work):
         return _without_work(trace)
     graph, steps, order = build_graph(trace, work), find_steps(trace, work), work.in_launch_order
@@ -216,7 +220,8 @@ def summarise_trace(trace: Trace) -> TraceSummary:
     ]
     busiest = max(devices, key=lambda device: device.busy_ns).id
     steady = _steady(trace, graph, steps, busiest, by_device[busiest])
-    issued, end, has_steps = work.issued[order], work.end[order], steps.source != WHOLE_TRACE
+    issued, start, end = work.issued[order], work.start[order], work.end[order]
+    has_steps = steps.source != WHOLE_TRACE
     ends, sizes = (each[: len(each) * has_steps] for each in (steps.reached(end), steps.sizes))
     first, last = int(work.start.min()), int(work.end.max())
     return TraceSummary(
@@ -229,11 +234,13 @@ def summarise_trace(trace: Trace) -> TraceSummary:
         kernels=_kernels(trace, work.row),
         steps=steps.found * has_steps,
         step_source=steps.source if has_steps else None,
-        step_ns=steps.time_ns(issued, end) if has_steps else None,
+        step_ns=steps.time_ns(issued, start, end) if has_steps else None,
         step_ends=ends,
         step_sizes=sizes,
-        step_times=np.diff(ends, prepend=issued[steps.firsts[0]]) // sizes,
+        step_times=np.diff(ends, prepend=steps.begin(issued, start)) // sizes,
         steady=steady,
         skipped=trace.skipped,
         warnings=[*trace.warnings, *_doubts(trace, graph, steady, steps)],
+        clock_shift_ns=shift_ns,
+        uses_graphs=uses_graphs(trace, graph),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stepwatch.analysis.names import shortened
@@ -18,6 +19,7 @@ class Straggler(NamedTuple):
 
     summary: TraceSummary
     over_median: float  # its own time, over that of the median of the others
+    over_fastest: float
 
 
 def own_time_ns(summary: TraceSummary) -> float | None:
@@ -32,7 +34,9 @@ def slowest_rank(ranks: Sequence[TraceSummary]) -> Straggler | None:
     timed = sorted(((ns, i) for i, each in enumerate(ranks) if (ns := own_time_ns(each))))
     if len(timed) < 2 or len({bool(ranks[i].steps) for _, i in timed}) > 1:
         return None
-    return Straggler(ranks[timed[-1][1]], timed[-1][0] / timed[(len(timed) - 2) // 2][0])
+    return Straggler(
+        ranks[timed[-1][1]], *(timed[-1][0] / timed[i][0] for i in ((len(timed) - 2) // 2, 0))
+    )
 
 
 def bound(summary: TraceSummary) -> TraceBound:
@@ -42,6 +46,8 @@ def bound(summary: TraceSummary) -> TraceBound:
         return "communication"
     if steady.busy_ns >= GPU_BOUND * steady.length:
         return "gpu"
+    if len(summary.devices) > 1 and sum(steady.path.work.values()) >= GPU_BOUND * steady.length:
+        return "dependency"
     idle = steady.idle
     causes: dict[TraceBound, int] = {"host": idle.host, "sync": idle.sync, "launches": idle.gaps}
     causes |= {"dependency": idle.dependency, "unknown": idle.unknown}
@@ -76,7 +82,10 @@ def trace_verdict(summary: TraceSummary) -> str:
             "after the host waits for it, so wait and read results back less often."
         )
     if found == "dependency":
-        return f"Bound by a dependency: {evidence}, and mostly idles waiting for another device."
+        return (
+            f"Bound by a dependency: the busiest GPU works for {busy:.0%} of the time, and "
+            "otherwise waits for another, so let them work at once."
+        )
     if found == "launches":
         return f"Bound by gaps between kernels: {evidence}, so try a graph or fused kernels."
     if found == "unknown":
@@ -85,6 +94,8 @@ def trace_verdict(summary: TraceSummary) -> str:
         return f"Bound by the host: {evidence}, and the host is late or has been waiting for it."
     operator, share = _dearest(steady.path.operators, steady)
     advice = "try a graph, fused kernels or more work in each launch"
+    if summary.uses_graphs:
+        advice = "put more steps in each graph, or do less between them"
     if share > 0.5 * (1 - busy) and summary.steps and steady.path.profiler_ns < 0.15 * idle.host:
         advice = f"speed up {operator} ({share:.0%} of the time)"
     return f"Bound by the host: {evidence}, so {advice}."
@@ -95,10 +106,17 @@ def job_verdict(ranks: Sequence[TraceSummary]) -> str:
     if not slowest:
         return trace_verdict(leading_rank(ranks))
     own = trace_verdict(slowest.summary)
-    if slowest.over_median < _STRAGGLES:
+    if slowest.over_fastest < _STRAGGLES:
         return f"{own} No rank is much slower than the rest."
+    if slowest.over_median < _STRAGGLES:
+        return (
+            f"{own} The slowest ranks work {slowest.over_fastest:.2f} times as long as the fastest."
+        )
+    is_shared = sum(each.rank == slowest.summary.rank for each in ranks) > 1
     return (
-        f"Rank {slowest.summary.rank} holds the job back: its own work takes "
+        f"Rank {slowest.summary.rank}"
+        + f" ({Path(slowest.summary.file).name})" * is_shared
+        + " holds the job back: its own work takes "
         f"{slowest.over_median:.2f} times as long as the others'. {own}"
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwatch.analysis.kernel_table import KernelTable, table_of
+from stepwatch.analysis.traces.clocks import shifted
 from stepwatch.analysis.traces.summary import Steady, TraceSummary
 from stepwatch.analysis.traces.verdict import job_verdict, leading_rank, own_time_ns
 from stepwatch.outputs import trace_words as words
@@ -28,6 +29,7 @@ def timeline_of(trace: Trace, summary: TraceSummary, table: KernelTable) -> dict
     colours, steady, nothing = parts.colours_of(table), summary.steady, np.zeros(0, np.int64)
     if not steady:
         return timeline_data(trace, nothing, (nothing, nothing), colours)
+    trace = shifted(trace, summary.clock_shift_ns)
     view = (steady.since, steady.until) if summary.steps else None
     if len(times := summary.step_ends) > _STEPS_IN_VIEW + 1:
         activities = sum(count for count, _ in steady.kernels.values()) / (len(times) - 1)
@@ -138,6 +140,6 @@ def imported_page(ranks: Sequence[TraceSummary], trace: Trace) -> Page:
         + parts.kernel_tables(table)
         + [_devices(summary)] * bool(summary.devices),
         words.warnings(ranks),
-        notes=[f"Skipped: {each}." for each in words.skipped(ranks)],
+        notes=[f"Skipped {each}." for each in words.skipped(ranks)],
         no_timeline="The trace holds no slices.",
     )
