@@ -14,12 +14,18 @@ if TYPE_CHECKING:
     from stepwatch.api.loop import Loop
     from stepwatch.api.predict import whatif
     from stepwatch.api.watch import Watch, watch
+    from stepwatch.outputs.compare_report import Comparison
+    from stepwatch.outputs.gate_report import GateReport
     from stepwatch.outputs.prediction_report import Prediction
     from stepwatch.outputs.report import Report
     from stepwatch.pace.status import Status
+    from stepwatch.regression.comparing import compare
+    from stepwatch.regression.gating import gate
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
+    "GateReport",
     "Loop",
     "LostWorkError",
     "Prediction",
@@ -29,6 +35,8 @@ __all__ = [
     "StepwatchError",
     "TraceReport",
     "Watch",
+    "compare",
+    "gate",
     "kernels",
     "report",
     "sim",
@@ -46,6 +54,10 @@ _LAZY = {
     "TraceReport": "api.explain",
     "whatif": "api.predict",
     "Prediction": "outputs.prediction_report",
+    "gate": "regression.gating",
+    "GateReport": "outputs.gate_report",
+    "compare": "regression.comparing",
+    "Comparison": "outputs.compare_report",
     "Loop": "api.loop",
     "Status": "pace.status",
 }

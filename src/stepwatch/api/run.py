@@ -17,6 +17,7 @@ from stepwatch.measure import spool
 from stepwatch.measure.child import Child
 from stepwatch.outputs import terminal
 from stepwatch.outputs.files import Destination, Owner, as_json
+from stepwatch.outputs.markdown import add_to_job_summary
 from stepwatch.outputs.record import perf_record
 from stepwatch.outputs.report import Report
 from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement
@@ -70,6 +71,7 @@ class _Observer:
             process = f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
             reports.append((owner, Report(summary, _unit(summary), process * (len(results) > 1))))
             terminal.show(reports[-1][1])
+            add_to_job_summary(reports[-1][1].to_markdown)
         # One file that cannot be written does not cost the others.
         with terminal.failure_as_warning():
             self._save(results)

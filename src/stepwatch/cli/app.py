@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from stepwatch import __version__
-from stepwatch.cli import demo, devices, report, run, sim, whatif
+from stepwatch.cli import demo, devices, gate, report, run, sim, whatif
 from stepwatch.cli.common import BAD_INPUT
 from stepwatch.errors import StepwatchError
 
@@ -20,6 +20,8 @@ app.command()(report.report)
 app.command()(whatif.whatif)
 app.command()(sim.sim)
 app.command()(sim.sweep)
+app.command()(gate.compare)
+app.command()(gate.gate)
 app.command()(devices.devices)
 
 

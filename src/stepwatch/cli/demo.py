@@ -46,16 +46,23 @@ def demo(
         raise BadArgumentError(f"--seconds must be above 0, not {seconds}")
     destinations(perf_json, trace, html)
     if view:
-        return write_outputs(_view(name, device, seconds, perf_json), trace, html)
+        return _publish(_view(name, device, seconds, perf_json), trace, html)
     chosen = survey.best_device() if device is None else registry.discover(device)[0]
     run, subject = (life.run, "board") if name is Demo.LIFE else (boids.run, "flock")
     report, is_right = run(chosen, seconds or _SECONDS, perf_json)
-    write_outputs(report, trace, html)
+    _publish(report, trace, html)
     if not is_right:
         print(f"stepwatch: {name.title()} on {chosen.name} does not match NumPy", file=sys.stderr)
         raise typer.Exit(FINDING)
     print(f"check: the {subject} matches NumPy")
     return None
+
+
+def _publish(report: Report, trace: Path | None, html: Path | None) -> None:
+    from stepwatch.outputs.markdown import add_to_job_summary
+
+    add_to_job_summary(report.to_markdown)
+    write_outputs(report, trace, html)
 
 
 def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path | None) -> Report:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import RenderableType
 
 from stepwatch.analysis.summary import Summary
-from stepwatch.outputs import terminal
+from stepwatch.outputs import markdown, terminal
 from stepwatch.outputs.record import perf_record
 from stepwatch.outputs.shown import Shown
 
@@ -29,6 +29,9 @@ class Report(Shown):
 
     def __rich__(self) -> RenderableType:
         return terminal.render(self._summary, self._unit, self._process)
+
+    def to_markdown(self) -> str:
+        return markdown.measured(self._summary, self._unit, self._process)
 
     def _page(self) -> Page:
         from stepwatch.outputs.page.measured import measured_page

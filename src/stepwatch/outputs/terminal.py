@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
+from stepwatch.analysis.parts import ENCODE, WAIT
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
 from stepwatch.timeline.measurement import BY_THE_CLOCK, Pacing
@@ -56,8 +57,8 @@ def _breakdown(summary: Summary, unit: str) -> Table:
     def add(name: str, ns: float, style: str = "") -> None:
         table.add_row(text(name), _number(ns / 1e3), f"{ns / summary.total:.1%}", style=style)
 
-    add("encode and commit", summary.encode)
-    add("GPU wait", summary.wait)
+    add(ENCODE, summary.encode)
+    add(WAIT, summary.wait)
     for name, ns in summary.phases.items():
         add(name, ns)
     add("total", summary.total, "bold")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +75,11 @@ def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: f
     runner, is_odd = 0.0, False
     if len(raw) >= _FEWEST_FOR_A_RUNNER:
         speeds = _runner_speeds(past)
-        adjusted, usual = courses(speeds), course(speeds[-RUNS_USED:])
+        votes, first = Counter(chain(*accepted)), max(0, len(speeds) - RUNS_USED)
+        moved = [
+            run - first for run, count in votes.items() if run > first and 2 * count > len(raw)
+        ]
+        adjusted, usual = courses(speeds), course(speeds[first:], moved)
         own_spreads = np.array([spread(_finite(each.errors)) for each in adjusted])
         apart = new - [each.levels[-1] for each in adjusted] - usual.levels[-1]
         # If a quarter of the series are as quick as ever, the runner is not what slowed the rest.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from stepwatch.analysis.parts import ENCODE, WAIT
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.summary import summarise_trace
 from stepwatch.analysis.traces.views import measured_trace
@@ -35,8 +36,8 @@ def _figures(summary: Summary, unit: str) -> list[Figure]:
 
 def _host(summary: Summary, unit: str) -> Breakdown:
     shares = [
-        Share("encode and commit", summary.encode, duration(summary.encode), "host"),
-        Share("GPU wait", summary.wait, duration(summary.wait), "sync"),
+        Share(ENCODE, summary.encode, duration(summary.encode), "host"),
+        Share(WAIT, summary.wait, duration(summary.wait), "sync"),
         *(
             Share(name, ns, duration(ns), (2 + i) % parts.COLOURS)
             for i, (name, ns) in enumerate(summary.phases.items())

@@ -1,0 +1,165 @@
+"""The gate's decision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from math import exp, expm1, log, log1p
+from statistics import median
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from stepwatch.analysis.noise.floor import RUNS_USED, Judged, Judgement, judge
+from stepwatch.analysis.noise.levels import LEVEL_RUNS
+from stepwatch.analysis.parts import Growth, what_grew
+from stepwatch.timeline.results import Entry, Parts, Results
+
+Verdict = Literal["pass", "regression", "inconclusive"]
+ENOUGH_RUNS, SLOW_RUNS_IN_A_ROW = 8, 3
+_RUNS_FOR_A_GUESS, _LONGEST_HISTORY, _RECENT_STEP = 3, 2_000, 10
+_NINE_IN_TEN = 1.28
+
+
+class Point(NamedTuple):
+    label: str
+    value: float
+    level: float | None  # None if it was left out, or nothing was expected of it
+    is_left_out: bool
+
+
+@dataclass(frozen=True)
+class Series:
+    """Changes are shares: 0.1 is 10% slower."""
+
+    name: str
+    value: float
+    runs: int
+    past: list[Point]
+    status: Literal["ok", "regression", "accepted", "faster", "too new"] = "too new"
+    baseline: float | None = None
+    change: float | None = None
+    limit: float | None = None  # the smallest change that fails, in this run
+    caught: float | None = None  # the slowdown that fails nine times in ten
+    noise: float | None = None
+    runner: float = 0  # the logarithm of what the limit allows for the runner
+    causes: Sequence[Growth] = ()
+    stepped_at: str | None = None  # a recent run at which it rose, and was not accepted
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    series: list[Series]  # the worst first
+    runs: int
+    unit: str
+    runner: float
+    slow_all_over: bool
+    warnings: list[str]
+
+    def named(self, status: str) -> list[str]:
+        return [each.name for each in self.series if each.status == status]
+
+
+def _unjudged(name: str, value: float, history: Sequence[Entry]) -> Series:
+    own = [entry for entry in history if name in entry.results.times]
+    points = [Point(e.label, e.results.times[name], None, not e.counts_for(name)) for e in own]
+    counted = [entry for entry in own if entry.counts_for(name)]
+    runs = sum(name not in entry.accepted for entry in counted)
+    if not counted:
+        return Series(name, value, runs, points)
+    baseline = median(entry.results.times[name] for entry in counted[-LEVEL_RUNS:])
+    return Series(name, value, runs, points, baseline=baseline, change=value / baseline - 1)
+
+
+def _judgement(chosen: Sequence[Series], history: Sequence[Entry], least: float) -> Judgement:
+    names = {each.name for each in chosen}
+    history = [e for e in history if any(map(e.counts_for, names.intersection(e.results.times)))]
+    past = [
+        [e.results.times.get(s.name, np.nan) if e.counts_for(s.name) else np.nan for e in history]
+        for s in chosen
+    ]
+    accepted = [[i for i, e in enumerate(history) if s.name in e.accepted] for s in chosen]
+    return judge(np.log(past), accepted, np.log([each.value for each in chosen]), log1p(least))
+
+
+def _judged(series: Series, found: Judged, history: Sequence[Entry]) -> Series:
+    past = series.past.copy()
+    used = [i for i, point in enumerate(past) if not point.is_left_out][-RUNS_USED:]
+    for i, level in zip(used, found.past_levels.tolist(), strict=True):
+        past[i] = past[i]._replace(level=exp(level) if np.isfinite(level) else None)
+    accepted = {entry.label for entry in history if series.name in entry.accepted}
+    rises = [
+        past[used[at]].label
+        for at in found.steps[-1:]
+        if len(used) - at <= _RECENT_STEP and past[used[at]].value > past[used[at - 1]].value
+    ]
+    return replace(
+        series,
+        past=past[used[0] :],
+        status="regression" if found.excess > found.limit else "ok",
+        baseline=exp(found.level),
+        change=expm1(log(series.value) - found.level),
+        limit=expm1(min(found.limit + found.runner, 700)),
+        caught=expm1(min(found.limit + _NINE_IN_TEN * found.spread, 700)),
+        noise=found.spread,
+        runner=found.runner,
+        stepped_at=next((label for label in rises if label not in accepted), None),
+    )
+
+
+def _with_causes(series: Series, results: Results, history: Sequence[Entry]) -> Series:
+    name, before = series.name, list[Parts]()
+    for entry in history:
+        if name in entry.results.parts and entry.counts_for(name):
+            before = [*before * (name not in entry.accepted), entry.results.parts[name]][
+                -LEVEL_RUNS:
+            ]
+    if name not in results.parts:
+        return series
+    return replace(series, causes=what_grew(before, results.parts[name]))
+
+
+def _with_hindsight(history: Sequence[Entry]) -> list[Entry]:
+    """A run that was slow all over had a slow runner, if a later one was not. That is noise."""
+    found, recovered = [], False
+    for entry in reversed(history):
+        found.append(replace(entry, slow_all_over=False) if recovered else entry)
+        recovered = not entry.accepted and (recovered or not entry.slow_all_over)
+    return found[::-1]
+
+
+def decide(
+    results: Results, history: Sequence[Entry], least: float, accepts: bool, warnings: list[str]
+) -> Decision:
+    """`least` is the smallest slowdown that may fail. With `accepts`, none does."""
+    history = _with_hindsight(history[-_LONGEST_HISTORY:])
+    series = {name: _unjudged(name, value, history) for name, value in results.times.items()}
+    mature = [each for each in series.values() if each.runs >= ENOUGH_RUNS]
+    chosen = mature or [each for each in series.values() if each.runs >= _RUNS_FOR_A_GUESS]
+    found = _judgement(chosen, history, least) if chosen else Judgement([], 0, False)
+    is_odd = found.runner_is_odd and bool(mature)
+    streak = 1 + len(list(takewhile(lambda e: e.slow_all_over and not e.accepted, history[::-1])))
+    stays_slow = is_odd and (accepts or streak >= SLOW_RUNS_IN_A_ROW)
+    for each, judged in zip(chosen, found.series, strict=True):
+        each = _judged(each, judged, history)
+        if not mature:
+            each = replace(each, status="too new")
+        elif each.status == "regression" or (stays_slow and (each.change or 0) > least):
+            each = replace(each, status="accepted" if accepts else "regression")
+            each = _with_causes(each, results, history)
+        elif judged.excess < -judged.limit and (each.change or 0) < 0:
+            each = replace(each, status="faster")
+        series[each.name] = each
+    verdict: Verdict = "inconclusive" if not mature or (is_odd and not accepts) else "pass"
+    if any(each.status == "regression" for each in series.values()):
+        verdict = "regression"
+
+    def badness(each: Series) -> tuple[bool, bool, float]:
+        nearness = log1p(max(each.change or 0, -0.999)) - log1p(max(each.limit or 0, -0.999))
+        return each.status not in ("regression", "accepted"), each.status == "too new", -nearness
+
+    ranked = sorted(series.values(), key=badness)
+    runs = max(each.runs for each in ranked)
+    return Decision(verdict, ranked, runs, results.unit, expm1(found.runner), is_odd, warnings)
