@@ -84,7 +84,32 @@ def pipeline(factors):
     return Loop(launch, torch.Tensor.item)
 
 
+def diamond(factors):
+    """Four streams: two branches meet on a third, beside the main one's own work."""
+    times = {"split": 80, "upper": 420, "lower": 260, "merge": 150, "beside": 380}
+    kernels = {name: spinner(name, us, factors) for name, us in times.items()}
+    upper, lower, merge = (torch.cuda.Stream() for _ in range(3))
+
+    def launch():
+        main = torch.cuda.current_stream()
+        kernels["split"]()
+        for name, stream, awaited in (
+            ("upper", upper, [main]),
+            ("lower", lower, [main]),
+            ("merge", merge, [upper, lower]),
+        ):
+            for each in awaited:
+                stream.wait_stream(each)
+            with torch.cuda.stream(stream):
+                kernels[name]()
+        kernels["beside"]()
+        main.wait_stream(merge)
+
+    return Loop(launch)
+
+
 LOOPS = {
+    diamond: ["--scale upper=2", "--scale lower=2", "--scale beside=2", "--graph"],
     transformer_training: SYNC,
     k_means: SYNC,
     triton_reaction: ["--graph"],

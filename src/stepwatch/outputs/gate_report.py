@@ -25,7 +25,9 @@ def amount(value: float | None, unit: str) -> str:
     if unit in _NS_IN and value * _NS_IN[unit] < 1e3:
         return f"{value * _NS_IN[unit]:.3g} ns"
     return (
-        duration(value * _NS_IN[unit]) if unit in _NS_IN else f"{value:,.{5 + 3 * (value >= 1e5)}g}"
+        duration(value * _NS_IN[unit])
+        if unit in _NS_IN
+        else f"{value:,{'.0f' if value >= 1e4 else '.5g'}}"
     )
 
 
