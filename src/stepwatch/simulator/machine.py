@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stepwatch.errors import BadArgumentError, BadFileError
+from stepwatch.simulator.gpu.machine import Gpu
 from stepwatch.text_files import open_text
 from stepwatch.timeline.simulation import Lane
 
@@ -146,15 +147,16 @@ def built_in_names() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
 
 
-def load_machine(machine: str | os.PathLike[str] | Machine) -> Machine:
+def load_machine(machine: str | os.PathLike[str] | Machine | Gpu) -> Machine | Gpu:
     """A built-in name, or a file."""
-    if isinstance(machine, Machine):
+    if isinstance(machine, Machine | Gpu):
         return machine
     if not isinstance(machine, str | os.PathLike):
         raise BadArgumentError(f"machine must be a name or a path, not {machine!r}")
     path = _find(os.fspath(machine), Path())
     try:
-        return msgspec.convert(_settings(path, ()), Machine)
+        settings = _settings(path, ())
+        return msgspec.convert(settings, Gpu) if "kind" in settings else msgspec.convert(settings, Machine)
     except msgspec.ValidationError as error:
         raise BadFileError(f"{path}: {str(error).replace('`$.', '`')}") from error
 

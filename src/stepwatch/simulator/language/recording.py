@@ -110,11 +110,13 @@ def issue(make: Callable[..., Form], *operands: Hashable) -> Recording:
     return recording
 
 
-def _source(file: str, line: int | None) -> str:
+def shown_path(file: str) -> str:
     path = Path(file)
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return f"{path}:{line}"
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _source(file: str, line: int | None) -> str:
+    return f"{shown_path(file)}:{line}"
 
 
 def failure(error: BaseException, name: str) -> KernelError:

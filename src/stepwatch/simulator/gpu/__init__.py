@@ -1,0 +1,1 @@
+"""Times a recorded Triton launch on a described GPU."""

@@ -1,0 +1,42 @@
+"""Fits a GPU's timing constants to measured launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from scipy.optimize import least_squares
+
+from stepwatch.simulator.gpu.machine import Gpu, Timing
+from stepwatch.simulator.gpu.timing import Batch
+from stepwatch.simulator.gpu.workload import Workload
+from stepwatch.simulator.triton.records import Floats
+
+_PULL = 0.15  # towards the starting values, so that what the data does not show stays put
+_REACH, _LARGE_ERROR = 8, 0.08
+
+
+def times_us(batch: Batch, timing: Timing, clock_ghz: float) -> Floats:
+    return np.asarray(timing.launch_us + batch.time(timing, clock_ghz).total / clock_ghz / 1e3)
+
+
+def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: Floats) -> Gpu:
+    """Least squares on the logarithms, in which an outlier counts for less."""
+    batch, start = Batch(workloads, gpu.cores), np.log(msgspec.structs.astuple(gpu.timing))
+    low, high = start - np.log(_REACH), start + np.log(_REACH)
+    power = Timing.__struct_fields__.index("sharing_power")
+    low[power], high[power] = 0, np.log(30)
+
+    def errors(logs: Floats) -> Floats:
+        found = np.log(times_us(batch, Timing(*np.exp(logs).tolist()), gpu.clock_ghz) / measured_us)
+        return np.r_[weights * found, _PULL * (logs - start)]  # type: ignore[no-any-return]
+
+    def slopes(logs: Floats) -> Floats:
+        """Over a step long enough to see past the corners that `max` makes."""
+        here, steps = errors(logs), 0.02 * np.eye(len(logs))
+        return np.array([(errors(logs + step) - here) / 0.02 for step in steps]).T
+
+    best = least_squares(errors, start, slopes, (low, high), loss="soft_l1", f_scale=_LARGE_ERROR, ftol=1e-3, max_nfev=25)
+    rounded = (max(1e-3, float(f"{value:.4g}")) for value in np.exp(best.x))
+    return msgspec.structs.replace(gpu, timing=Timing(*rounded))
