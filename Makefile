@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 COMMA := ,
-EXTRAS := dev,opencl,view$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda)
+EXTRAS := dev,opencl,view,dask,triton$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda)
 
 .PHONY: demo test lint
 

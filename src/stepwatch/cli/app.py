@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from stepwatch import __version__
-from stepwatch.cli import demo, devices, gate, report, run, sim, whatif
+from stepwatch.cli import calibrate, demo, devices, gate, report, run, sim, whatif
 from stepwatch.cli.common import BAD_INPUT
 from stepwatch.errors import StepwatchError
 
@@ -22,6 +22,7 @@ app.command()(sim.sim)
 app.command()(sim.sweep)
 app.command()(gate.compare)
 app.command()(gate.gate)
+app.command()(calibrate.calibrate)
 app.command()(devices.devices)
 
 

@@ -17,10 +17,15 @@ from stepwatch.errors import BadArgumentError, KernelError
 Kernel = Annotated[
     str,
     typer.Argument(
-        help="add, softmax, gemm or attention, an instruction stream, or file.py:function."
+        help="add, softmax, gemm, attention, triton_gemm or triton_attention, an instruction stream, or file.py:function."
     ),
 ]
-Machine = Annotated[str, typer.Option(metavar="M", help="ascend910b, ideal or a TOML file.")]
+Machine = Annotated[
+    str | None,
+    typer.Option(
+        metavar="M", help="ascend910b, ideal, h100 (the default for Triton), h200 or a TOML file."
+    ),
+]
 Cores = Annotated[
     int | None, typer.Option(metavar="N", help="By default 1, or those a stream uses.")
 ]
@@ -54,7 +59,7 @@ def _settings(words: list[str] | None) -> dict[str, list[Any]]:
 
 def sim(
     kernel: Kernel,
-    machine: Machine = "ascend910b",
+    machine: Machine = None,
     cores: Cores = None,
     l2: L2 = False,
     warm: Warm = False,
@@ -78,14 +83,15 @@ def sim(
     from stepwatch.outputs.files import writing
     from stepwatch.sim import launching
     from stepwatch.sim.kernel_files import find
-    from stepwatch.simulator.machine import load_machine
 
     given = _settings(set_)
     if several := [name for name, values in given.items() if len(values) > 1]:
         raise BadArgumentError(f"{several[0]} has several values: use `stepwatch sweep` for that")
-    settings = launching.Settings(load_machine(machine), cores, l2, warm, auto_sync)
     with redirect_stdout(sys.stderr):  # a kernel's own prints are no part of the report
         found = find(kernel)
+        settings = launching.Settings(
+            launching.machine_for(found, machine), cores, l2, warm, auto_sync
+        )
         destinations(None, None, html, inputs=[Path(kernel), Path(kernel.rpartition(":")[0])])
         with writing(out):
             out.mkdir(parents=True, exist_ok=True)
@@ -110,13 +116,16 @@ def sweep(
     set_: Annotated[
         list[str], typer.Option("--set", metavar="K=V1,V2", help="A parameter's values.")
     ],
-    machine: Machine = "ascend910b",
+    machine: Machine = None,
     cores: Cores = None,
     l2: L2 = False,
     warm: Warm = False,
     auto_sync: AutoSync = False,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Processes. By default, one a core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -145,6 +154,7 @@ def sweep(
                 warm=warm,
                 auto_sync=auto_sync,
                 jobs=jobs,
+                scheduler=scheduler,
                 on_progress=(lambda done, _: bar.draw(done, draining=False)) if bar else None,
             )
     finally:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from stepwatch.analysis.explanation import Explanation
 from stepwatch.analysis.pipe_usage import UnitUsage, core_usage
 from stepwatch.outputs.terminal import printable
-from stepwatch.timeline.simulation import Problem, Simulation
+from stepwatch.timeline.simulation import GpuLaunch, Problem, Simulation
 
 _PROSE_WIDTH = 100
 _MOST_CAUSES = 3
@@ -24,7 +24,8 @@ def report_text(
     """With a `width`, the table of cores is folded to fit it."""
     parts = [list(_heading(simulation)), *_tables(simulation, units, width)]
     if found:
-        parts += [list(_explanation(simulation, found)), list(_idle(simulation, found))]
+        parts.append(list(_explanation(simulation, found)))
+        parts += [list(_idle(simulation, found))] if found.idle else []
         parts.append(["Tune next:", *(line for each in advice for line in _wrapped(each, "  - "))])
     parts.append(list(problem_lines(simulation.problems)) or ["Problems: none"])
     return "\n\n".join("\n".join(map(printable, part)) for part in parts) + "\n"
@@ -33,15 +34,33 @@ def report_text(
 def _heading(simulation: Simulation) -> Iterator[str]:
     total, time_us = simulation.total_cycles, simulation.time_us
     yield f"===== Perf-Sim Report: {simulation.name} ====="
-    yield f"Cores        : {simulation.cores}"
+    sms = max((each.sms for each in simulation.launches), default=0)
+    yield f"Cores        : {sms or simulation.cores}"
     yield f"Instructions : {simulation.instructions}"
     yield f"Sync events  : {simulation.sync_events}"
-    yield f"Total cycles : {'none (deadlock)' if total is None else total}"
+    yield f"Total cycles : {('none' if sms else 'none (deadlock)') if total is None else total}"
     if time_us is not None:
         launch = f", with {simulation.launch_us:g} us for the launch" * bool(simulation.launch_us)
         yield f"Time         : {time_us:.2f} us, estimated{launch}"
     cache = "with the L2 model" if simulation.traffic.has_cache else "no cache model"
     yield f"Machine      : {simulation.machine} at {simulation.clock_ghz:g} GHz, {cache}"
+    for launch in simulation.launches:
+        yield from _wrapped(launch_words(launch), "Launch       : ")
+
+
+def launch_words(launch: GpuLaunch) -> str:
+    spills = f", about {launch.spills} spilled" * bool(launch.spills)
+    words = (
+        f"{launch.name}, {launch.blocks:,} blocks of {launch.warps} warps, each with about "
+        f"{launch.registers} registers a thread{spills} and {launch.shared_bytes / 1024:g} KiB of "
+        "shared memory"
+    )
+    if not launch.blocks_an_sm:
+        return words
+    return (
+        f"{words}. An SM holds {launch.blocks_an_sm}, limited by {launch.limited_by}: "
+        f"{launch.waves:.2f} waves"
+    )
 
 
 def _tables(

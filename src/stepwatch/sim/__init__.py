@@ -1,8 +1,11 @@
 """Simulates tile kernels on a described machine, and finds their synchronisation bugs."""
 
 from stepwatch.errors import KernelError
-from stepwatch.sim.launching import Result, launch
-from stepwatch.sim.sweeping import Trial, sweep
+from stepwatch.sim.autotuning import pruned
+from stepwatch.sim.launching import launch
+from stepwatch.sim.result import Result
+from stepwatch.sim.sweeping import sweep
+from stepwatch.sim.trials import Trial
 from stepwatch.simulator.language.control import (
     barrier,
     get_block_idx,
@@ -66,6 +69,7 @@ from stepwatch.simulator.language.vector import (
     TTRANS,
     TXOR,
 )
+from stepwatch.simulator.triton.stand_in import empty
 from stepwatch.timeline.simulation import Problem
 
 GM, L1, L0A, L0B, L0C, UB = "GM", "L1", "L0A", "L0B", "L0C", "UB"
@@ -146,6 +150,7 @@ __all__ = [
     "Tile",
     "Trial",
     "barrier",
+    "empty",
     "get_block_idx",
     "get_block_num",
     "get_subblockdim",
@@ -153,6 +158,7 @@ __all__ = [
     "is_cube",
     "is_vector",
     "launch",
+    "pruned",
     "scalar",
     "set_cross",
     "set_flag",

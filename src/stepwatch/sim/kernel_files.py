@@ -10,25 +10,28 @@ from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from stepwatch.errors import BadArgumentError, KernelError
 from stepwatch.simulator.language.recording import failure
+from stepwatch.simulator.triton.launches import is_kernel
+from stepwatch.simulator.triton.stand_in import standing_in
 
 Function = Callable[..., object]
 Kernel = Function | str | os.PathLike[str]
-BUILT_IN = ("add", "softmax", "gemm", "attention")
+BUILT_IN = {name: name for name in ("add", "softmax", "gemm", "attention")}  # each with its module
+BUILT_IN |= dict.fromkeys(("triton_gemm", "triton_attention"), "triton_kernels")
 
 
 def find(kernel: Kernel) -> Function | Path:
     """A function, or a stream's path."""
-    if callable(kernel):
+    if callable(kernel) or is_kernel(kernel):
         return _checked(kernel)
     if not isinstance(kernel, str | os.PathLike):
         raise BadArgumentError(f"a kernel is a function, a built-in name or a path, not {kernel!r}")
     words = os.fspath(kernel)
     if isinstance(kernel, str) and words in BUILT_IN:
-        return _checked(getattr(import_module(f"stepwatch.sim.examples.{words}"), words))
+        return _checked(getattr(import_module(f"stepwatch.sim.examples.{BUILT_IN[words]}"), words))
     file, _, name = words.rpartition(":")
     if file.endswith(".py"):
         return _checked(_function_in(Path(file), name))
@@ -48,11 +51,14 @@ def _function_in(path: Path, name: str) -> Function:
     if folder not in sys.path:
         sys.path.insert(0, folder)  # as for a script, so that it can import its neighbours
     try:
-        names = runpy.run_path(str(path), run_name=path.stem)
+        with standing_in():
+            names = runpy.run_path(str(path), run_name=path.stem)
     except SyntaxError as error:
         raise KernelError(f"{error.filename}:{error.lineno}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         raise failure(error, str(path)) from error
+    if is_kernel(names.get(name)):
+        return _checked(names[name])
     if not callable(names.get(name)):
         own = [key for key, value in names.items() if getattr(value, "__module__", "") == path.stem]
         raise BadArgumentError(
@@ -62,10 +68,15 @@ def _function_in(path: Path, name: str) -> Function:
     return function
 
 
-def _checked(function: Function) -> Function:
+def _checked(function: Any) -> Function:
+    if is_kernel(function):
+        raise BadArgumentError(
+            "name the kernel's launcher: a function that makes its tensors and calls "
+            "kernel[grid](...)"
+        )
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
         raise KernelError(f"{name_of(function)} must be a plain function, with no yield or async")
-    return function
+    return cast("Function", function)
 
 
 def name_of(function: Function) -> str:

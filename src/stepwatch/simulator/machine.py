@@ -156,7 +156,11 @@ def load_machine(machine: str | os.PathLike[str] | Machine | Gpu) -> Machine | G
     path = _find(os.fspath(machine), Path())
     try:
         settings = _settings(path, ())
-        return msgspec.convert(settings, Gpu) if "kind" in settings else msgspec.convert(settings, Machine)
+        return (
+            msgspec.convert(settings, Gpu)
+            if "kind" in settings
+            else msgspec.convert(settings, Machine)
+        )
     except msgspec.ValidationError as error:
         raise BadFileError(f"{path}: {str(error).replace('`$.', '`')}") from error
 

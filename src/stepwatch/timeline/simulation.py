@@ -47,6 +47,25 @@ class Traffic(NamedTuple):
     misaligned_share: float  # of the bytes moved
 
 
+class GpuLaunch(NamedTuple):
+    """How a Triton launch sits on a GPU. Registers and spills are estimates, for one thread."""
+
+    name: str
+    blocks: int
+    warps: int
+    stages: int
+    registers: int
+    spills: int
+    shared_bytes: int
+    blocks_an_sm: int  # that fit at once. 0 if it cannot run
+    limited_by: str
+    waves: float
+    sms: int  # that get a block
+    time_us: float | None
+    tail_share: float  # of its cycles, in which the busiest SM is not full
+    busy: dict[str, float]  # the share of its cycles, for each pipe of the busiest SM, and HBM
+
+
 @dataclass(frozen=True)
 class Simulation:
     """The timeline's track is `core * len(lanes) + lane`, and its dependencies are set to wait.
@@ -70,10 +89,11 @@ class Simulation:
     traffic: Traffic
     problems: Sequence[Problem]
     source_of: Callable[[int], str]
+    launches: Sequence[GpuLaunch] = ()  # on a GPU, whose one core here is its busiest SM
 
     @property
     def total_cycles(self) -> int | None:
-        if any(problem.kind == "deadlock" for problem in self.problems):
+        if any(problem.kind == "deadlock" or self.launches for problem in self.problems):
             return None
         return int(self.timeline.end.max(initial=0))
 

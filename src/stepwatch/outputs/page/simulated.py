@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
-from stepwatch.analysis.explanation import THE_END, Explanation
+from stepwatch.analysis.explanation import THE_END, Explanation, lane_name
 from stepwatch.analysis.pipe_usage import by_track, core_ends
 from stepwatch.analysis.traces.views import simulated_trace
 from stepwatch.outputs.page import parts
 from stepwatch.outputs.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table
 from stepwatch.outputs.page.timeline_data import timeline_data
+from stepwatch.outputs.sim_report import launch_words
 from stepwatch.timeline.model import Column
-from stepwatch.timeline.simulation import Simulation
+from stepwatch.timeline.simulation import GpuLaunch, Simulation
+
+_ONE_BLOCK = (
+    "Each wave shows one of the blocks that share the busiest SM, stretched by that sharing. Very "
+    "long loops and runs of waves are drawn with fewer, longer ones."
+)
 
 
 def _verdict(simulation: Simulation, found: Explanation | None) -> str:
@@ -28,16 +34,21 @@ def _verdict(simulation: Simulation, found: Explanation | None) -> str:
     if not found:
         return "No verdict: nothing in this kernel takes any time."
     share = found.critical_path.get(found.limiting_pipe, 0) / (simulation.total_cycles or 1)
+    on_path = f", and makes up {share:.0%} of the critical path" * (not simulation.launches)
     return (
-        f"Limited by {found.limiting_pipe}: it is busy {found.limiting_busy:.0%} of the time, and "
-        f"makes up {share:.0%} of the critical path."
+        f"Limited by {found.limiting_pipe}: it is busy {found.limiting_busy:.0%} of the "
+        f"time{on_path}."
     )
 
 
 def _figures(simulation: Simulation, found: Explanation | None) -> list[Figure]:
     total, time_us = simulation.total_cycles, simulation.time_us
     if total is None or time_us is None:
-        return [Figure("Total cycles", "none", "it deadlocks")]
+        return [
+            Figure(
+                "Total cycles", "none", "it cannot run" if simulation.launches else "it deadlocks"
+            )
+        ]
     figures = [
         Figure(
             "Time", f"{time_us:,.2f} µs", f"estimated, with {simulation.launch_us:g} µs to launch"
@@ -62,23 +73,17 @@ def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
             for i, (name, count) in enumerate(cycles.items())
         ]
 
-    limit = next(
-        lane
-        for lane in simulation.lanes
-        if (lane.label, lane.unit) == (found.limiting_pipe, found.limiting_unit)
-    )
-    name = f"{limit.unit} {limit.pipe}"
+    path = Breakdown("Critical path", shares(found.critical_path), "In cycles.")
+    lanes = {(each.label, each.unit): lane_name(each) for each in simulation.lanes}
+    if (name := lanes.get((found.limiting_pipe, found.limiting_unit))) not in found.idle:
+        return [path]
     idle = {
         "idle after its last work" if cause == THE_END else f"waiting for {cause}": cycles
-        for cause, cycles in found.idle.get(name, {}).items()
+        for cause, cycles in found.idle[name].items()
     }
     busy = {"busy": max(found.core_cycles) - sum(idle.values())}
-    return [
-        Breakdown("Critical path", shares(found.critical_path), "In cycles."),
-        Breakdown(
-            f"The limiting pipe, {name}", shares(busy | idle), "In cycles, on the slowest core."
-        ),
-    ]
+    note = "In cycles, on the slowest core."
+    return [path, Breakdown(f"The limiting pipe, {name}", shares(busy | idle), note)]
 
 
 def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Colours]:
@@ -113,7 +118,22 @@ def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Co
             ]
         )
     headings = ("Instruction", "Source", "Pipe", "Count", "Cycles", "Each", "Of the critical path")
-    return Table("Instructions", headings, cells, 4, "Over all cores."), colours
+    return Table(
+        "Instructions",
+        headings,
+        cells,
+        4,
+        "Of the blocks in the timeline." if simulation.launches else "Over all cores.",
+    ), colours
+
+
+def _gpu_pipes(launch: GpuLaunch) -> Table:
+    rows = [
+        [Cell(pipe), parts.share_cell(share, 1)] for pipe, share in launch.busy.items() if share
+    ]
+    return Table(
+        f"Pipes in {launch.name}", ("Pipe", "Busy share"), rows, None, f"{launch_words(launch)}."
+    )
 
 
 def _pipes(simulation: Simulation, core: int) -> Table:
@@ -150,6 +170,8 @@ def _timeline(
     )
     if data and simulation.cores > 1:
         data["notes"].append(f"This is core {core}, which ends last of the {simulation.cores}.")
+    if data and simulation.launches:
+        data["notes"].append(_ONE_BLOCK)
     return data
 
 
@@ -158,17 +180,19 @@ def simulated_page(
 ) -> Page:
     ends, path, cores = core_ends(simulation), critical_path(simulation.timeline), simulation.cores
     core, (table, colours) = int(ends.argmax()), _instructions(simulation, path)
+    pipes = [*map(_gpu_pipes, simulation.launches)] or [_pipes(simulation, core)]
+    where = "" if simulation.launches else f"{cores} core{'s' * (cores > 1)} of "
     cache = "with the L2 model" if simulation.traffic.has_cache else "with no cache model"
     chart = Chart("When each core ends", "core", list(range(-1, cores)), ends.tolist(), "cycles")
     return Page(
         _verdict(simulation, found),
-        f"{simulation.name}, simulated on {cores} core{'s' * (cores > 1)} of {simulation.machine} "
+        f"{simulation.name}, simulated on {where}{simulation.machine} "
         f"at {simulation.clock_ghz:g} GHz, {cache}",
         _figures(simulation, found),
         _breakdowns(simulation, found) if found else [],
         chart if cores > 1 else None,
         _timeline(simulation, core, path, colours),
-        [each for each in (table, _pipes(simulation, core)) if each.rows],
+        [each for each in (*pipes, table) if each.rows],
         [f"{problem.kind}: {problem.message}" for problem in simulation.problems],
         advice,
         no_timeline="Nothing ran that takes any time.",

@@ -12,7 +12,17 @@ from stepwatch.simulator.triton.stand_in import empty, tl, triton
 
 
 @triton.jit
-def gemm(a: Any, b: Any, c: Any, M: Any, N: Any, K: Any, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr) -> None:
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any,
+    M: Any,
+    N: Any,
+    K: Any,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+) -> None:
     pid, rows, cols = tl.program_id(0), tl.cdiv(M, BM), tl.cdiv(N, BN)
     first = pid // (8 * cols) * 8  # tiles go in bands of 8 rows, for L2 reuse
     band = min(rows - first, 8)
@@ -25,11 +35,15 @@ def gemm(a: Any, b: Any, c: Any, M: Any, N: Any, K: Any, BM: tl.constexpr, BN: t
         acc = tl.dot(tl.load(pa), tl.load(pb), acc)
         pa += BK
         pb += BK * N
-    tl.store(c + m[:, None] * N + n[None, :], acc.to(tl.float16), (m[:, None] < M) & (n[None, :] < N))
+    tl.store(
+        c + m[:, None] * N + n[None, :], acc.to(tl.float16), (m[:, None] < M) & (n[None, :] < N)
+    )
 
 
 @triton.jit
-def attention(q: Any, k: Any, v: Any, o: Any, S: Any, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr) -> None:
+def attention(
+    q: Any, k: Any, v: Any, o: Any, S: Any, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+) -> None:
     base, d = tl.program_id(1) * S * D, tl.arange(0, D)
     rows = base + (tl.program_id(0) * BM + tl.arange(0, BM))[:, None] * D + d[None, :]
     tq, scale = tl.load(q + rows), 1.44269504 / D**0.5

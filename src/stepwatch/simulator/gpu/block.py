@@ -41,6 +41,7 @@ class Need(IntEnum):
     MACS = 10  # as in fp16
     SMALL_MACS = 11
     SHARED_BYTES = 12
+    LATENCIES = 13  # of memory, spread over the iterations that a load is issued ahead
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class _Builder:
         self.stretch: list[float] = []
         self._made: dict[Op, int] = {}
         self._last_dot = self._blocking_dot = self._last_issue = NOTHING
+        self._together = 1  # pipelined loads in an iteration
         self._means: dict[Op | Loop, float] = {}
 
     def _runs(self, item: Op | Loop) -> float:
@@ -75,13 +77,17 @@ class _Builder:
             self._means[item] = self._launch.programs.mean(item.runs) if item.runs.any() else 0
         return self._means[item]
 
-    def _add(self, queue: int, op: Op, needs: dict[Need, float], after: tuple[int, int], share: float) -> int:
+    def _add(
+        self, queue: int, op: Op, needs: dict[Need, float], after: tuple[int, int], share: float
+    ) -> int:
         self.tasks.append((queue, {need: share * n for need, n in needs.items()}, *after, op))
         self.repeats.append(1)
         self.stretch.append(0)
         return len(self.tasks) - 1
 
-    def _issue(self, op: Op, needs: dict[Need, float], inputs: list[Op], share: float, dot: int = NOTHING) -> int:
+    def _issue(
+        self, op: Op, needs: dict[Need, float], inputs: list[Op], share: float, dot: int = NOTHING
+    ) -> int:
         made = [self._made[each] for each in inputs if each in self._made]
         load = max((at for at in made if self.tasks[at][0] == MEMORY), default=NOTHING)
         dot = max(dot, self._blocking_dot, *(at for at in made if self.tasks[at][0] == TENSOR))
@@ -99,12 +105,17 @@ class _Builder:
         is_staged = op in self._found.in_shared and op not in self._found.ahead
         follows_a_dot = op.kind == "store" and self._last_dot != NOTHING
         needs = {
-            Need.COPIES: max(1, size / access.vector_bytes / WARP / self._launch.warps) * (1 + is_staged + 2 * follows_a_dot),
+            Need.COPIES: max(1, size / access.vector_bytes / WARP / self._launch.warps)
+            * (1 + is_staged + 2 * follows_a_dot),
             Need.BARRIERS: is_staged + 2 * follows_a_dot,
         }
         issue = self._issue(op, needs, list(op.inputs), share, dot)
         needs = {
-            Need.LOAD_BYTES if op.kind == "load" else Need.STORE_BYTES: moved * (1 + op.name.startswith("atomic")),
+            Need.LOAD_BYTES if op.kind == "load" else Need.STORE_BYTES: moved
+            * (1 + op.name.startswith("atomic")),
+            Need.LATENCIES: 1 / self._found.ahead[op] / self._together
+            if op in self._found.ahead
+            else 0,
             Need.SHORT_ROWS: rows * (access.row_bytes < _LINE_BYTES),
             Need.SHARED_BYTES: size * (op in self._found.in_shared),
         }
@@ -114,7 +125,11 @@ class _Builder:
         found, warps, (rows, columns) = self._found, self._launch.warps, op.shape[-2:]
         operands, copies = [each for side in op.operands for each in side], found.copies.get(op, 1)
         macs, large = prod(op.shape) * op.length * copies, is_large(op, warps)
-        needs = {Need.BARRIERS: 1.0, Need.SPILLS: found.spills, Need.ACCUMULATOR_SPILLS: found.spilled_accumulator}
+        needs = {
+            Need.BARRIERS: 1.0,
+            Need.SPILLS: found.spills,
+            Need.ACCUMULATOR_SPILLS: found.spilled_accumulator,
+        }
         if op.operand_type == "fp32":
             needs[Need.INSTRUCTIONS] = 1.3 * macs / WARP / warps  # with its reads of shared memory
             return self._issue(op, needs, list(op.inputs), share)
@@ -126,7 +141,11 @@ class _Builder:
         b_side = columns * copies * max(1, rows // GROUP_ROWS)
         needs = {
             Need.MACS if large else Need.SMALL_MACS: macs * slower,
-            Need.SHARED_BYTES: 2 * min(2, slower) * op.length * (a_side + b_side) * prod(op.shape[:-2]),
+            Need.SHARED_BYTES: 2
+            * min(2, slower)
+            * op.length
+            * (a_side + b_side)
+            * prod(op.shape[:-2]),
         }
         self._last_dot = self._add(TENSOR, op, needs, (issue, NOTHING), share)
         if not large or found.spilled_accumulator:
@@ -139,7 +158,11 @@ class _Builder:
         needs[Need.SPECIAL] = each * op.special * WARP * self._launch.warps
         if op.kind == "reduce":
             # A dot's row lies in four threads. Otherwise it is spread as it was loaded.
-            threads = 4 if op in self._found.copies else min(max(1, op.length // 8), WARP * self._launch.warps)
+            threads = (
+                4
+                if op in self._found.copies
+                else min(max(1, op.length // 8), WARP * self._launch.warps)
+            )
             needs[Need.SHUFFLES] = max(1, each * threads / op.length) * log2(threads)
             needs[Need.BARRIERS] = 2 * (threads > WARP)
             needs[Need.SPILLS] = self._found.spills * (self._last_dot == NOTHING)
@@ -152,22 +175,34 @@ class _Builder:
             if isinstance(item, Loop):
                 self._loop(item, share)
             else:
-                make = {"load": self._move, "store": self._move, "dot": self._dot}.get(item.kind, self._compute)
+                make = {"load": self._move, "store": self._move, "dot": self._dot}.get(
+                    item.kind, self._compute
+                )
                 self._made[item] = make(item, share)
 
     def _loop(self, loop: Loop, trips: float) -> None:
         runs = self._runs(loop)
-        early = [op for op in loop.body if isinstance(op, Op) and op in self._found.ahead and self._runs(op)]
+        early = [
+            op
+            for op in loop.body
+            if isinstance(op, Op) and op in self._found.ahead and self._runs(op)
+        ]
         ahead = self._found.ahead[early[0]] if early else 1
+        self._together = len(early) or self._together
         is_innermost = all(isinstance(each, Op) for each in loop.body)
         count = min(ceil(trips), (self._most or 2 * ahead + 1) if is_innermost else 2)
-        ring = [[self._move(op, self._runs(op) / runs) for op in early] for _ in range(min(ahead, count))]
+        ring = [
+            [self._move(op, self._runs(op) / runs) for op in early]
+            for _ in range(min(ahead, count))
+        ]
         marks = [self._last_issue]
         for number in range(count):
             first, earlier_dot = len(self.tasks), self._last_dot
             self._made.update(zip(early, ring[number] if early else (), strict=True))
             self.body(loop.body, runs)
-            if early and number + ahead < trips:  # into the buffer that the last iteration's dot read
+            if (
+                early and number + ahead < trips
+            ):  # into the buffer that the last iteration's dot read
                 ring.append([self._move(op, self._runs(op) / runs, earlier_dot) for op in early])
             marks.append(self._last_issue)
         extra, back = trips - count, max(1, min(ahead, count - 1))

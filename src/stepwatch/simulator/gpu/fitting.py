@@ -17,19 +17,23 @@ _PULL = 0.15  # towards the starting values, so that what the data does not show
 _REACH, _LARGE_ERROR = 8, 0.08
 
 
-def times_us(batch: Batch, timing: Timing, clock_ghz: float) -> Floats:
-    return np.asarray(timing.launch_us + batch.time(timing, clock_ghz).total / clock_ghz / 1e3)
+def weights_of(measured_us: Floats, problems: Sequence[object]) -> Floats:
+    """A configuration counts by how near it is to the best for its problem."""
+    best: dict[object, float] = {}
+    for us, problem in zip(measured_us.tolist(), problems, strict=True):
+        best[problem] = min(us, best.get(problem, us))
+    return np.array([best[problem] for problem in problems]) / measured_us
 
 
 def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: Floats) -> Gpu:
     """Least squares on the logarithms, in which an outlier counts for less."""
-    batch, start = Batch(workloads, gpu.cores), np.log(msgspec.structs.astuple(gpu.timing))
+    batch, start = Batch(workloads, gpu), np.log(msgspec.structs.astuple(gpu.timing))
     low, high = start - np.log(_REACH), start + np.log(_REACH)
     power = Timing.__struct_fields__.index("sharing_power")
     low[power], high[power] = 0, np.log(30)
 
     def errors(logs: Floats) -> Floats:
-        found = np.log(times_us(batch, Timing(*np.exp(logs).tolist()), gpu.clock_ghz) / measured_us)
+        found = np.log(batch.times_us(Timing(*np.exp(logs).tolist())) / measured_us)
         return np.r_[weights * found, _PULL * (logs - start)]  # type: ignore[no-any-return]
 
     def slopes(logs: Floats) -> Floats:
@@ -37,6 +41,15 @@ def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: F
         here, steps = errors(logs), 0.02 * np.eye(len(logs))
         return np.array([(errors(logs + step) - here) / 0.02 for step in steps]).T
 
-    best = least_squares(errors, start, slopes, (low, high), loss="soft_l1", f_scale=_LARGE_ERROR, ftol=1e-3, max_nfev=25)
+    best = least_squares(
+        errors,
+        start,
+        slopes,
+        (low, high),
+        loss="soft_l1",
+        f_scale=_LARGE_ERROR,
+        ftol=1e-3,
+        max_nfev=25,
+    )
     rounded = (max(1e-3, float(f"{value:.4g}")) for value in np.exp(best.x))
     return msgspec.structs.replace(gpu, timing=Timing(*rounded))

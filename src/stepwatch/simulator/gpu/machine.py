@@ -21,6 +21,7 @@ class Limits(_Table, frozen=True):
     shared_bytes_reserved_a_block: Count
     warps: Count
     blocks: Count
+    special_lanes: Count
 
 
 class Registers(_Table, frozen=True):
@@ -51,7 +52,10 @@ class Timing(_Table, frozen=True):
     barrier_cycles: Amount
     lanes: Amount
     lone_warp_cycles: Amount
-    special_lanes: Amount
+    overlap_loss: Amount
+    throttle_share: Amount
+    throttle_us: Amount
+    latency_exposure: Amount
     shuffle_cycles: Amount
     spill_cycles: Amount
     accumulator_spill_cycles: Amount

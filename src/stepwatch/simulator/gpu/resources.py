@@ -29,7 +29,11 @@ class Resources:
 
 def is_large(op: Op, warps: int) -> bool:
     """Whether a dot can use Hopper's asynchronous instruction, for four warps."""
-    return warps % GROUP_WARPS == 0 and op.shape[-2] % GROUP_ROWS == 0 and op.operand_type not in ("fp32", "fp64")
+    return (
+        warps % GROUP_WARPS == 0
+        and op.shape[-2] % GROUP_ROWS == 0
+        and op.operand_type not in ("fp32", "fp64")
+    )
 
 
 def tile_bytes(op: Op) -> int:
@@ -70,12 +74,18 @@ def _copies(ops: list[Op], warps: int) -> dict[Op, int]:
     after_a_dot: dict[Op, set[Op]] = {}
     chained: set[Op] = set()
     for op in ops:
-        after_a_dot[op] = {op} if op.kind == "dot" else set().union(*(after_a_dot.get(e, ()) for e in op.inputs))
-        if op.operands and (earlier := set().union(*(after_a_dot.get(e, ()) for e in op.operands[0]))):
+        after_a_dot[op] = (
+            {op} if op.kind == "dot" else set().union(*(after_a_dot.get(e, ()) for e in op.inputs))
+        )
+        if op.operands and (
+            earlier := set().union(*(after_a_dot.get(e, ()) for e in op.operands[0]))
+        ):
             chained |= earlier | {op}
     found = {op: max(1, 16 * warps // op.shape[-2]) for op in chained}
     for op in [*ops, *ops]:
-        if op.kind in ("elementwise", "reduce") and (own := [found[e] for e in op.inputs if e in found]):
+        if op.kind in ("elementwise", "reduce") and (
+            own := [found[e] for e in op.inputs if e in found]
+        ):
             found[op] = max(own)
     return found
 
@@ -84,7 +94,11 @@ def _peak_registers(launch: Launch, held: dict[Op, float]) -> float:
     """A value lives until its last use, and through any loop that uses it and did not make it."""
     ops = list(ops_in(launch.body))
     place = {op: at for at, op in enumerate(ops)}
-    spans = [(own[0], own[-1]) for loop in _loops(launch.body) if (own := [place[op] for op in ops_in(loop.body)])]
+    spans = [
+        (own[0], own[-1])
+        for loop in _loops(launch.body)
+        if (own := [place[op] for op in ops_in(loop.body)])
+    ]
     alive: dict[Op, set[int]] = {op: {place[op]} for op in ops}
     for user in ops:
         for op in user.inputs:
@@ -104,23 +118,38 @@ def _peak_registers(launch: Launch, held: dict[Op, float]) -> float:
 def _shared_bytes(launch: Launch, ahead: dict[Op, int], in_shared: set[Op]) -> int:
     looped = {op for loop in _loops(launch.body) for op in ops_in(loop.body)}
     dots = [op for op in ops_in(launch.body) if op.operands]
-    lasting = {each for op in dots if op in looped for side in op.operands for each in side} - looped
+    lasting = {
+        each for op in dots if op in looped for side in op.operands for each in side
+    } - looped
     passing = [
-        sum(tile_bytes(e) for side in op.operands for e in side if e in in_shared - lasting - set(ahead))
+        sum(
+            tile_bytes(e)
+            for side in op.operands
+            for e in side
+            if e in in_shared - lasting - set(ahead)
+        )
         for op in dots
     ]
     rings = [
-        sum((ahead[op] + (op in in_shared)) * tile_bytes(op) for op in loop.body if isinstance(op, Op) and op in ahead)
+        sum(
+            (ahead[op] + (op in in_shared)) * tile_bytes(op)
+            for op in loop.body
+            if isinstance(op, Op) and op in ahead
+        )
         for loop in _loops(launch.body)
     ]
-    return sum(map(tile_bytes, lasting & in_shared)) + max(rings, default=0) + max(passing, default=0)
+    return (
+        sum(map(tile_bytes, lasting & in_shared)) + max(rings, default=0) + max(passing, default=0)
+    )
 
 
 def resources(launch: Launch, gpu: Gpu) -> Resources:
     ops, threads, limits = list(ops_in(launch.body)), WARP * launch.warps, gpu.limits
     ahead, copies = _pipelined(launch), _copies(list(ops_in(launch.body)), launch.warps)
     dots = [op for op in ops if op.operands]
-    in_shared = {e for op in dots for e in op.operands[1]} | {e for op in dots for e in op.operands[0] if e.kind == "load"}
+    in_shared = {e for op in dots for e in op.operands[1]} | {
+        e for op in dots for e in op.operands[0] if e.kind == "load"
+    }
     looped = {op for loop in _loops(launch.body) for op in ops_in(loop.body)}
 
     def held(op: Op) -> float:
@@ -130,11 +159,19 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
         return max(1, size * copies.get(op, 1) / 4 / threads)
 
     live = _peak_registers(launch, {op: held(op) for op in ops})
-    addresses = sum(tile_bytes(op) / op.access.vector_bytes / threads for op in looped if op.access and op in in_shared)
+    addresses = sum(
+        tile_bytes(op) / op.access.vector_bytes / threads
+        for op in looped
+        if op.access and op.access.is_carried
+    )
     # An operand that is narrowed for a dot is alive beside what it was made from.
-    narrowed = max((held(e) for op in dots for e in op.operands[0] if e not in in_shared), default=0)
+    narrowed = max(
+        (held(e) for op in dots for e in op.operands[0] if e not in in_shared), default=0
+    )
     wanted = gpu.registers.base + live + narrowed + gpu.registers.a_copy * addresses
-    most = min(limits.registers_a_thread, launch.most_registers or 10**9, limits.registers // threads)
+    most = min(
+        limits.registers_a_thread, launch.most_registers or 10**9, limits.registers // threads
+    )
     accumulator = max(map(held, dots), default=0)
     registers, shared = min(most, round(wanted)), _shared_bytes(launch, ahead, in_shared)
     taken = _REGISTER_UNIT * ceil(min(most, (1 - _SQUEEZE) * wanted) / _REGISTER_UNIT)
@@ -147,4 +184,14 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
     tightest = min(room, key=room.__getitem__)
     spills = max(0, round(gpu.registers.base + live - most))
     spilled = round(accumulator) * (gpu.registers.base + accumulator > most)
-    return Resources(ahead, frozenset(in_shared), copies, registers, spills, spilled, shared, room[tightest], tightest)
+    return Resources(
+        ahead,
+        frozenset(in_shared),
+        copies,
+        registers,
+        spills,
+        spilled,
+        shared,
+        room[tightest],
+        tightest,
+    )

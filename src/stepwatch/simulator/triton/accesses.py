@@ -41,18 +41,28 @@ def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> t
     for axis, length in enumerate(block.block_shape):
         along = tuple(slice(None) if each == axis else None for each in range(rank))
         index = indexed(elementwise(at, "add", arange(at, 0, length), block.offsets[axis]), along)
-        pointer = elementwise(at, "add", pointer, elementwise(at, "mul", index, block.strides[axis]))
+        pointer = elementwise(
+            at, "add", pointer, elementwise(at, "mul", index, block.strides[axis])
+        )
         if axis in checked:
             inside = elementwise(at, "lt", index, block.shape[axis])
             mask = inside if mask is None else elementwise(at, "and_", mask, inside)
     return pointer, mask
 
 
-def _layout(at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access) -> None:
+def _layout(
+    at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access
+) -> None:
     offsets, size = pointer.at_rank(len(shape)), pointer.dtype.item_bytes
-    corner, access.row_bytes, access.vector_bytes = offsets[(slice(None), *[0] * len(shape))], size, size
+    corner, access.row_bytes, access.vector_bytes = (
+        offsets[(slice(None), *[0] * len(shape))],
+        size,
+        size,
+    )
     strides = {
-        axis: np.median(offsets[(slice(None), *(int(each == axis) for each in range(len(shape))))] - corner)
+        axis: np.median(
+            offsets[(slice(None), *(int(each == axis) for each in range(len(shape))))] - corner
+        )
         for axis in range(len(shape))
         if offsets.shape[1 + axis] > 1
     }
@@ -60,7 +70,9 @@ def _layout(at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], acc
         if stride == 1:
             access.row_bytes = size * shape[axis]
             # Rows that follow on from each other are one long row.
-            rest = [other for other, step in strides.items() if other != axis and step == shape[axis]]
+            rest = [
+                other for other, step in strides.items() if other != axis and step == shape[axis]
+            ]
             access.row_bytes *= shape[rest[0]] if rest else 1
             is_ragged = (((1,) * len(shape) + mask.ragged)[-len(shape) :])[axis] > 1
             elements = 1 if is_ragged else min(pointer.divisor, shape[axis])
@@ -75,7 +87,10 @@ def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) 
     """With a value it is a store. Gives what was in memory."""
     if not (isinstance(pointer, Tile) and pointer.buffer):
         raise Unsupported(f"{name} needs a pointer")
-    mask, stored = as_tile(True if mask is None else mask), [] if value is None else [as_tile(value)]
+    mask, stored = (
+        as_tile(True if mask is None else mask),
+        [] if value is None else [as_tile(value)],
+    )
     shape = broadcast(pointer.shape, mask.shape, *(each.shape for each in stored))
     pointer.needed(f"this {name}'s address")
     mask.needed(f"this {name}'s mask")
@@ -85,6 +100,7 @@ def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) 
     assert op.access
     if at.is_first_iteration or op.access.distinct is None:
         _layout(at, pointer, mask, shape, op.access)
+    op.access.is_carried = pointer.is_carried
     passes = mask.at_rank(len(shape))[(slice(None), *[-1] * len(shape))] != 0
     op.access.active = at.programs.mean(at.runs * passes) / (at.programs.mean(at.runs) or 1)
     loaded = Tile(shape, pointer.dtype.element_ty, None, f"the tensor values read at {at.source}")

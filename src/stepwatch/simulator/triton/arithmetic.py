@@ -34,12 +34,29 @@ COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.gr
 COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
 _EXACT: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs},
-    **{"truediv": np.divide, "floordiv": _quotient, "mod": np.fmod, "where": np.where},
-    **{"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor, "invert": np.invert},
-    **{"lshift": np.left_shift, "rshift": np.right_shift, "not_": np.logical_not},
-    **{"minimum": np.minimum, "maximum": np.maximum, "clamp": np.clip},
-    **{"floor": np.floor, "ceil": np.ceil, "sqrt": np.sqrt, "log2": np.log2},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "abs": np.abs,
+    "truediv": np.divide,
+    "floordiv": _quotient,
+    "mod": np.fmod,
+    "where": np.where,
+    "and_": np.bitwise_and,
+    "or_": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "invert": np.invert,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "not_": np.logical_not,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "clamp": np.clip,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "sqrt": np.sqrt,
+    "log2": np.log2,
 }
 # Instructions for each element, and how many of those are special functions. The rest take one.
 COSTS: dict[str, tuple[float, float]] = {
@@ -48,8 +65,13 @@ COSTS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("sigmoid", "div_rn", "sqrt_rn"), (6, 2)),
     **dict.fromkeys(("sin", "cos", "erf", "tanh", "log1p", "expm1", "floordiv", "mod"), (20, 1)),
     **dict.fromkeys(("fma", "floor", "ceil", "round", "rint", "umulhi", "isnan", "isinf"), (1, 0)),
-    **{"pow": (50, 2), "clamp": (2, 0), "neg": (0, 0), "abs": (0, 0)},
-    **{"rand": (70, 0), "randint": (68, 0), "randn": (100, 3)},
+    "pow": (50, 2),
+    "clamp": (2, 0),
+    "neg": (0, 0),
+    "abs": (0, 0),
+    "rand": (70, 0),
+    "randint": (68, 0),
+    "randn": (100, 3),
 }
 
 
@@ -70,7 +92,9 @@ def _result_type(name: str, given: tuple[Any, ...]) -> DType:
 def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str, Any]:
     """What the compiler knows of an index, which decides how wide its loads can be."""
     least, runs = min(each.divisor for each in tiles), [each for each in tiles if each.is_run]
-    if name == "mul" and not any(each.known is not None and (each.known == 1).all() for each in tiles):
+    if name == "mul" and not any(
+        each.known is not None and (each.known == 1).all() for each in tiles
+    ):
         return {"divisor": min(ALIGNED, prod(1 if each.is_run else each.divisor for each in tiles))}
     if name == "mul":
         return {"divisor": max(each.divisor for each in tiles), "is_run": bool(runs)}
@@ -118,14 +142,20 @@ def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
     return replace(tile.forgotten(f"a conversion at {at.source}"), dtype=dtype, made_by=made_by)
 
 
-def reduction(at: Recorder, name: str, value: Any, axis: int | None, keep_dims: bool, cost: float = 1) -> Tile:
+def reduction(
+    at: Recorder, name: str, value: Any, axis: int | None, keep_dims: bool, cost: float = 1
+) -> Tile:
     tile = as_tile(value)
     axes = range(len(tile.shape)) if axis is None else [range(len(tile.shape))[axis]]
     new = Op(name, "reduce", at.source, tile.shape, max(4, tile.dtype.item_bytes))
     new.instructions, new.length = cost, prod(tile.shape[each] for each in axes)
-    shape = tuple(1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes)
+    shape = tuple(
+        1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes
+    )
     why = tile.why_unknown or f"the reduction at {at.source}"
-    return Tile(shape, INT32 if name.startswith("arg") else tile.dtype, None, why, (at.record(new, [tile]),))
+    return Tile(
+        shape, INT32 if name.startswith("arg") else tile.dtype, None, why, (at.record(new, [tile]),)
+    )
 
 
 def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str | None) -> Tile:
@@ -135,7 +165,9 @@ def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str
     if a.dtype == FP32:
         operand = {None: "tf32", "ieee": "fp32"}.get(precision, str(precision))
     dtype = a.dtype if a.dtype.bits == 64 else FP32 if a.dtype.is_floating() else INT32
-    new = Op("dot", "dot", at.source, shape, dtype.item_bytes, length=a.shape[-1], operand_type=operand)
+    new = Op(
+        "dot", "dot", at.source, shape, dtype.item_bytes, length=a.shape[-1], operand_type=operand
+    )
     op = at.record(new, [a, b, *filter(None, [accumulator])])
     op.operands = (a.made_by, b.made_by)
     return Tile(shape, dtype, None, f"the dot at {at.source}", (op,))

@@ -30,11 +30,31 @@ from stepwatch.simulator.triton.values import (
 )
 
 _OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor", ast.And: "and_", ast.Or: "or_"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
-    **{ast.Is: "is_", ast.IsNot: "is_not", ast.USub: "neg", ast.Invert: "invert", ast.Not: "not_"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.BitXor: "xor",
+    ast.And: "and_",
+    ast.Or: "or_",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Is: "is_",
+    ast.IsNot: "is_not",
+    ast.USub: "neg",
+    ast.Invert: "invert",
+    ast.Not: "not_",
 }
 _DEEPEST = 200
 
@@ -87,7 +107,11 @@ class Evaluator:
     def __init__(self, at: Recorder, function: Callable[..., Any], names: dict[str, Any]) -> None:
         self.at, self.names, self._file = at, names, parsed(function)[1]
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        self._outside = ({name: cell.cell_contents for name, cell in cells}, function.__globals__, vars(builtins))
+        self._outside = (
+            {name: cell.cell_contents for name, cell in cells},
+            function.__globals__,
+            vars(builtins),
+        )
 
     def run(self, body: list[ast.stmt]) -> Any:
         raise NotImplementedError
@@ -141,7 +165,9 @@ class Evaluator:
     _list = _tuple
 
     def _values(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
-        parts = (self.value(n.value) if isinstance(n, ast.Starred) else (self.value(n),) for n in nodes)
+        parts = (
+            self.value(n.value) if isinstance(n, ast.Starred) else (self.value(n),) for n in nodes
+        )
         return tuple(each for part in parts for each in part)
 
     def _joinedstr(self, node: ast.JoinedStr) -> str:
@@ -206,12 +232,18 @@ class Evaluator:
     def _ifexp(self, node: ast.IfExp) -> Any:
         if not isinstance(test := self.value(node.test), Tile):
             return self.value(node.body if test else node.orelse)
-        return arithmetic.elementwise(self.at, "where", test, self.value(node.body), self.value(node.orelse))
+        return arithmetic.elementwise(
+            self.at, "where", test, self.value(node.body), self.value(node.orelse)
+        )
 
     def _language(self, name: str, *given: Any, **options: Any) -> Any:
         if name in ("range", "static_range"):
             bounds = (0, *given, 1) if len(given) == 1 else (*given, options.get("step", 1))[:3]
-            return range(*bounds) if name == "static_range" else Range(*bounds, options.get("num_stages"))
+            return (
+                range(*bounds)
+                if name == "static_range"
+                else Range(*bounds, options.get("num_stages"))
+            )
         if name not in FUNCTIONS:
             raise Unsupported(f"the operation `{name}` is not known to the simulator")
         return FUNCTIONS[name](self.at, *given, **options)

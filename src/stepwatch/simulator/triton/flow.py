@@ -36,7 +36,10 @@ def _mixed(one: Tile, other: Tile, why: str, mix: Callable[[Any, Any, int], Any]
         made_by = tuple(dict.fromkeys(one.made_by + other.made_by))
         return replace(other.forgotten(one.why_unknown or why), made_by=made_by)
     rank = max(len(one.shape), len(other.shape))
-    known, shape = mix(one.at_rank(rank), other.at_rank(rank), rank), max(one.shape, other.shape, key=len)
+    known, shape = (
+        mix(one.at_rank(rank), other.at_rank(rank), rank),
+        max(one.shape, other.shape, key=len),
+    )
     return replace(other, shape=shape, known=known, divisor=min(one.divisor, other.divisor))
 
 
@@ -53,7 +56,7 @@ def extrapolated(iterations: NDArray[Any], why: str, before: Tile, after_one: Ti
         found = a + _by_program(iterations, rank) * (b - a.astype(np.result_type(a, np.int64)))
         return found.astype(b.dtype)
 
-    return _mixed(before, after_one, why, mix)
+    return replace(_mixed(before, after_one, why, mix), is_carried=bool(after_one.shape))
 
 
 def differs(expected: Any, found: Any, where: NDArray[Any]) -> bool:

@@ -41,7 +41,9 @@ class Interpreter(Evaluator):
                 return
             with self.located(statement):
                 if not (handle := getattr(self, f"_run_{type(statement).__name__.lower()}", None)):
-                    raise Unsupported(f"the statement `{type(statement).__name__.lower()}` is not known")
+                    raise Unsupported(
+                        f"the statement `{type(statement).__name__.lower()}` is not known"
+                    )
                 handle(statement)
 
     def _run_pass(self, node: ast.Pass | ast.Assert) -> None:
@@ -62,7 +64,9 @@ class Interpreter(Evaluator):
             self.assign(node.target, self.value(node.value))
 
     def _run_augassign(self, node: ast.AugAssign) -> None:
-        self.assign(node.target, self.binary(node.op, self.value(node.target), self.value(node.value)))
+        self.assign(
+            node.target, self.binary(node.op, self.value(node.target), self.value(node.value))
+        )
 
     def _run_return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else None
@@ -83,7 +87,10 @@ class Interpreter(Evaluator):
                 self._block(body)
                 ends.append((at.runs, self.names))
         if len(ends) == 2:
-            (taken_runs, taken), choose = ends[0], partial(flow.chosen, holds, f"the branch at {at.source}")
+            (taken_runs, taken), choose = (
+                ends[0],
+                partial(flow.chosen, holds, f"the branch at {at.source}"),
+            )
             at.runs = at.runs + taken_runs
             self.names = taken | {
                 name: flow.paired(choose, taken.get(name, value), value)
@@ -113,7 +120,9 @@ class Interpreter(Evaluator):
 
     def _unrolled(self, node: ast.For, values: Any) -> None:
         if not isinstance(values, range | tuple | list) or len(values) > _MOST_UNROLLED:
-            raise Unsupported(f"only a range, or up to {_MOST_UNROLLED:,} constants, can be looped over")
+            raise Unsupported(
+                f"only a range, or up to {_MOST_UNROLLED:,} constants, can be looped over"
+            )
         place = self.at.place
         for number, value in enumerate(values):
             self.at.place = (*place, number)
@@ -163,7 +172,10 @@ class Interpreter(Evaluator):
         at, before = self.at, self.names
         if not (at.runs * enters).any():
             return set()
-        loop, why = at.meet(Loop(at.source, stages=stages)), f"a value that the loop at {at.source} changes unevenly"
+        loop, why = (
+            at.meet(Loop(at.source, stages=stages)),
+            f"a value that the loop at {at.source} changes unevenly",
+        )
         self.names = before.copy()
         with self._inside(loop, at.runs * enters, is_first=True):
             count(np.zeros(1, np.int64))
@@ -172,7 +184,9 @@ class Interpreter(Evaluator):
 
         def after(iterations: NDArray[Any]) -> dict[str, Any]:
             move = partial(flow.extrapolated, iterations, why)
-            return first | {name: flow.paired(move, value, first[name]) for name, value in before.items()}
+            return first | {
+                name: flow.paired(move, value, first[name]) for name, value in before.items()
+            }
 
         def go_to(iterations: NDArray[Any]) -> None:
             self.names = after(iterations)
@@ -189,6 +203,9 @@ class Interpreter(Evaluator):
             if not wrong:
                 break
             unsteady |= wrong
-            first |= {n: flow.paired(lambda _, b: b.forgotten(why), before[n], self.names[n]) for n in wrong}
+            first |= {
+                n: flow.paired(lambda _, b: b.forgotten(why), before[n], self.names[n])
+                for n in wrong
+            }
         go_to(trips)
         return unsteady

@@ -53,7 +53,9 @@ def _num_programs(at: Recorder, axis: int) -> Tile:
 @_named("full")
 def _full(at: Recorder, shape: Any, value: Any, dtype: DType) -> Tile:
     tile = _broadcast_to(at, replace(as_tile(value), dtype=dtype), shape)
-    return tile.forgotten(f"the floats made at {at.source}") if dtype.is_floating() and shape else tile
+    return (
+        tile.forgotten(f"the floats made at {at.source}") if dtype.is_floating() and shape else tile
+    )
 
 
 @_named("zeros")
@@ -107,7 +109,9 @@ def _join(at: Recorder, a: Tile, b: Tile) -> Tile:
 
 
 @_named("to", "cast")
-def _cast(at: Recorder, input: Any, dtype: DType, fp_downcast_rounding: Any = None, bitcast: bool = False) -> Tile:
+def _cast(
+    at: Recorder, input: Any, dtype: DType, fp_downcast_rounding: Any = None, bitcast: bool = False
+) -> Tile:
     if bitcast:
         return replace(as_tile(input).forgotten(f"the bitcast at {at.source}"), dtype=dtype)
     return arithmetic.convert(at, input, dtype)
@@ -127,7 +131,9 @@ def _next_power_of_2(at: Recorder, n: int) -> int:
 
 @_named("swizzle2d")
 def _swizzle2d(at: Recorder, i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> Any:
-    row, column, rows, columns, group = (as_tile(each).needed("swizzle2d") for each in (i, j, size_i, size_j, size_g))
+    row, column, rows, columns, group = (
+        as_tile(each).needed("swizzle2d") for each in (i, j, size_i, size_j, size_g)
+    )
     band, place = np.divmod(row * columns + column, group * columns)
     height = np.minimum(rows - band * group, group)
     return Tile((), INT32, band * group + place % height), Tile((), INT32, place // height)
@@ -162,7 +168,9 @@ def _make_block_ptr(
     def each(given: Any) -> tuple[Any, ...]:
         return tuple(given) if isinstance(given, tuple | list) else (given,)
 
-    return BlockPointer(base, each(shape), each(strides), each(offsets), _lengths(each(block_shape)))
+    return BlockPointer(
+        base, each(shape), each(strides), each(offsets), _lengths(each(block_shape))
+    )
 
 
 @_named("advance")
@@ -171,7 +179,9 @@ def _advance(at: Recorder, base: BlockPointer, offsets: Any) -> BlockPointer:
     return base._replace(offsets=tuple(map(partial(elementwise, at, "add"), base.offsets, steps)))
 
 
-def _access(at: Recorder, name: str, pointer: Any, mask: Any, checked: Any, value: Any = None) -> Tile:
+def _access(
+    at: Recorder, name: str, pointer: Any, mask: Any, checked: Any, value: Any = None
+) -> Tile:
     if isinstance(pointer, BlockPointer):
         axes = (checked,) if isinstance(checked, int) else tuple(checked)
         pointer, mask = accesses.spread_out(at, pointer, axes)
@@ -180,19 +190,33 @@ def _access(at: Recorder, name: str, pointer: Any, mask: Any, checked: Any, valu
 
 @_named("load")
 def _load(
-    at: Recorder, pointer: Any, mask: Any = None, other: Any = None, boundary_check: Any = (), *_: Any, **__: Any
+    at: Recorder,
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    *_: Any,
+    **__: Any,
 ) -> Tile:
     return _access(at, "load", pointer, mask, boundary_check)
 
 
 @_named("store")
 def _store(
-    at: Recorder, pointer: Any, value: Any, mask: Any = None, boundary_check: Any = (), *_: Any, **__: Any
+    at: Recorder,
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    *_: Any,
+    **__: Any,
 ) -> None:
     _access(at, "store", pointer, mask, boundary_check, value)
 
 
-def _atomic(name: str, at: Recorder, pointer: Any, val: Any, mask: Any = None, *_: Any, **__: Any) -> Tile:
+def _atomic(
+    name: str, at: Recorder, pointer: Any, val: Any, mask: Any = None, *_: Any, **__: Any
+) -> Tile:
     return _access(at, name, pointer, mask, (), val)
 
 
@@ -210,7 +234,13 @@ def _dot(
 
 
 def _reduce(
-    name: str, at: Recorder, input: Any, axis: int | None = None, *, keep_dims: bool = False, **more: Any
+    name: str,
+    at: Recorder,
+    input: Any,
+    axis: int | None = None,
+    *,
+    keep_dims: bool = False,
+    **more: Any,
 ) -> Any:
     has_indices = more.get("return_indices", False)
     cost = 3 if has_indices or name.startswith("arg") else 1
@@ -230,7 +260,9 @@ def _softmax(at: Recorder, x: Tile, dim: int | None = None, **_: Any) -> Tile:
 
 
 def _elementwise(name: str, at: Recorder, *given: Any, **options: Any) -> Tile:
-    operands = [value for key, value in options.items() if key in ("condition", "x", "y", "z", "min", "max")]
+    operands = [
+        value for key, value in options.items() if key in ("condition", "x", "y", "z", "min", "max")
+    ]
     return elementwise(at, name, *given, *operands)
 
 

@@ -22,24 +22,33 @@ from stepwatch.simulator.triton.records import Buffer, Launch
 from stepwatch.simulator.triton.values import ALIGNED, INT32, Tile, as_tile, dtype_of
 
 _KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
-_OPTIONS = ("num_warps", "num_stages", "maxnreg", "num_ctas", "enable_fp_fusion", "debug", "grid", "warmup")
+_OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "maxnreg",
+    "num_ctas",
+    "enable_fp_fusion",
+    "debug",
+    "grid",
+    "warmup",
+)
 _TILE_WORDS = {"Tile", "TLOAD", "set_flag", "is_cube", "is_vector"}  # of the other kernel language
 _LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
 _patching = threading.RLock()
 
 
-def _is_kernel(value: object) -> bool:
+def is_kernel(value: object) -> bool:
     return any(each.__name__ in _KINDS for each in type(value).__mro__)
 
 
 def is_triton(function: Callable[..., Any]) -> bool:
     """Whether a Triton kernel is in its sight."""
     function = getattr(function, "func", function)
-    if _is_kernel(function) or not inspect.isfunction(function):
-        return _is_kernel(function)
+    if is_kernel(function) or not inspect.isfunction(function):
+        return is_kernel(function)
     seen = inspect.getclosurevars(function)
     own = [*seen.nonlocals.values(), *seen.globals.values()]
-    if any(map(_is_kernel, own)):
+    if any(map(is_kernel, own)):
         return True
     if _TILE_WORDS.intersection(function.__code__.co_names):
         return False
@@ -48,7 +57,7 @@ def is_triton(function: Callable[..., Any]) -> bool:
     everything += [vars(each).get(name) for each in modules for name in function.__code__.co_names]
     launchers = [each for each in own if inspect.isfunction(each)]
     everything += [value for each in launchers for value in each.__globals__.values()]
-    return any(map(_is_kernel, everything))
+    return any(map(is_kernel, everything))
 
 
 def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffer]) -> Any:
@@ -64,16 +73,24 @@ def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffe
     if dtype := dtype_of(getattr(value, "dtype", None)):
         shape = getattr(value, "shape", None)
         size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
-        buffer = buffers.setdefault(id(value), Buffer(name, size if size > dtype.item_bytes else None))
-        return Tile((), dtype._replace(is_pointer=True), np.zeros(1, int), buffer=buffer, divisor=ALIGNED)
+        buffer = buffers.setdefault(
+            id(value), Buffer(name, size if size > dtype.item_bytes else None)
+        )
+        return Tile(
+            (), dtype._replace(is_pointer=True), np.zeros(1, int), buffer=buffer, divisor=ALIGNED
+        )
     if type(value) in (tuple, list):
         return tuple(_argument(name, each, False, buffers) for each in value)
     if callable(value) or isinstance(value, str | tuple):
         return value
-    raise KernelError(f"the argument {name} is a {type(value).__name__}, which the simulator does not know")
+    raise KernelError(
+        f"the argument {name} is a {type(value).__name__}, which the simulator does not know"
+    )
 
 
-def _named(function: Callable[..., Any], given: tuple[Any, ...], options: Mapping[str, Any]) -> dict[str, Any]:
+def _named(
+    function: Callable[..., Any], given: tuple[Any, ...], options: Mapping[str, Any]
+) -> dict[str, Any]:
     return dict(zip(parsed(function)[2].parameters, given, strict=False)) | dict(options)
 
 
@@ -91,7 +108,11 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
             options[name] = rule(_named(function, given, options))
         kernel = kernel.fn
     tree, _, signature = parsed(function)
-    own = {key: value for key, value in options.items() if key in signature.parameters or key not in _OPTIONS}
+    own = {
+        key: value
+        for key, value in options.items()
+        if key in signature.parameters or key not in _OPTIONS
+    }
     try:
         (bound := signature.bind(*given, **own)).apply_defaults()
     except TypeError as error:
@@ -100,34 +121,53 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     if not (
         isinstance(grid, tuple | list)
         and 1 <= len(grid) <= 3
-        and all(isinstance(n, Integral) and 1 <= n <= most for n, most in zip(grid, _LARGEST_GRID, strict=False))
+        and all(
+            isinstance(n, Integral) and 1 <= n <= most
+            for n, most in zip(grid, _LARGEST_GRID, strict=False)
+        )
     ):
         raise KernelError(f"{function.__name__}: a GPU cannot launch the grid {grid!r}")
     warps, stages = options.get("num_warps", 4), options.get("num_stages", 3)
-    if warps not in (1, 2, 4, 8, 16, 32) or not isinstance(stages, Integral) or not 0 <= stages <= 64:
+    if (
+        warps not in (1, 2, 4, 8, 16, 32)
+        or not isinstance(stages, Integral)
+        or not 0 <= stages <= 64
+    ):
         raise KernelError(f"num_warps={warps!r} and num_stages={stages!r} cannot be compiled")
     if options.get("num_ctas", 1) != 1:
         raise KernelError("clusters (num_ctas) are not modelled")
     x, y, z = (*map(int, grid), 1, 1)[:3]
     at, buffers = Recorder((x, y, z)), dict[int, Buffer]()
     names = {
-        name: _argument(name, value, "constexpr" in str(signature.parameters[name].annotation), buffers)
+        name: _argument(
+            name, value, "constexpr" in str(signature.parameters[name].annotation), buffers
+        )
         for name, value in bound.arguments.items()
     }
     with np.errstate(all="ignore"):  # programs that skip a branch still work its indices out
         Interpreter(at, function, names).run(tree.body)
-    return Launch(function.__name__, x * y * z, int(warps), max(1, int(stages)), options.get("maxnreg"), at.programs, at.body)
+    return Launch(
+        function.__name__,
+        x * y * z,
+        int(warps),
+        max(1, int(stages)),
+        options.get("maxnreg"),
+        at.programs,
+        at.body,
+    )
 
 
 @contextmanager
-def _replaced(owner: type, run: Callable[..., Any]) -> Iterator[None]:
+def replaced(owner: type, run: Callable[..., Any]) -> Iterator[None]:
     """For this thread only."""
     original, own, thread = owner.run, vars(owner).get("run"), threading.get_ident()  # type: ignore[attr-defined]
-    owner.run = lambda *given, **options: (run if threading.get_ident() == thread else original)(*given, **options)  # type: ignore[attr-defined]
+    owner.run = lambda *given, **options: (run if threading.get_ident() == thread else original)(
+        *given, **options
+    )  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        setattr(owner, "run", own) if own else delattr(owner, "run")  # noqa: B010
+        setattr(owner, "run", own) if own else delattr(owner, "run")
 
 
 def _without_data() -> Any:
@@ -135,15 +175,23 @@ def _without_data() -> Any:
     torch = sys.modules["torch"]
 
     def meta(value: Any) -> Any:
-        return "meta" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+        return (
+            "meta"
+            if isinstance(value, str | torch.device) and str(value).startswith("cuda")
+            else value
+        )
 
     class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined, misc]
-        def __torch_function__(self, function: Any, _: Any, given: Any = (), options: Any = None) -> Any:
+        def __torch_function__(
+            self, function: Any, _: Any, given: Any = (), options: Any = None
+        ) -> Any:
             if function is torch.Tensor.cuda:
                 return given[0].to("meta")
             if function is torch.device:
                 return function(*given, **options or {})
-            return function(*map(meta, given), **{key: meta(v) for key, v in (options or {}).items()})
+            return function(
+                *map(meta, given), **{key: meta(v) for key, v in (options or {}).items()}
+            )
 
     return Mode()
 
@@ -156,18 +204,23 @@ def capture(launcher: Callable[[], object], best: Callable[[list[Launch]], Launc
         launches.append(follow(kernel, given, options))
 
     def tune(kernel: Any, *given: Any, **options: Any) -> None:
-        launches.append(best([follow(kernel.fn, given, options | c.all_kwargs()) for c in kernel.configs]))
+        launches.append(
+            best([follow(kernel.fn, given, options | c.all_kwargs()) for c in kernel.configs])
+        )
 
     def derive(kernel: Any, *given: Any, **options: Any) -> None:
         for name, rule in kernel.values.items():
             options[name] = rule(_named(source_function(kernel), given, options))
         kernel.fn.run(*given, **options)
 
-    homes = (stand_in, *(sys.modules.get(f"triton.runtime.{n}") for n in ("jit", "autotuner", "interpreter")))
+    homes = (
+        stand_in,
+        *(sys.modules.get(f"triton.runtime.{n}") for n in ("jit", "autotuner", "interpreter")),
+    )
     with _patching, ExitStack() as stack:
         for name, run in zip(_KINDS, (launch, tune, derive, launch), strict=True):
             for owner in {getattr(home, name, None) for home in homes} - {None}:
-                stack.enter_context(_replaced(owner, run))  # type: ignore[arg-type]
+                stack.enter_context(replaced(owner, run))  # type: ignore[arg-type]
         if "torch" in sys.modules:
             stack.enter_context(_without_data())
         launcher()

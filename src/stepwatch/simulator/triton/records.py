@@ -26,7 +26,9 @@ class Programs(NamedTuple):
     @staticmethod
     def of(count: int) -> Programs:
         if count <= IN_ORDER:
-            return Programs(np.tile(np.arange(count), -(-_SPREAD // count)), slice(count), slice(None))
+            return Programs(
+                np.tile(np.arange(count), -(-_SPREAD // count)), slice(count), slice(None)
+            )
         spread = (np.arange(_SPREAD) * _GOLDEN % 1 * count).astype(np.int64)
         return Programs(np.r_[np.arange(IN_ORDER), spread], slice(IN_ORDER), slice(IN_ORDER, None))
 
@@ -46,6 +48,7 @@ class Access:
     active: float = 1  # the share of the tile that its mask lets through
     row_bytes: int = 0  # that lie together in memory
     vector_bytes: int = 16  # that a thread moves at once
+    is_carried: bool = False  # its addresses stay in registers through a loop
     distinct: Column | None = None  # at n - 1, how many different tiles the first n programs touch
 
 

@@ -41,7 +41,9 @@ class _Launchable:
         return lambda *given, **options: self.run(*given, grid=grid, warmup=False, **options)
 
     def run(self, *given: Any, **options: Any) -> Any:
-        raise KernelError("Triton is not installed, so a kernel can only be launched by the simulator")
+        raise KernelError(
+            "Triton is not installed, so a kernel can only be launched by the simulator"
+        )
 
 
 class JITFunction(_Launchable):
@@ -60,8 +62,15 @@ class Heuristics(_Launchable):
 
 
 class Config:
-    def __init__(self, kwargs: dict[str, Any], num_warps: int = 4, num_stages: int = 3, **more: Any) -> None:
-        self.kwargs, self.num_warps, self.num_stages, self._more = kwargs, num_warps, num_stages, more
+    def __init__(
+        self, kwargs: dict[str, Any], num_warps: int = 4, num_stages: int = 3, **more: Any
+    ) -> None:
+        self.kwargs, self.num_warps, self.num_stages, self._more = (
+            kwargs,
+            num_warps,
+            num_stages,
+            more,
+        )
 
     def all_kwargs(self) -> dict[str, Any]:
         more = {key: value for key, value in self._more.items() if key != "pre_hook"}

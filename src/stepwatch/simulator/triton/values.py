@@ -58,7 +58,9 @@ def dtype_of(given: object) -> DType | None:
         return None
     if found[1] == "bool":
         return BOOL
-    return DType("int" if "int" in found[1] else "bf" if found[1][0] == "b" else "fp", int(found[2]))
+    return DType(
+        "int" if "int" in found[1] else "bf" if found[1][0] == "b" else "fp", int(found[2])
+    )
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Tile:
     divisor: int = 1
     is_run: bool = False
     ragged: tuple[int, ...] = ()
+    is_carried: bool = False  # from one iteration to the next, so it has to stay in registers
 
     @property
     def numel(self) -> int:
@@ -118,7 +121,12 @@ def as_tile(value: object) -> Tile:
         return value
     if isinstance(value, bool | int):
         dtype = BOOL if isinstance(value, bool) else INT32
-        return Tile((), dtype, np.array([value % 2**63 if value >= 2**63 else value]), divisor=divisor_of(value))
+        return Tile(
+            (),
+            dtype,
+            np.array([value % 2**63 if value >= 2**63 else value]),
+            divisor=divisor_of(value),
+        )
     if isinstance(value, float):
         return Tile((), FP32, np.array([value]))
     raise Unsupported(f"a number or a tile is needed, not {value!r}")

@@ -1,0 +1,1 @@
+"""`stepwatch calibrate`: measures a GPU, and fits a machine file to it."""

@@ -1,0 +1,58 @@
+"""Runs a Triton launcher on a described GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from stepwatch.analysis.explanation import Explanation
+from stepwatch.analysis.gpu_explanation import advise_gpu, busy_cycles, explain_gpu
+from stepwatch.analysis.pipe_usage import UnitUsage
+from stepwatch.errors import KernelError
+from stepwatch.sim.result import Result
+from stepwatch.simulator.gpu.machine import Gpu
+from stepwatch.simulator.gpu.simulate import predicted_us, simulate_gpu
+from stepwatch.simulator.language.recording import failure
+from stepwatch.simulator.triton.launches import capture
+from stepwatch.simulator.triton.records import Launch
+from stepwatch.timeline.simulation import Simulation
+
+
+class GpuResult(Result):
+    def __init__(self, simulation: Simulation, sms: int) -> None:
+        super().__init__(None, simulation)
+        self.cores, self.launches = sms, list(simulation.launches)
+
+    @cached_property
+    def _units(self) -> list[UnitUsage]:
+        busy, total = busy_cycles(self._simulation), self.total_cycles
+        pipes = {lane.label: busy[lane.label] for lane in self._simulation.lanes}
+        return [UnitUsage(0, "SM", total, 0, total or 0, pipes)]
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        return explain_gpu(self._simulation)
+
+    @property
+    def advice(self) -> list[str]:
+        found = self.explanation
+        return advise_gpu(self._simulation, found, self.cores) if found else []
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"launches": [each._asdict() for each in self.launches]}
+
+
+def run_triton(launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: bool) -> GpuResult:
+    def best(launches: list[Launch]) -> Launch:
+        return launches[int(predicted_us(launches, gpu, is_warm).argmin())]
+
+    try:
+        launches = capture(launcher, best)
+    except KernelError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise failure(error, name) from error
+    if not launches:
+        raise KernelError(f"{name} launches no Triton kernel, and {gpu.name} runs only those")
+    return GpuResult(simulate_gpu(name, launches, gpu, is_warm), gpu.cores)

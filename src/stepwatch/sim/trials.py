@@ -1,0 +1,129 @@
+"""Runs a sweep's configurations: here, in local processes, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stdout
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepwatch.errors import BadArgumentError, StepwatchError
+from stepwatch.sim.kernel_files import BUILT_IN, Function, Kernel, find
+from stepwatch.sim.launching import Settings, run
+from stepwatch.timeline.simulation import Problem
+
+Grid = list[dict[str, Any]]
+_CANNOT_RUN = ("deadlock", "overflow", "invalid")
+_TASKS_A_THREAD, _CONNECT_SECONDS, _WORKER_SECONDS = 16, 10, 300
+_job: tuple[Function | Path, Settings]  # a local worker's
+
+
+class Trial(NamedTuple):
+    """`time_us` is None for a configuration that cannot run."""
+
+    params: dict[str, Any]
+    time_us: float | None
+    total_cycles: int | None
+    limiting_pipe: str | None
+    problems: list[Problem]
+
+
+def _trial(kernel: Function | Path, settings: Settings, params: dict[str, Any]) -> Trial:
+    try:
+        result = run(kernel, settings, (), params)
+    except StepwatchError as error:
+        return Trial(params, None, None, None, [Problem("invalid", str(error))])
+    if any(problem.kind in _CANNOT_RUN for problem in result.problems):
+        return Trial(params, None, None, None, result.problems)
+    pipe = result.explanation.limiting_pipe if result.explanation else None
+    return Trial(params, result.time_us, result.total_cycles, pipe, result.problems)
+
+
+def _start_worker(kernel: Kernel, settings: Settings) -> None:
+    global _job
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    sys.stdout = sys.stderr
+    _job = (find(kernel), settings)
+
+
+def _work(params: dict[str, Any]) -> Trial:
+    return _trial(*_job, params)
+
+
+def _local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def locally(
+    kernel: Kernel, settings: Settings, grid: Grid, jobs: int | None
+) -> Iterator[tuple[int, Trial]]:
+    if (jobs := min(len(grid), jobs or _local_cores())) == 1:
+        found = find(kernel)
+        for number, params in enumerate(grid):
+            with redirect_stdout(sys.stderr):
+                trial = _trial(found, settings, params)
+            yield number, trial
+        return
+    # A forked worker has the function already, so it need not be one that pickles.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+    pool = ProcessPoolExecutor(jobs, context, _start_worker, (kernel, settings))
+    try:
+        pending = {pool.submit(_work, params): i for i, params in enumerate(grid)}
+        yield from ((pending[future], future.result()) for future in as_completed(pending))
+    except BrokenProcessPool as error:
+        raise StepwatchError(
+            "a sweep's worker died, perhaps for want of memory: use fewer jobs"
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@lru_cache(maxsize=4)
+def _found_in(sweep: str, kernel: str) -> Function | Path:
+    """Once a sweep, since the file may have changed before the next."""
+    return find(kernel)
+
+
+def _on_a_worker(sweep: str, kernel: Function | str, settings: Settings, part: Grid) -> list[Trial]:
+    found = _found_in(sweep, kernel) if isinstance(kernel, str) else kernel
+    return [_trial(found, settings, params) for params in part]
+
+
+def on_a_cluster(
+    kernel: Kernel, settings: Settings, grid: Grid, address: str
+) -> Iterator[tuple[int, Trial]]:
+    """Dask gives a dead worker's tasks to another. Each needs stepwatch, and a kernel's file."""
+    try:
+        import distributed
+    except ImportError:
+        raise StepwatchError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+    sent = kernel if callable(kernel) or kernel in BUILT_IN else os.path.abspath(kernel)
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise BadArgumentError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            size = -(-len(grid) // (_TASKS_A_THREAD * max(1, sum(client.nthreads().values()))))
+            sweep = uuid.uuid4().hex
+            pending = {
+                client.submit(
+                    _on_a_worker, sweep, sent, settings, grid[at : at + size], pure=False
+                ): at
+                for at in range(0, len(grid), size)
+            }
+            for future in distributed.as_completed(pending, loop=client.loop):
+                yield from enumerate(future.result(), pending[future])
+        except Exception as error:
+            raise StepwatchError(
+                f"the sweep failed on the cluster: {type(error).__name__}: {error}"
+            ) from error
