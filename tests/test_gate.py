@@ -145,7 +145,7 @@ def test_a_slow_runner_does_not_fail_or_hide_a_regression_until_it_stays_slow(be
 
 def test_a_kind_of_runner_that_keeps_turning_up_becomes_ordinary(bench):
     bench.past(10, 30)
-    factors = [1.3, 1, 1] * 4 + [1.3] * 3
+    factors = [1.3, 1, 1] * 6 + [1.3] * 3
     verdicts = [bench.gate(bench.run(30, all=x), record=True).verdict for x in factors]
     assert (verdicts[0], verdicts[-3:]) == ("inconclusive", ["pass"] * 3)
 
@@ -187,3 +187,48 @@ def test_few_unchanged_runs_fail(alarms, kind, series, trials):
 def test_a_real_history(alarms):
     runs, false, caught = alarms["replay"](TENSORDICT, alarms["by_the_gate"])
     assert (runs, false <= 2, caught >= 0.8) == (37, True, True)
+
+
+def verdicts(bench, runs, *arguments, **factors):
+    found = (bench.gate(bench.run(*arguments, **factors), record=True) for _ in range(runs))
+    return "".join(each.verdict[0] for each in found)
+
+
+@pytest.mark.parametrize("between", [{"series": 1, "all": 1.5}, {"series": 6}])
+def test_a_slowdown_all_over_that_failed_never_becomes_the_baseline(bench, between):
+    bench.past(30, 6)
+    assert verdicts(bench, 4, 6, all=1.5) == "iirr"
+    verdicts(bench, 1, **between)
+    assert verdicts(bench, 5, 6, all=1.5).endswith("rrr")
+
+
+def test_two_slow_runners_do_not_hide_a_slowdown_all_over(bench):
+    bench.past(30, 6)
+    assert verdicts(bench, 2, 6, all=1.5) + verdicts(bench, 4, 6) == "iipppp"
+    assert verdicts(bench, 4, 6, all=1.5) == "iirr"
+
+
+def test_half_the_series_can_be_accepted(bench):
+    half = {f"s{i}": 2 for i in range(5)}
+    bench.past(20, 10)
+    bench.gate(bench.run(10, **half), accept=True)
+    assert verdicts(bench, 6, 10, **half) == "pppppp"
+
+
+def test_a_speed_up_in_one_series_blinds_no_other(bench):
+    bench.past(30, 3)
+    bench.past(2, 3, s0=0.5)
+    assert bench.gate(bench.run(3, s0=0.5, s1=1.3)).regressions == ["s1"]
+
+
+def test_accepting_covers_what_failed_last_though_this_run_is_under_the_limit(bench):
+    bench.past(30)
+    assert "nothing was accepted" in str(bench.gate({"s0": 100.001}, accept=True))
+    assert verdicts(bench, 1, all=1.1) == "r"
+    assert bench.gate({"s0": 101.501}, accept=True).to_dict()["accepted"] == ["s0"]
+
+
+def test_one_tick_of_a_rounded_time_is_no_regression(bench):
+    bench.path.write_text('{"a": 12}\n' * 20)
+    assert [bench.gate({"a": time}).verdict for time in (13, 14)] == ["pass", "regression"]
+    assert "is the unit the same?" in str(bench.gate({"a": 0.012}))

@@ -18,8 +18,9 @@ from stepwatch.timeline.results import Entry, Parts, Results
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 ENOUGH_RUNS, SLOW_RUNS_IN_A_ROW = 8, 3
+_OTHER_UNIT = 100
 _RUNS_FOR_A_GUESS, _LONGEST_HISTORY, _RECENT_STEP = 3, 2_000, 10
-_NINE_IN_TEN = 1.28
+_NINE_IN_TEN, _COARSEST_TICK = 1.28, 0.09
 
 
 class Point(NamedTuple):
@@ -37,7 +38,7 @@ class Series:
     value: float
     runs: int
     past: list[Point]
-    status: Literal["ok", "regression", "accepted", "faster", "too new"] = "too new"
+    status: Literal["ok", "regression", "accepted", "faster", "inconclusive", "too new"] = "too new"
     baseline: float | None = None
     change: float | None = None
     limit: float | None = None  # the smallest change that fails, in this run
@@ -73,6 +74,15 @@ def _unjudged(name: str, value: float, history: Sequence[Entry]) -> Series:
     return Series(name, value, runs, points, baseline=baseline, change=value / baseline - 1)
 
 
+def _one_tick(series: Series) -> float:
+    """Rounded times can flip to the next value with no noise to show for it."""
+    values = [series.value, *(point.value for point in series.past[-LEVEL_RUNS:])]
+    for decimals in range(10):
+        if all(round(value, decimals) == value for value in values):
+            return min(_COARSEST_TICK, 1.2 * 10.0**-decimals / min(values))
+    return 0
+
+
 def _judgement(chosen: Sequence[Series], history: Sequence[Entry], least: float) -> Judgement:
     names = {each.name for each in chosen}
     history = [e for e in history if any(map(e.counts_for, names.intersection(e.results.times)))]
@@ -81,7 +91,8 @@ def _judgement(chosen: Sequence[Series], history: Sequence[Entry], least: float)
         for s in chosen
     ]
     accepted = [[i for i, e in enumerate(history) if s.name in e.accepted] for s in chosen]
-    return judge(np.log(past), accepted, np.log([each.value for each in chosen]), log1p(least))
+    floors = np.log1p([max(least, _one_tick(each)) for each in chosen])
+    return judge(np.log(past), accepted, np.log([each.value for each in chosen]), floors)
 
 
 def _judged(series: Series, found: Judged, history: Sequence[Entry]) -> Series:
@@ -121,12 +132,20 @@ def _with_causes(series: Series, results: Results, history: Sequence[Entry]) -> 
     return replace(series, causes=what_grew(before, results.parts[name]))
 
 
-def _with_hindsight(history: Sequence[Entry]) -> list[Entry]:
+def _is_like(entry: Entry, results: Results) -> bool:
+    """Another job may share the file, and says nothing of this one's runner."""
+    return 2 * len(entry.results.times.keys() & results.times.keys()) > len(results.times)
+
+
+def _with_hindsight(history: Sequence[Entry], results: Results) -> list[Entry]:
     """A run that was slow all over had a slow runner, if a later one was not. That is noise."""
     found, recovered = [], False
     for entry in reversed(history):
+        if _is_like(entry, results):
+            recovered = not (entry.accepted or (entry.slow_all_over and entry.regressions)) and (
+                recovered or not entry.slow_all_over
+            )
         found.append(replace(entry, slow_all_over=False) if recovered else entry)
-        recovered = not entry.accepted and (recovered or not entry.slow_all_over)
     return found[::-1]
 
 
@@ -134,21 +153,26 @@ def decide(
     results: Results, history: Sequence[Entry], least: float, accepts: bool, warnings: list[str]
 ) -> Decision:
     """`least` is the smallest slowdown that may fail. With `accepts`, none does."""
-    history = _with_hindsight(history[-_LONGEST_HISTORY:])
+    history = _with_hindsight(history[-_LONGEST_HISTORY:], results)
+    alike = [entry for entry in reversed(history) if _is_like(entry, results)]
     series = {name: _unjudged(name, value, history) for name, value in results.times.items()}
     mature = [each for each in series.values() if each.runs >= ENOUGH_RUNS]
     chosen = mature or [each for each in series.values() if each.runs >= _RUNS_FOR_A_GUESS]
     found = _judgement(chosen, history, least) if chosen else Judgement([], 0, False)
     is_odd = found.runner_is_odd and bool(mature)
-    streak = 1 + len(list(takewhile(lambda e: e.slow_all_over and not e.accepted, history[::-1])))
+    streak = 1 + len(list(takewhile(lambda e: e.slow_all_over and not e.accepted, alike)))
     stays_slow = is_odd and (accepts or streak >= SLOW_RUNS_IN_A_ROW)
     for each, judged in zip(chosen, found.series, strict=True):
         each = _judged(each, judged, history)
+        is_slower = (each.change or 0) > least
+        has_failed = (each.change or 0) > 0 and each.past[-1].is_left_out
         if not mature:
             each = replace(each, status="too new")
-        elif each.status == "regression" or (stays_slow and (each.change or 0) > least):
+        elif each.status == "regression" or (stays_slow and is_slower) or (accepts and has_failed):
             each = replace(each, status="accepted" if accepts else "regression")
             each = _with_causes(each, results, history)
+        elif is_odd and is_slower:
+            each = replace(each, status="inconclusive")
         elif judged.excess < -judged.limit and (each.change or 0) < 0:
             each = replace(each, status="faster")
         series[each.name] = each
@@ -160,6 +184,15 @@ def decide(
         nearness = log1p(max(each.change or 0, -0.999)) - log1p(max(each.limit or 0, -0.999))
         return each.status not in ("regression", "accepted"), each.status == "too new", -nearness
 
+    if accepts and mature and not any(each.status == "accepted" for each in series.values()):
+        warnings = [*warnings, "nothing is beyond its limit in this run, so nothing was accepted"]
+    if far := [
+        e.name for e in series.values() if not 1 / _OTHER_UNIT < 1 + (e.change or 0) < _OTHER_UNIT
+    ]:
+        warnings = [
+            *warnings,
+            f"{far[0]} is over {_OTHER_UNIT} times from its history: is the unit the same?",
+        ]
     ranked = sorted(series.values(), key=badness)
     runs = max(each.runs for each in ranked)
     return Decision(verdict, ranked, runs, results.unit, expm1(found.runner), is_odd, warnings)

@@ -60,7 +60,7 @@ def open_file(path: Path, shapes: bool = False) -> Trace | Record:
             raise error from None
         if record := record_of(document, path):
             return record
-        raise
+        raise NotATrace(f"{error}. It is no perf record either") from None
 
 
 def _natural(path: Path) -> list[tuple[int, str]]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwatch.sim.examples.triton_kernels import triton_attention, triton_gemm
 from stepwatch.simulator.triton.stand_in import empty, tl, triton
 
 
 @triton.jit
-def _scale(x: Any, y: Any, BLOCK: tl.constexpr) -> None:
+def _scale(x: tl.tensor, y: tl.tensor, BLOCK: tl.constexpr) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, 2 * tl.load(x + at))
 
 
 @triton.jit
-def _row_sums(x: Any, y: Any, length: Any, BLOCK: tl.constexpr) -> None:
+def _row_sums(x: tl.tensor, y: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> None:
     total = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, length, BLOCK):
         total += tl.load(x + tl.program_id(0) * length + start + tl.arange(0, BLOCK))

@@ -17,7 +17,7 @@ from stepwatch.errors import BadArgumentError, KernelError
 Kernel = Annotated[
     str,
     typer.Argument(
-        help="add, softmax, gemm, attention, triton_gemm or triton_attention, an instruction stream, or file.py:function."
+        help="A built-in such as gemm or triton_gemm, an instruction stream, or file.py:function."
     ),
 ]
 Machine = Annotated[

@@ -61,8 +61,9 @@ class GateReport:
             )
         if decision.slow_all_over:
             return (
-                f"Inconclusive: everything is about {decision.runner:.0%} slower, which may be "
-                "the runner."
+                f"Inconclusive: {len(decision.named('inconclusive')):,} of "
+                f"{len(decision.series):,} series "
+                f"are slower together, by about {decision.runner:.0%}, which may be the runner."
             )
         if self.verdict == "inconclusive":
             return (
@@ -96,13 +97,13 @@ class GateReport:
                 f"{'would stand out' if is_guess else 'could be detected'} is {min(limits):,.1%}"
                 f"{span * (len(limits) > 1)}."
             )
-        if decision.slow_all_over:
+        if decision.slow_all_over and self.verdict != "pass":
             found.append(
                 f"A slow runner and a slowdown in code that every series uses look alike. "
                 f"compare --run tells them apart, and {SLOW_RUNS_IN_A_ROW} recorded runs in a row "
                 "like this fail."
             )
-        elif abs(decision.runner) >= 0.02:
+        elif abs(decision.runner) >= 0.02 and not decision.slow_all_over:
             found.append(
                 f"The runner is {signed(decision.runner)} from its usual time, which the limits "
                 "allow for."

@@ -44,8 +44,8 @@ def _heading(simulation: Simulation) -> Iterator[str]:
         yield f"Time         : {time_us:.2f} us, estimated{launch}"
     cache = "with the L2 model" if simulation.traffic.has_cache else "no cache model"
     yield f"Machine      : {simulation.machine} at {simulation.clock_ghz:g} GHz, {cache}"
-    for launch in simulation.launches:
-        yield from _wrapped(launch_words(launch), "Launch       : ")
+    for each in simulation.launches:
+        yield from _wrapped(launch_words(each), "Launch       : ")
 
 
 def launch_words(launch: GpuLaunch) -> str:

@@ -19,6 +19,8 @@ from stepwatch.timeline.results import Entry, Results
 
 
 def _unlike(entry: Entry, results: Results) -> str | None:
+    if entry.results.unit not in ("", results.unit) and results.unit:
+        return f"unit is {entry.results.unit!r} in the history, and {results.unit!r} in this run"
     for field, ours in results.hardware.items():
         if (theirs := entry.results.hardware.get(field, ours)) != ours:
             return f"{field} is {theirs!r} in the history, and {ours!r} in this run"
@@ -83,6 +85,15 @@ def gate(
     entries, warnings = histories.read_history(path)
     entries, left_out = _alike(entries, results, path, accept)
     warnings = [*results.warnings, *warnings, *left_out]
+    if (
+        entries
+        and (theirs := entries[-1].results.hardware)
+        and not theirs.keys() & results.hardware.keys()
+    ):
+        warnings.append(
+            f"the hardware cannot be checked: the history names {theirs}, and this run "
+            f"{results.hardware}"
+        )
     if entries and (gone := sorted(entries[-1].results.times.keys() - results.times.keys())):
         names = ", ".join(gone[:3]) + f" and {len(gone) - 3:,} more" * (len(gone) > 3)
         warnings.append(f"the history's last run has series that this one lacks: {names}")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from stepwatch.analysis.noise.limits import limits, spread
 
 RUNS_USED = 60
 _FEWEST_FOR_A_RUNNER = 5
+_CLEAR, _LEAST_GAIN, _TRIMMED_TO_WHOLE = 12, 0.05, 1.5
 _UNEVEN = 0.5  # a slow runner may slow one series by this much more than the rest
 
 
@@ -45,15 +45,36 @@ def _runner_speeds(past: Floats) -> Floats:
     return speeds
 
 
-def _finite(values: Floats) -> Floats:
-    return values[np.isfinite(values)]
+def _without_steps(past: Floats, accepted: Sequence[Sequence[int]]) -> Floats:
+    """An accepted slowdown is the code's, however many series share it."""
+    found = past.copy()
+    for row, runs in zip(found, accepted, strict=True):
+        for first, last in pairwise([0, *runs, len(row)]) if runs else ():
+            if np.isfinite(row[first:last]).any():
+                row[first:last] -= np.nanmedian(row[first:last])
+    return found
+
+
+def _noise(errors: Floats) -> Floats:
+    """Without speed-ups that last, or may yet: those are changes, and cause no false alarm."""
+    errors = errors[np.isfinite(errors)]
+    is_low = errors < -max(_CLEAR * np.median(np.abs(errors)), _LEAST_GAIN)
+    goes_on = np.r_[is_low[1:], True] | np.r_[False, is_low[:-1]]
+    return np.asarray(errors[~(is_low & goes_on)])
+
+
+def _usual_limit(runner: Course) -> float:
+    """A few slow runs do not make a slow runner ordinary. Many do."""
+    errors = _noise(runner.errors)
+    most = errors[np.argsort(np.abs(errors))[: len(errors) - len(errors) // 7]]
+    return float(min(limits([errors])[0], _TRIMMED_TO_WHOLE * limits([most])[0]) * runner.widening)
 
 
 def _limits(courses: Sequence[Course]) -> Floats:
-    return limits([_finite(each.errors) for each in courses]) * [each.widening for each in courses]
+    return limits([_noise(each.errors) for each in courses]) * [each.widening for each in courses]
 
 
-def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: float) -> Judgement:
+def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: Floats) -> Judgement:
     """`past` has a row for each series, with NaN for runs that it missed.
 
     `accepted` lists the runs at which each was given a new level. Nothing under `least` fails.
@@ -68,23 +89,19 @@ def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: f
         return [course(row[own], [at for at in steps if at < len(own)]) for row, own, steps in rows]
 
     raw = courses(np.zeros(past.shape[1]))
-    spreads = np.array([spread(_finite(each.errors)) for each in raw])
+    spreads = np.array([spread(_noise(each.errors)) for each in raw])
     excess = new - [each.levels[-1] for each in raw]
     chosen, speeds = raw, np.zeros(past.shape[1])
     is_adjusted, taken_off = np.zeros(len(raw), bool), np.zeros(len(raw))
     runner, is_odd = 0.0, False
     if len(raw) >= _FEWEST_FOR_A_RUNNER:
-        speeds = _runner_speeds(past)
-        votes, first = Counter(chain(*accepted)), max(0, len(speeds) - RUNS_USED)
-        moved = [
-            run - first for run, count in votes.items() if run > first and 2 * count > len(raw)
-        ]
-        adjusted, usual = courses(speeds), course(speeds[first:], moved)
-        own_spreads = np.array([spread(_finite(each.errors)) for each in adjusted])
+        speeds = _runner_speeds(_without_steps(past, accepted))
+        adjusted, usual = courses(speeds), course(speeds[-RUNS_USED:])
+        own_spreads = np.array([spread(_noise(each.errors)) for each in adjusted])
         apart = new - [each.levels[-1] for each in adjusted] - usual.levels[-1]
         # If a quarter of the series are as quick as ever, the runner is not what slowed the rest.
         runner = min(np.median(apart), np.percentile(apart, 25) + 2 * np.median(own_spreads))
-        ordinary = max(_limits([usual])[0], least)
+        ordinary = max(_usual_limit(usual), float(np.median(least)))
         is_odd = runner > ordinary
         is_adjusted = ((own_spreads < 0.9 * spreads) & (runner > -ordinary)) | is_odd
         chosen = [a if flag else r for r, a, flag in zip(raw, adjusted, is_adjusted, strict=True)]

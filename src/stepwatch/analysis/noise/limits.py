@@ -15,7 +15,7 @@ _BY_SPREAD = 0.003  # the share of runs that would fail if noise were normal
 _BY_CHANCE = 0.1  # and the share of such histories that would hold a surprise
 _QUIET = 2  # times the median spread
 # After n runs, the worst surprise so far is beaten about once in n. A margin makes that rarer.
-_LEAST_MARGIN, _AMPLE_RUNS, _TAIL_POWER = 1.1, 36, 0.27
+_LEAST_MARGIN, _AMPLE_RUNS, _TAIL_POWER, _FEW_RUNS = 1.1, 36, 0.27, 13
 
 
 def spread(errors: Floats) -> float:
@@ -69,9 +69,11 @@ def limits(errors: Sequence[Floats]) -> Floats:
     for own, others, bound in zip(errors, map(pooled, without), bounds, strict=True):
         size = np.abs(own) if counts.sum() < 200 else own  # with few, speed-ups are evidence too
         found = np.where(size > bound * others, size / np.maximum(others, quiet), 0)
+        found[1:][(found[:-1] > 0) & (own[1:] * own[:-1] > 0)] = 0  # one event that went on
         np.maximum(surprises[: len(own)], found[::-1], out=surprises[: len(own)])
     second, worst = np.sort(surprises)[-2:]
     worst = min(worst, max(_FREAK * second, _ONE_OFF * np.median(bounds) / _QUIET))
     margin = max(_LEAST_MARGIN, (_AMPLE_RUNS / counts.mean()) ** _TAIL_POWER)
+    margin *= max(1, _FEW_RUNS / counts.mean())
     by_spread = -stdtrit(freedom, _BY_SPREAD / len(errors)) * spreads
     return np.asarray(np.maximum(by_spread, margin * worst * np.maximum(spreads, quiet)))

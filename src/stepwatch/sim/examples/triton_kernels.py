@@ -6,19 +6,17 @@ They are ordinary Triton. The stand-in lets them be simulated where Triton is no
 
 from __future__ import annotations
 
-from typing import Any
-
 from stepwatch.simulator.triton.stand_in import empty, tl, triton
 
 
 @triton.jit
 def gemm(
-    a: Any,
-    b: Any,
-    c: Any,
-    M: Any,
-    N: Any,
-    K: Any,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
@@ -42,7 +40,14 @@ def gemm(
 
 @triton.jit
 def attention(
-    q: Any, k: Any, v: Any, o: Any, S: Any, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    o: tl.tensor,
+    S: tl.tensor,
+    D: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
 ) -> None:
     base, d = tl.program_id(1) * S * D, tl.arange(0, D)
     rows = base + (tl.program_id(0) * BM + tl.arange(0, BM))[:, None] * D + d[None, :]

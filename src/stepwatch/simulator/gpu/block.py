@@ -1,4 +1,4 @@
-"""One block's instructions as tasks: its warps issue in order, and loads and dots run beside them."""
+"""One block's instructions as tasks. Its warps issue in order, beside its loads and dots."""
 
 from __future__ import annotations
 
@@ -135,7 +135,7 @@ class _Builder:
             return self._issue(op, needs, list(op.inputs), share)
         issue = self._issue(op, needs, operands, share)
         slower = _SLOWER_THAN_FP16.get(op.operand_type, 1)
-        # Each group of warps reads all of B for each 64 rows, and A again if groups split the columns.
+        # Each 64 rows read all of B. Groups of warps that split the columns each read A.
         splits = max(1, warps // GROUP_WARPS * GROUP_ROWS // rows)
         a_side = rows * splits * any(each in found.in_shared for each in op.operands[0])
         b_side = columns * copies * max(1, rows // GROUP_ROWS)

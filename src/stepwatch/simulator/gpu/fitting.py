@@ -22,7 +22,7 @@ def weights_of(measured_us: Floats, problems: Sequence[object]) -> Floats:
     best: dict[object, float] = {}
     for us, problem in zip(measured_us.tolist(), problems, strict=True):
         best[problem] = min(us, best.get(problem, us))
-    return np.array([best[problem] for problem in problems]) / measured_us
+    return np.asarray(np.array([best[problem] for problem in problems]) / measured_us)
 
 
 def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: Floats) -> Gpu:

@@ -41,7 +41,7 @@ def workload(launch: Launch, gpu: Gpu) -> Workload:
             size *= max(1, SECTOR_BYTES / access.row_bytes) if op.shape else 1
             seen = min(wave, len(access.distinct))
             moved += size
-            touched[op.kind][access.buffer] += size * access.distinct[seen - 1] / seen  # type: ignore[assignment]
+            touched[op.kind][access.buffer] += size * access.distinct[seen - 1] / seen
 
     def capped(kind: str, share: float = 1) -> float:
         return sum(min(size * share, each.size or size) for each, size in touched[kind].items())

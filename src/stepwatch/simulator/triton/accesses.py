@@ -53,7 +53,8 @@ def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> t
 def _layout(
     at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access
 ) -> None:
-    offsets, size = pointer.at_rank(len(shape)), pointer.dtype.item_bytes
+    offsets: Any = pointer.at_rank(len(shape))
+    size = pointer.dtype.item_bytes
     corner, access.row_bytes, access.vector_bytes = (
         offsets[(slice(None), *[0] * len(shape))],
         size,

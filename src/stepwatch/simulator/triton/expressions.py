@@ -238,12 +238,12 @@ class Evaluator:
 
     def _language(self, name: str, *given: Any, **options: Any) -> Any:
         if name in ("range", "static_range"):
-            bounds = (0, *given, 1) if len(given) == 1 else (*given, options.get("step", 1))[:3]
-            return (
-                range(*bounds)
-                if name == "static_range"
-                else Range(*bounds, options.get("num_stages"))
+            start, stop, step = (
+                (0, *given, 1) if len(given) == 1 else (*given, options.get("step", 1))[:3]
             )
+            if name == "static_range":
+                return range(start, stop, step)
+            return Range(start, stop, step, options.get("num_stages"))
         if name not in FUNCTIONS:
             raise Unsupported(f"the operation `{name}` is not known to the simulator")
         return FUNCTIONS[name](self.at, *given, **options)

@@ -116,7 +116,8 @@ class Interpreter(Evaluator):
             self.assign(node.target, Tile((), INT32, start + iteration * step, divisor=divisor))
 
         trips = np.maximum(0, -((start - stop) // step))
-        return self._loop(node, trips > 0, count, lambda _: trips, over.stages)
+        self._loop(node, trips > 0, count, lambda _: trips, over.stages)
+        return None
 
     def _unrolled(self, node: ast.For, values: Any) -> None:
         if not isinstance(values, range | tuple | list) or len(values) > _MOST_UNROLLED:
@@ -167,7 +168,7 @@ class Interpreter(Evaluator):
         count: Callable[[NDArray[Any]], None],
         count_trips: Callable[[Callable[[NDArray[Any]], None]], NDArray[Any]],
         stages: int | None,
-    ) -> Any:
+    ) -> set[str]:
         """Gives the names whose values do not move in equal steps, and so are forgotten."""
         at, before = self.at, self.names
         if not (at.runs * enters).any():

@@ -122,7 +122,7 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
         isinstance(grid, tuple | list)
         and 1 <= len(grid) <= 3
         and all(
-            isinstance(n, Integral) and 1 <= n <= most
+            isinstance(n, Integral) and 1 <= int(n) <= most
             for n, most in zip(grid, _LARGEST_GRID, strict=False)
         )
     ):
@@ -131,7 +131,7 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     if (
         warps not in (1, 2, 4, 8, 16, 32)
         or not isinstance(stages, Integral)
-        or not 0 <= stages <= 64
+        or not 0 <= int(stages) <= 64
     ):
         raise KernelError(f"num_warps={warps!r} and num_stages={stages!r} cannot be compiled")
     if options.get("num_ctas", 1) != 1:
@@ -158,16 +158,21 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
 
 
 @contextmanager
-def replaced(owner: type, run: Callable[..., Any]) -> Iterator[None]:
-    """For this thread only."""
-    original, own, thread = owner.run, vars(owner).get("run"), threading.get_ident()  # type: ignore[attr-defined]
-    owner.run = lambda *given, **options: (run if threading.get_ident() == thread else original)(
-        *given, **options
-    )  # type: ignore[attr-defined]
+def replaced(owner: Any, run: Callable[..., Any]) -> Iterator[None]:
+    """A class's `run`, for this thread only."""
+    original, own, thread = owner.run, vars(owner).get("run"), threading.get_ident()
+
+    def choose(*given: Any, **options: Any) -> Any:
+        return (run if threading.get_ident() == thread else original)(*given, **options)
+
+    owner.run = choose
     try:
         yield
     finally:
-        setattr(owner, "run", own) if own else delattr(owner, "run")
+        if own:
+            owner.run = own
+        else:
+            del owner.run
 
 
 def _without_data() -> Any:
@@ -220,7 +225,7 @@ def capture(launcher: Callable[[], object], best: Callable[[list[Launch]], Launc
     with _patching, ExitStack() as stack:
         for name, run in zip(_KINDS, (launch, tune, derive, launch), strict=True):
             for owner in {getattr(home, name, None) for home in homes} - {None}:
-                stack.enter_context(replaced(owner, run))  # type: ignore[arg-type]
+                stack.enter_context(replaced(owner, run))
         if "torch" in sys.modules:
             stack.enter_context(_without_data())
         launcher()

@@ -1,0 +1,138 @@
+"""The H100 machine against measured Triton tiles, beside a roofline and a fixed configuration.
+
+python benchmarks/triton_tiles.py          # on shapes that no fit has seen
+python benchmarks/triton_tiles.py --cross  # each fitted shape, from a fit without it
+python benchmarks/triton_tiles.py --fit    # prints the [timing] of h100.toml
+"""
+
+import csv
+import json
+import statistics
+import sys
+import time
+from collections import defaultdict
+
+import numpy as np
+from common import HERE, print_table
+from msgspec import structs
+
+from stepwatch import sim
+from stepwatch.calibration.kernels import Case
+from stepwatch.calibration.machine_file import workload_of
+from stepwatch.simulator.gpu.fitting import fit, weights_of
+from stepwatch.simulator.gpu.machine import Timing
+from stepwatch.simulator.gpu.timing import Batch
+from stepwatch.simulator.machine import load_machine
+
+KERNELS, FOLDS = ("gemm", "attention"), 4
+PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
+# Round figures to start from, so that no fit starts at the answer.
+START = Timing(
+    4.5, 1000, 150, 3, 400, 400, 3, 20, 10, 50, 40, 0.3, 4, 128, 2048, 0.6, 60, 25, 64, 1.2, 0.2,
+    0.1, 100, 2, 12, 8, 4,
+)  # fmt: skip
+H100 = load_machine("h100")
+
+
+def measured(prefix=""):
+    """Each case, and its time or None."""
+    found = {}
+    for kernel in KERNELS:
+        with (HERE / "h100" / f"{prefix}{kernel}.csv").open() as file:
+            for row in csv.DictReader(file):
+                sizes = tuple(int(row[key]) for key in list(row)[: list(row).index("status")])
+                us = row["us"] and (float(row["us"]) + float(row["us_again"])) / 2
+                found[Case(f"triton_{kernel}", sizes[:3], sizes[3:])] = us or None
+    return found
+
+
+def from_calibration():
+    """What the two kernels' tiles do not show: streaming, and dots of under 64 rows."""
+    rows = map(json.loads, (HERE / "h100" / "calibration.jsonl").read_text().splitlines())
+    cases = {Case(r["kernel"], tuple(r["problem"]), tuple(r["tiles"])): r["us"] for r in rows}
+    return {
+        c: us for c, us in cases.items() if not c.kernel.startswith("triton") or c.tiles[0] < 64
+    }
+
+
+def fitted(times, works):
+    cases, us = list(times), np.array(list(times.values()))
+    weights = weights_of(us, [case[:2] for case in cases])
+    weights *= [
+        1 if case.kernel == "triton_gemm" else 1.6 for case in cases
+    ]  # they have fewer rows
+    return fit(structs.replace(H100, timing=START), [works[case] for case in cases], us, weights)
+
+
+def predicted(cases, works, gpu):
+    return dict(zip(cases, Batch([works[c] for c in cases], gpu).times_us(gpu.timing), strict=True))
+
+
+def roofline_us(case):
+    a, b, c = case.problem
+    is_gemm = case.kernel == "triton_gemm"
+    flops, size = (
+        (2 * a * b * c, 2 * (a * b + b * c + a * c))
+        if is_gemm
+        else (4 * a * b * b * c, 8 * a * b * c)
+    )
+    return 1e6 * max(flops / PEAK_FLOPS, size / PEAK_BYTES)
+
+
+def scores(times, guesses, kernel):
+    """Median error, first pick, best of five, a roofline's error, and the best fixed tiles."""
+    shapes, speeds = defaultdict(list), defaultdict(list)
+    for case in (case for case in guesses if case.kernel == f"triton_{kernel}"):
+        shapes[case.problem].append(case)
+    picks = []
+    for cases in shapes.values():
+        best, ranked = min(map(times.get, cases)), sorted(cases, key=guesses.get)
+        picks.append([best / min(map(times.get, ranked[:count])) for count in (1, 5)])
+        for case in cases:
+            speeds[case.tiles].append(best / times[case])
+    every, mean = [case for cases in shapes.values() for case in cases], statistics.geometric_mean
+    ours, roof = (
+        np.median([abs(f(c) / times[c] - 1) for c in every]) for f in (guesses.get, roofline_us)
+    )
+    fixed = max(mean(each) for each in speeds.values() if len(each) == len(shapes))
+    return ours, *map(mean, zip(*picks, strict=True)), roof, fixed
+
+
+def main(flags):
+    everything = measured("" if flags else "new_")
+    times = {case: us for case, us in everything.items() if us}
+    extra = from_calibration() if flags else {}
+    works = {case: workload_of(case, H100) for case in (*everything, *extra)}
+    if "--fit" in flags:
+        for name, value in structs.asdict(fitted(times | extra, works).timing).items():
+            print(f"{name} = {value}")
+        return
+    guesses = {} if flags else predicted(list(times), works, H100)
+    shapes = list(dict.fromkeys(case[:2] for case in times))
+    for fold in range(FOLDS if flags else 0):
+        held = [case for case in times if case[:2] in shapes[fold::FOLDS]]
+        rest = {case: us for case, us in times.items() if case[:2] not in shapes[fold::FOLDS]}
+        guesses |= predicted(held, works, fitted(rest | extra, works))
+    found = ((kernel, *scores(times, guesses, kernel)) for kernel in KERNELS)
+    print_table(
+        ("kernel", "median error", "first pick", "best of five", "roofline's error", "best fixed"),
+        *(
+            (k, f"{e:.1%}", f"{a:.3f}", f"{b:.3f}", f"{r:.0%}", f"{f:.3f}")
+            for k, e, a, b, r, f in found
+        ),
+    )
+    wrong = sum(bool(us) != bool(works[case].resources.resident) for case, us in everything.items())
+    print(f"{wrong} of {len(everything)} are wrongly said to fit in shared memory, or not to")
+    took = []
+    for case in list(everything)[::7]:
+        began = time.perf_counter()
+        assert sim.launch(case.kernel, *case.problem, *case.tiles, out=None).to_dict()
+        took.append(1e3 * (time.perf_counter() - began))
+    print(
+        f"a prediction with its explanation: median {np.median(took):.0f} ms, worst "
+        f"{max(took):.0f} ms"
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
