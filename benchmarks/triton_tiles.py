@@ -25,10 +25,11 @@ from stepwatch.simulator.gpu.timing import Batch
 from stepwatch.simulator.machine import load_machine
 
 KERNELS, FOLDS = ("gemm", "attention"), 4
+WEIGHTS = {"triton_gemm": 1, "triton_attention": 1.6}  # kernels with fewer rows count for more
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
 # Round figures to start from, so that no fit starts at the answer.
 START = Timing(
-    4.5, 1000, 150, 3, 400, 400, 3, 20, 10, 50, 40, 0.3, 4, 128, 2048, 0.6, 60, 25, 64, 1.2, 0.2,
+    4, 4, 600, 150, 3, 400, 400, 3, 20, 10, 50, 40, 0.3, 4, 128, 2048, 0.6, 60, 25, 64, 1.2, 0.2,
     0.1, 100, 2, 12, 8, 4,
 )  # fmt: skip
 H100 = load_machine("h100")
@@ -58,9 +59,7 @@ def from_calibration():
 def fitted(times, works):
     cases, us = list(times), np.array(list(times.values()))
     weights = weights_of(us, [case[:2] for case in cases])
-    weights *= [
-        1 if case.kernel == "triton_gemm" else 1.6 for case in cases
-    ]  # they have fewer rows
+    weights *= [WEIGHTS.get(case.kernel, 4) for case in cases]
     return fit(structs.replace(H100, timing=START), [works[case] for case in cases], us, weights)
 
 

@@ -15,11 +15,11 @@ from stepwatch.simulator.gpu.machine import Gpu
 from stepwatch.simulator.gpu.timing import Batch
 from stepwatch.simulator.gpu.workload import Workload, workload
 from stepwatch.simulator.machine import load_machine
-from stepwatch.simulator.triton.launches import capture
+from stepwatch.simulator.triton.capturing import capture
 
 
 def workload_of(case: Case, gpu: Gpu) -> Workload:
-    return workload(capture(case.launch, lambda launches: launches[0])[0], gpu)
+    return workload(capture(case.launch)[0], gpu)
 
 
 def described(properties: Any) -> Gpu:

@@ -14,7 +14,7 @@ from typing import Any
 from stepwatch.calibration.kernels import Case
 from stepwatch.errors import DeviceUnavailableError
 from stepwatch.simulator.triton import stand_in
-from stepwatch.simulator.triton.launches import replaced
+from stepwatch.simulator.triton.capturing import replaced
 
 _MOST_COMPILERS = 14
 
@@ -52,7 +52,7 @@ def _on_the_gpu(case: Case) -> Callable[[], object]:
         real = (_tensor(i, x) if isinstance(x, stand_in.Empty) else x for i, x in enumerate(given))
         found.append(partial(_compiled(kernel.fn)[grid], *real, **options))
 
-    with replaced(stand_in.JITFunction, bind):
+    with replaced(stand_in.JITFunction, "run", bind):
         case.launch()
     return found[0]
 

@@ -15,7 +15,7 @@ from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.simulator.gpu.machine import Gpu
 from stepwatch.simulator.gpu.simulate import predicted_us
 from stepwatch.simulator.machine import load_machine
-from stepwatch.simulator.triton.launches import follow
+from stepwatch.simulator.triton.launches import configurations
 
 T = TypeVar("T")
 
@@ -57,13 +57,13 @@ def pruned(keep: int = 5, machine: str | os.PathLike[str] | None = None) -> Call
             if len(configs) <= keep:
                 return configs
             try:
-                launches = [follow(tuner.fn, (), named | options | c.all_kwargs()) for c in configs]
-                times = predicted_us(launches, given or _gpu(_gpu_in_use()))
+                found = configurations(tuner, configs, (), named | options)
+                times = predicted_us([each for _, each in found], given or _gpu(_gpu_in_use()))
             except Exception as error:  # the program must still run
                 warnings.warn(f"stepwatch keeps every configuration: {error}", stacklevel=2)
                 return configs
             best = np.argsort(times, kind="stable")[:keep].tolist()
-            return [configs[at] for at in best if times[at] < inf] or configs
+            return [found[at][0] for at in best if times[at] < inf] or configs
 
         tuner.early_config_prune = prune
         return tuner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from stepwatch.analysis.explanation import Explanation
@@ -14,7 +15,7 @@ from stepwatch.sim.result import Result
 from stepwatch.simulator.gpu.machine import Gpu
 from stepwatch.simulator.gpu.simulate import predicted_us, simulate_gpu
 from stepwatch.simulator.language.recording import failure
-from stepwatch.simulator.triton.launches import capture
+from stepwatch.simulator.triton.capturing import capture
 from stepwatch.simulator.triton.records import Launch
 from stepwatch.timeline.simulation import Simulation
 
@@ -44,11 +45,21 @@ class GpuResult(Result):
 
 
 def run_triton(launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: bool) -> GpuResult:
-    def best(launches: list[Launch]) -> Launch:
-        return launches[int(predicted_us(launches, gpu, is_warm).argmin())]
+    def best(launches: list[Launch]) -> int:
+        return int(predicted_us(launches, gpu, is_warm).argmin())
 
+    properties = SimpleNamespace(
+        name=gpu.name,
+        major=9,
+        minor=0,
+        warp_size=32,
+        multi_processor_count=gpu.cores,
+        regs_per_multiprocessor=gpu.limits.registers,
+        shared_memory_per_multiprocessor=gpu.limits.shared_bytes,
+        max_threads_per_multi_processor=32 * gpu.limits.warps,
+    )
     try:
-        launches = capture(launcher, best)
+        launches = capture(launcher, best, properties)
     except KernelError:
         raise
     except (Exception, SystemExit) as error:

@@ -21,7 +21,7 @@ from stepwatch.simulator.triton.records import Floats, Launch, Loop, Op, ops_in
 from stepwatch.timeline.model import Column
 
 WARPS, MEMORY, TENSOR = range(3)
-SECTOR_BYTES, _LINE_BYTES = 32, 128
+_LINE_BYTES = 128
 _SLOWER_THAN_FP16 = {"fp8": 0.5, "int8": 0.5, "tf32": 2, "tf32x3": 6, "fp64": 16}
 
 
@@ -60,6 +60,14 @@ class Block:
     stretch: Floats
     ops: list[Op]
 
+    @property
+    def code_size(self) -> float:
+        """Roughly, in instructions."""
+        sizes = self.needs[:, Need.INSTRUCTIONS] + self.needs[:, Need.COPIES]
+        return float(
+            sum({op: size for op, size in zip(self.ops, sizes, strict=True) if size}.values())
+        )
+
 
 class _Builder:
     def __init__(self, launch: Launch, found: Resources, most_iterations: int | None) -> None:
@@ -74,7 +82,7 @@ class _Builder:
 
     def _runs(self, item: Op | Loop) -> float:
         if item not in self._means:
-            self._means[item] = self._launch.programs.mean(item.runs) if item.runs.any() else 0
+            self._means[item] = self._launch.programs.mean(item.runs)
         return self._means[item]
 
     def _add(
@@ -100,8 +108,8 @@ class _Builder:
     def _move(self, op: Op, share: float, dot: int = NOTHING) -> int:
         access, size = op.access, tile_bytes(op)
         assert access
-        rows = access.active * size / access.row_bytes
-        moved = rows * (max(access.row_bytes, SECTOR_BYTES) if op.shape else access.row_bytes)
+        moved = size * access.waste * op.passed / self._runs(op)
+        rows = moved / access.row_bytes
         is_staged = op in self._found.in_shared and op not in self._found.ahead
         follows_a_dot = op.kind == "store" and self._last_dot != NOTHING
         needs = {

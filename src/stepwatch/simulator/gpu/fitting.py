@@ -13,7 +13,7 @@ from stepwatch.simulator.gpu.timing import Batch
 from stepwatch.simulator.gpu.workload import Workload
 from stepwatch.simulator.triton.records import Floats
 
-_PULL = 0.15  # towards the starting values, so that what the data does not show stays put
+_PULL = 0.25  # towards the starting values, so that what the data does not show stays put
 _REACH, _LARGE_ERROR = 8, 0.08
 
 
@@ -34,22 +34,15 @@ def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: F
 
     def errors(logs: Floats) -> Floats:
         found = np.log(batch.times_us(Timing(*np.exp(logs).tolist())) / measured_us)
-        return np.r_[weights * found, _PULL * (logs - start)]  # type: ignore[no-any-return]
+        found *= weights
+        softened = found * np.sqrt(2 / (1 + np.hypot(1, found / _LARGE_ERROR)))
+        return np.asarray(np.r_[softened, _PULL * (logs - start)])
 
     def slopes(logs: Floats) -> Floats:
         """Over a step long enough to see past the corners that `max` makes."""
         here, steps = errors(logs), 0.02 * np.eye(len(logs))
         return np.array([(errors(logs + step) - here) / 0.02 for step in steps]).T
 
-    best = least_squares(
-        errors,
-        start,
-        slopes,
-        (low, high),
-        loss="soft_l1",
-        f_scale=_LARGE_ERROR,
-        ftol=1e-3,
-        max_nfev=25,
-    )
+    best = least_squares(errors, start, slopes, (low, high), ftol=1e-3, max_nfev=25)
     rounded = (max(1e-3, float(f"{value:.4g}")) for value in np.exp(best.x))
     return msgspec.structs.replace(gpu, timing=Timing(*rounded))

@@ -33,6 +33,7 @@ class Timing(_Table, frozen=True):
     """Rates are for one SM and one cycle, unless their names say otherwise."""
 
     launch_us: Amount
+    code_fetch_cycles: Amount
     block_start_cycles: Amount
     block_interval_cycles: Amount
     sharing_power: Annotated[float, Meta(ge=1, le=30)]

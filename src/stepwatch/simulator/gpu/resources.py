@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import ceil, prod
 
 from stepwatch.simulator.gpu.machine import Gpu
-from stepwatch.simulator.triton.records import Launch, Loop, Op, ops_in
+from stepwatch.simulator.triton.records import Launch, Loop, Op, items_in, ops_in
 
 WARP, GROUP_WARPS, GROUP_ROWS = 32, 4, 64
 _SMALLEST_ASYNC_BYTES, _REGISTER_UNIT = 4, 8
@@ -41,10 +41,7 @@ def tile_bytes(op: Op) -> int:
 
 
 def _loops(body: list[Op | Loop]) -> Iterator[Loop]:
-    for each in body:
-        if isinstance(each, Loop):
-            yield each
-            yield from _loops(each.body)
+    return (each for each in items_in(body) if isinstance(each, Loop))
 
 
 def _upstream(ops: list[Op], chosen: set[Op]) -> set[Op]:
@@ -130,9 +127,11 @@ def _shared_bytes(launch: Launch, ahead: dict[Op, int], in_shared: set[Op]) -> i
         )
         for op in dots
     ]
+    # An asynchronous dot still reads its buffer while the next is filled.
+    held = {e for op in dots if is_large(op, launch.warps) for side in op.operands for e in side}
     rings = [
         sum(
-            (ahead[op] + (op in in_shared)) * tile_bytes(op)
+            (ahead[op] + (op in held)) * tile_bytes(op)
             for op in loop.body
             if isinstance(op, Op) and op in ahead
         )

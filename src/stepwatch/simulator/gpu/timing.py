@@ -56,6 +56,7 @@ class Batch:
         )
         self._warps = np.array([each.launch.warps for each in workloads])[self._own]
         self._blocks = np.array([each.launch.blocks for each in workloads])
+        self._code = np.array([each.code_size for each in blocks])
         self.on_an_sm = -(-self._blocks // gpu.cores)
         self.resident = np.clip([each.resources.resident for each in workloads], 1, self.on_an_sm)
 
@@ -130,6 +131,7 @@ class Batch:
             self.on_an_sm > self.resident, 0.5, 1
         )
         total, busy = rounds * together(self.resident) + tail, self.on_an_sm[:, None] * demand
+        total += self._code * t.code_fetch_cycles * (not is_warm)
         heat = (busy[:, PIPES.index("TENSOR")] + busy[:, PIPES.index("LSU")]) / (
             total + cycles_a_us * t.throttle_us
         )

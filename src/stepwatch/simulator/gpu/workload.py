@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
-from stepwatch.simulator.gpu.block import SECTOR_BYTES, Block, block_of
+from stepwatch.simulator.gpu.block import Block, block_of
 from stepwatch.simulator.gpu.machine import Gpu
 from stepwatch.simulator.gpu.resources import Resources, resources, tile_bytes
 from stepwatch.simulator.triton.records import Buffer, Launch, ops_in
@@ -33,27 +33,36 @@ def workload(launch: Launch, gpu: Gpu) -> Workload:
     found, programs = resources(launch, gpu), launch.programs
     wave = min(launch.blocks, max(1, found.resident) * gpu.cores)
     moved, work = 0.0, np.zeros(len(programs.ids))
-    touched: dict[str, Counter[Buffer]] = {"load": Counter(), "store": Counter()}
+    touched: dict[str, defaultdict[Buffer, list[float]]] = {
+        k: defaultdict(list) for k in ("load", "store")
+    }
     for op in ops_in(launch.body):
         work = work + op.runs * prod(op.shape) * (op.length / 32 if op.kind == "dot" else 1)
-        if (access := op.access) and access.distinct is not None and op.runs.any():
-            size = launch.blocks * programs.mean(op.runs) * tile_bytes(op) * access.active
-            size *= max(1, SECTOR_BYTES / access.row_bytes) if op.shape else 1
-            seen = min(wave, len(access.distinct))
+        if (access := op.access) and access.distinct is not None:
+            size, seen = (
+                launch.blocks * op.passed * tile_bytes(op) * access.waste,
+                min(wave, len(access.distinct)),
+            )
             moved += size
-            touched[op.kind][access.buffer] += size * access.distinct[seen - 1] / seen
+            touched[op.kind][access.buffer].append(size * access.distinct[seen - 1])
 
-    def capped(kind: str, share: float = 1) -> float:
-        return sum(min(size * share, each.size or size) for each, size in touched[kind].items())
+    def once(kind: str) -> list[float]:
+        return [min(sum(sizes), each.size or inf) for each, sizes in touched[kind].items()]
 
+    # Several loads of one tensor read different parts of it, or else what is still in the cache.
+    read = [
+        max(distinct, *sizes)
+        for distinct, sizes in zip(once("load"), touched["load"].values(), strict=True)
+    ]
+    a_wave = sum(map(min, once("load"), (each * wave / launch.blocks for each in read)))
     return Workload(
         launch,
         found,
         block_of(launch, found),
         moved,
-        sum(touched["load"].values()),
-        capped("load"),
-        capped("store"),
-        capped("load", wave / launch.blocks) + capped("store", wave / launch.blocks),
+        sum(read),
+        sum(once("load")),
+        sum(once("store")),
+        a_wave + sum(once("store")) * wave / launch.blocks,
         float(work.max() / programs.mean(work) - 1) if programs.mean(work) else 0,
     )

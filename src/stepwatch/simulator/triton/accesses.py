@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from stepwatch.simulator.triton.values import (
     indexed,
 )
 
-_WIDEST_BYTES = 16
+_WIDEST_BYTES, SECTOR_BYTES = 16, 32
 
 
 def arange(at: Recorder, start: int, end: int) -> Tile:
@@ -50,38 +51,49 @@ def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> t
     return pointer, mask
 
 
+def _strides(offsets: Any, shape: tuple[int, ...]) -> dict[int, float]:
+    """The first step along each axis or, where elements repeat, the mean step."""
+
+    def step(axis: int, sample: int) -> Any:
+        along = (sample * (each == axis) for each in range(len(shape)))
+        return offsets[(slice(None), *along)] - offsets[(slice(None), *[0] * len(shape))]
+
+    return {
+        axis: abs(float(np.median(step(axis, 1))) or 2 * step(axis, 2).mean() / (length - 1))
+        for axis, length in enumerate(shape)
+        if offsets.shape[1 + axis] > 1 and length > 1
+    }
+
+
 def _layout(
     at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access
 ) -> None:
     offsets: Any = pointer.at_rank(len(shape))
-    size = pointer.dtype.item_bytes
-    corner, access.row_bytes, access.vector_bytes = (
-        offsets[(slice(None), *[0] * len(shape))],
-        size,
-        size,
-    )
-    strides = {
-        axis: np.median(
-            offsets[(slice(None), *(int(each == axis) for each in range(len(shape))))] - corner
+    size, strides = pointer.dtype.item_bytes, _strides(offsets, shape)
+    corner, access.vector_bytes = offsets[(slice(None), *[0] * len(shape))], size
+    moving = {axis: stride for axis, stride in strides.items() if stride}
+    rows, row_bytes = prod(shape[axis] for axis in moving), float(size)
+    if (
+        moving
+        and (stride := moving[axis := min(moving, key=moving.__getitem__)]) * size < SECTOR_BYTES
+    ):
+        # Rows that follow on from each other are one long row.
+        joined = [shape[other] for other, step in moving.items() if step == stride * shape[axis]][
+            :1
+        ]
+        rows, row_bytes = (
+            rows // shape[axis] // prod(joined),
+            size * stride * shape[axis] * prod(joined),
         )
-        for axis in range(len(shape))
-        if offsets.shape[1 + axis] > 1
-    }
-    for axis, stride in strides.items():
-        if stride == 1:
-            access.row_bytes = size * shape[axis]
-            # Rows that follow on from each other are one long row.
-            rest = [
-                other for other, step in strides.items() if other != axis and step == shape[axis]
-            ]
-            access.row_bytes *= shape[rest[0]] if rest else 1
-            is_ragged = (((1,) * len(shape) + mask.ragged)[-len(shape) :])[axis] > 1
-            elements = 1 if is_ragged else min(pointer.divisor, shape[axis])
-            access.vector_bytes = min(_WIDEST_BYTES, size * elements)
-    corners = np.broadcast_to(corner, at.runs.shape)[at.programs.in_order]
-    is_new = np.zeros(len(corners), bool)
-    is_new[np.unique(corners, return_index=True)[1]] = True
-    access.distinct = np.cumsum(is_new)
+        is_ragged = (((1,) * len(shape) + mask.ragged)[-len(shape) :])[axis] > 1
+        if stride == 1 and pointer.is_run and not is_ragged:
+            access.vector_bytes = min(_WIDEST_BYTES, size * min(pointer.divisor, shape[axis]))
+    access.row_bytes = max(SECTOR_BYTES if rows > 1 else size, round(row_bytes))
+    access.waste = rows * access.row_bytes / (size * prod(shape))
+    takes_part = at.runs[at.programs.in_order] > 0
+    own, is_new = np.flatnonzero(takes_part), np.zeros(len(takes_part), bool)
+    is_new[own[np.unique(np.broadcast_to(corner, at.runs.shape)[own], return_index=True)[1]]] = True
+    access.distinct = np.maximum(np.cumsum(is_new), 1) / np.maximum(np.cumsum(takes_part), 1)
 
 
 def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) -> Tile:
@@ -101,8 +113,8 @@ def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) 
     assert op.access
     if at.is_first_iteration or op.access.distinct is None:
         _layout(at, pointer, mask, shape, op.access)
-    op.access.is_carried = pointer.is_carried
+    op.access.is_carried |= pointer.is_carried
     passes = mask.at_rank(len(shape))[(slice(None), *[-1] * len(shape))] != 0
-    op.access.active = at.programs.mean(at.runs * passes) / (at.programs.mean(at.runs) or 1)
+    op.passed += at.programs.mean(at.runs * passes)
     loaded = Tile(shape, pointer.dtype.element_ty, None, f"the tensor values read at {at.source}")
     return replace(loaded, made_by=(op,))

@@ -19,6 +19,7 @@ from stepwatch.simulator.triton.values import (
     INT32,
     DType,
     Tile,
+    Uncompilable,
     Unsupported,
     as_tile,
     broadcast,
@@ -161,6 +162,8 @@ def reduction(
 def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str | None) -> Tile:
     if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
         raise Unsupported(f"dot cannot multiply {a.shape} by {b.shape}")
+    if a.dtype.bits <= 16 and a.shape[-1] < 16:
+        raise Uncompilable(f"dot needs an inner length of 16 or more, not {a.shape[-1]}")
     shape, operand = (*a.shape[:-1], b.shape[-1]), str(a.dtype)
     if a.dtype == FP32:
         operand = {None: "tf32", "ieee": "fp32"}.get(precision, str(precision))

@@ -17,13 +17,15 @@ import numpy as np
 
 from stepwatch.errors import KernelError
 from stepwatch.simulator.language.recording import shown_path
-from stepwatch.simulator.triton import arithmetic
+from stepwatch.simulator.triton import arithmetic, flow
 from stepwatch.simulator.triton.language import FUNCTIONS
 from stepwatch.simulator.triton.recorder import Recorder
 from stepwatch.simulator.triton.values import (
     BlockPointer,
     DType,
     Tile,
+    Uncompilable,
+    UncompilableError,
     Unsupported,
     dtype_of,
     indexed,
@@ -124,7 +126,8 @@ class Evaluator:
         try:
             yield
         except Unsupported as error:
-            raise KernelError(f"{source}: {error}") from None
+            kind = UncompilableError if isinstance(error, Uncompilable) else KernelError
+            raise kind(f"{source}: {error}") from None
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             raise KernelError(f"{source}: {type(error).__name__}: {error}") from error
         at.place, at.source = saved
@@ -189,11 +192,15 @@ class Evaluator:
         if isinstance(owner, Tile | BlockPointer | int | float):
             if name in ("dtype", "type", "shape", "numel"):
                 return getattr(owner, "dtype" if name == "type" else name)
+            if name == "value":
+                return owner
             if name == "T":
                 return FUNCTIONS["trans"](self.at, owner)
             return partial(self._language, name, owner)
         if isinstance(owner, DType) and name == "scalar":
             return owner
+        if isinstance(owner, DType) and (asked := dtype_of(name.removeprefix("is_"))):
+            return lambda: owner == asked
         return constant(getattr(owner, name))
 
     def binary(self, op: ast.AST, *operands: Any) -> Any:
@@ -232,9 +239,16 @@ class Evaluator:
     def _ifexp(self, node: ast.IfExp) -> Any:
         if not isinstance(test := self.value(node.test), Tile):
             return self.value(node.body if test else node.orelse)
-        return arithmetic.elementwise(
-            self.at, "where", test, self.value(node.body), self.value(node.orelse)
-        )
+        if test.known is None and not any(isinstance(each, ast.Call) for each in ast.walk(node)):
+            return arithmetic.elementwise(
+                self.at, "where", test, *self._values([node.body, node.orelse])
+            )
+        at, holds = self.at, test.needed("this condition").reshape(-1) != 0
+        runs, at.runs = at.runs, at.runs * holds
+        taken = self.value(node.body)
+        at.runs = runs * ~holds
+        other, at.runs = self.value(node.orelse), runs
+        return flow.paired(partial(flow.chosen, holds, f"the choice at {at.source}"), taken, other)
 
     def _language(self, name: str, *given: Any, **options: Any) -> Any:
         if name in ("range", "static_range"):

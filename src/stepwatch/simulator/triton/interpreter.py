@@ -1,7 +1,7 @@
 """Follows a kernel's source for many programs at once.
 
-A loop is run for its first iteration, and then for one that differs between programs. So the time
-that this takes does not grow with the problem.
+A loop is run for its first iteration, for one that differs between programs, and for its last. So
+the time that this takes does not grow with the problem.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from stepwatch.simulator.triton import flow
 from stepwatch.simulator.triton.expressions import Evaluator, Range
-from stepwatch.simulator.triton.records import Loop, ops_in
+from stepwatch.simulator.triton.records import Loop, Op, items_in
 from stepwatch.simulator.triton.values import INT32, Tile, Unsupported, as_tile
 
 _MOST_DOUBLINGS, _MOST_UNROLLED = 40, 4_096
@@ -132,7 +132,7 @@ class Interpreter(Evaluator):
 
     def _run_while(self, node: ast.While) -> None:
         def holds() -> NDArray[Any]:
-            found = self._scalar(self.value(node.test), "this loop's length") != 0
+            found = self._scalar(self.value(test), "this loop's length") != 0
             return np.asarray(found & (self.at.runs > 0))
 
         def trips(go_to: Callable[[NDArray[Any]], None]) -> NDArray[Any]:
@@ -145,6 +145,16 @@ class Interpreter(Evaluator):
                 raise Unsupported("this loop does not seem to end")
             return np.asarray((last + 1) * enters)
 
+        test = node.test
+        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.NotEq):
+            # A search would step over the one value that ends it.
+            gap = self._scalar(
+                self.value(ast.BinOp(test.left, ast.Sub(), test.comparators[0])),
+                "this loop's length",
+            )
+            test = ast.Compare(
+                test.left, [ast.Gt() if gap.max() > 0 else ast.Lt()], test.comparators
+            )
         enters = holds()
         unsteady = self._loop(node, enters, lambda _: None, trips, None)
         if unsteady & {each.id for each in ast.walk(node.test) if isinstance(each, ast.Name)}:
@@ -154,10 +164,8 @@ class Interpreter(Evaluator):
     def _inside(self, loop: Loop, runs: NDArray[Any], is_first: bool) -> Iterator[None]:
         at = self.at
         saved = at.body, at.runs, at.is_first_iteration
-        for op in ops_in(loop.body):
-            op.runs = 0 * op.runs
         at.body, at.runs, at.is_first_iteration = loop.body, runs, saved[2] and is_first
-        loop.runs = runs
+        loop.runs = loop.runs + runs
         yield
         at.body, at.runs, at.is_first_iteration = saved
 
@@ -193,20 +201,29 @@ class Interpreter(Evaluator):
             self.names = after(iterations)
 
         trips, unsteady = np.broadcast_to(count_trips(go_to), at.runs.shape), set[str]()
-        iteration = (at.fractions() * trips).astype(np.int64)
-        while True:
-            go_to(iteration)
-            with self._inside(loop, at.runs * trips, is_first=False):
-                count(iteration)
-                self._block(node.body)
-            expected, ran = after(iteration + 1), at.runs * trips > 0
-            wrong = {n for n in before if flow.differs(expected[n], self.names[n], ran)} - unsteady
-            if not wrong:
-                break
-            unsteady |= wrong
-            first |= {
-                n: flow.paired(lambda _, b: b.forgotten(why), before[n], self.names[n])
-                for n in wrong
-            }
+        between = np.maximum(trips - 2, 0)
+        middle = 1 + (at.fractions() * between).astype(np.int64)
+        for iteration, weight in ((middle, between), (trips - 1, trips > 1)):
+            while (at.runs * weight).any():
+                counts = {
+                    each: (each.runs, getattr(each, "passed", 0)) for each in items_in([loop])
+                }
+                go_to(iteration)
+                with self._inside(loop, at.runs * weight, is_first=False):
+                    count(iteration)
+                    self._block(node.body)
+                expected, ran, names = after(iteration + 1), at.runs * weight > 0, self.names
+                wrong = {name for name in before if flow.differs(expected[name], names[name], ran)}
+                if not wrong - unsteady:
+                    break
+                unsteady |= wrong
+                first |= {
+                    n: flow.paired(lambda _, b: b.forgotten(why), before[n], names[n])
+                    for n in wrong
+                }
+                for each in items_in([loop]):
+                    each.runs, passed = counts.get(each, (0 * at.runs, 0))
+                    if isinstance(each, Op):
+                        each.passed = passed
         go_to(trips)
         return unsteady

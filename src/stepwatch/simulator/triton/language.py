@@ -18,6 +18,7 @@ from stepwatch.simulator.triton.values import (
     BlockPointer,
     DType,
     Tile,
+    Uncompilable,
     Unsupported,
     as_tile,
     broadcast,
@@ -158,7 +159,7 @@ def _no_work(at: Recorder, *_: Any, **__: Any) -> None:
 @_named("static_assert")
 def _static_assert(at: Recorder, cond: Any, msg: str = "") -> None:
     if not (cond.needed("static_assert").all() if isinstance(cond, Tile) else cond):
-        raise Unsupported(f"a static assertion fails{msg and ': '}{msg}")
+        raise Uncompilable(f"a static assertion fails{msg and ': '}{msg}")
 
 
 @_named("make_block_ptr")
@@ -234,15 +235,13 @@ def _dot(
 
 
 def _reduce(
-    name: str,
-    at: Recorder,
-    input: Any,
-    axis: int | None = None,
-    *,
-    keep_dims: bool = False,
-    **more: Any,
+    name: str, at: Recorder, input: Any, axis: int | None = None, *given: Any, **options: Any
 ) -> Any:
-    has_indices = more.get("return_indices", False)
+    order = {"sum": (), "xor_sum": (), "argmax": ("left",), "argmin": ("left",)}.get(
+        name, ("return_indices", "left")
+    )
+    options |= dict(zip((*order, "keep_dims"), given, strict=False))
+    has_indices, keep_dims = options.get("return_indices", False), options.get("keep_dims", False)
     cost = 3 if has_indices or name.startswith("arg") else 1
     found = arithmetic.reduction(at, name, input, axis, keep_dims, cost)
     return (found, replace(found, dtype=INT32)) if has_indices else found

@@ -1,12 +1,10 @@
-"""Catches the launches that a launcher makes, and follows each."""
+"""Follows one launch of a kernel, from its arguments."""
 
 from __future__ import annotations
 
 import inspect
-import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from types import ModuleType
 from typing import Any
@@ -14,14 +12,20 @@ from typing import Any
 import numpy as np
 
 from stepwatch.errors import KernelError
-from stepwatch.simulator.triton import stand_in
 from stepwatch.simulator.triton.expressions import constant, parsed
 from stepwatch.simulator.triton.interpreter import Interpreter
 from stepwatch.simulator.triton.recorder import Recorder
 from stepwatch.simulator.triton.records import Buffer, Launch
-from stepwatch.simulator.triton.values import ALIGNED, INT32, Tile, as_tile, dtype_of
+from stepwatch.simulator.triton.values import (
+    ALIGNED,
+    INT32,
+    Tile,
+    UncompilableError,
+    as_tile,
+    dtype_of,
+)
 
-_KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
+KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
 _OPTIONS = (
     "num_warps",
     "num_stages",
@@ -34,11 +38,14 @@ _OPTIONS = (
 )
 _TILE_WORDS = {"Tile", "TLOAD", "set_flag", "is_cube", "is_vector"}  # of the other kernel language
 _LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
-_patching = threading.RLock()
+
+
+class NoBlocks(Exception):
+    """Triton launches nothing for an empty grid."""
 
 
 def is_kernel(value: object) -> bool:
-    return any(each.__name__ in _KINDS for each in type(value).__mro__)
+    return any(each.__name__ in KINDS for each in type(value).__mro__)
 
 
 def is_triton(function: Callable[..., Any]) -> bool:
@@ -73,11 +80,16 @@ def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffe
     if dtype := dtype_of(getattr(value, "dtype", None)):
         shape = getattr(value, "shape", None)
         size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
+        offset = getattr(value, "storage_offset", int)() * dtype.item_bytes
         buffer = buffers.setdefault(
             id(value), Buffer(name, size if size > dtype.item_bytes else None)
         )
         return Tile(
-            (), dtype._replace(is_pointer=True), np.zeros(1, int), buffer=buffer, divisor=ALIGNED
+            (),
+            dtype._replace(is_pointer=True),
+            np.zeros(1, int),
+            buffer=buffer,
+            divisor=1 if offset % ALIGNED else ALIGNED,
         )
     if type(value) in (tuple, list):
         return tuple(_argument(name, each, False, buffers) for each in value)
@@ -88,7 +100,7 @@ def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffe
     )
 
 
-def _named(
+def named(
     function: Callable[..., Any], given: tuple[Any, ...], options: Mapping[str, Any]
 ) -> dict[str, Any]:
     return dict(zip(parsed(function)[2].parameters, given, strict=False)) | dict(options)
@@ -105,8 +117,8 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     function, options = source_function(kernel), dict(options)
     while not inspect.isfunction(kernel):
         for name, rule in kernel.values.items() if type(kernel).__name__ == "Heuristics" else ():
-            options[name] = rule(_named(function, given, options))
-        kernel = kernel.fn
+            options[name] = rule(named(function, given, options))
+        plain, kernel = getattr(kernel, "do_not_specialize", None) or (), kernel.fn
     tree, _, signature = parsed(function)
     own = {
         key: value
@@ -122,7 +134,7 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
         isinstance(grid, tuple | list)
         and 1 <= len(grid) <= 3
         and all(
-            isinstance(n, Integral) and 1 <= int(n) <= most
+            isinstance(n, Integral) and 0 <= int(n) <= most
             for n, most in zip(grid, _LARGEST_GRID, strict=False)
         )
     ):
@@ -137,6 +149,8 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     if options.get("num_ctas", 1) != 1:
         raise KernelError("clusters (num_ctas) are not modelled")
     x, y, z = (*map(int, grid), 1, 1)[:3]
+    if not x * y * z:
+        raise NoBlocks
     at, buffers = Recorder((x, y, z)), dict[int, Buffer]()
     names = {
         name: _argument(
@@ -144,6 +158,9 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
         )
         for name, value in bound.arguments.items()
     }
+    for place, (name, value) in enumerate(names.items()):
+        if (name in plain or place in plain) and isinstance(value, Tile) and not value.buffer:
+            names[name] = replace(value, divisor=1)
     with np.errstate(all="ignore"):  # programs that skip a branch still work its indices out
         Interpreter(at, function, names).run(tree.body)
     return Launch(
@@ -157,76 +174,16 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     )
 
 
-@contextmanager
-def replaced(owner: Any, run: Callable[..., Any]) -> Iterator[None]:
-    """A class's `run`, for this thread only."""
-    original, own, thread = owner.run, vars(owner).get("run"), threading.get_ident()
-
-    def choose(*given: Any, **options: Any) -> Any:
-        return (run if threading.get_ident() == thread else original)(*given, **options)
-
-    owner.run = choose
-    try:
-        yield
-    finally:
-        if own:
-            owner.run = own
-        else:
-            del owner.run
-
-
-def _without_data() -> Any:
-    """PyTorch's tensors for a GPU become meta tensors."""
-    torch = sys.modules["torch"]
-
-    def meta(value: Any) -> Any:
-        return (
-            "meta"
-            if isinstance(value, str | torch.device) and str(value).startswith("cuda")
-            else value
-        )
-
-    class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined, misc]
-        def __torch_function__(
-            self, function: Any, _: Any, given: Any = (), options: Any = None
-        ) -> Any:
-            if function is torch.Tensor.cuda:
-                return given[0].to("meta")
-            if function is torch.device:
-                return function(*given, **options or {})
-            return function(
-                *map(meta, given), **{key: meta(v) for key, v in (options or {}).items()}
-            )
-
-    return Mode()
-
-
-def capture(launcher: Callable[[], object], best: Callable[[list[Launch]], Launch]) -> list[Launch]:
-    """`best` stands in for an autotuner's timing."""
-    launches: list[Launch] = []
-
-    def launch(kernel: Any, *given: Any, **options: Any) -> None:
-        launches.append(follow(kernel, given, options))
-
-    def tune(kernel: Any, *given: Any, **options: Any) -> None:
-        launches.append(
-            best([follow(kernel.fn, given, options | c.all_kwargs()) for c in kernel.configs])
-        )
-
-    def derive(kernel: Any, *given: Any, **options: Any) -> None:
-        for name, rule in kernel.values.items():
-            options[name] = rule(_named(source_function(kernel), given, options))
-        kernel.fn.run(*given, **options)
-
-    homes = (
-        stand_in,
-        *(sys.modules.get(f"triton.runtime.{n}") for n in ("jit", "autotuner", "interpreter")),
-    )
-    with _patching, ExitStack() as stack:
-        for name, run in zip(_KINDS, (launch, tune, derive, launch), strict=True):
-            for owner in {getattr(home, name, None) for home in homes} - {None}:
-                stack.enter_context(replaced(owner, run))
-        if "torch" in sys.modules:
-            stack.enter_context(_without_data())
-        launcher()
-    return launches
+def configurations(
+    kernel: Any, configs: Sequence[Any], given: tuple[Any, ...], options: Mapping[str, Any]
+) -> list[tuple[Any, Launch]]:
+    """An autotuner's configurations that compile, each with its launch."""
+    found, refusal = [], None
+    for config in configs:
+        try:
+            found.append((config, follow(kernel.fn, given, {**options, **config.all_kwargs()})))
+        except UncompilableError as error:
+            refusal = error
+    if refusal and not found:
+        raise refusal
+    return found

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
 from stepwatch.simulator.triton.records import Floats, Loop, Op, Programs
-from stepwatch.simulator.triton.values import Tile, Unsupported
+from stepwatch.simulator.triton.values import Tile, Uncompilable, Unsupported
 
 T = TypeVar("T", Op, Loop)
 _MOST_INSTRUCTIONS = 20_000
+_MOST_ELEMENTS = 1 << 20
 
 
 class Recorder:
@@ -41,7 +43,11 @@ class Recorder:
         return found
 
     def record(self, new: Op, inputs: Iterable[Tile]) -> Op:
+        if prod(new.shape) > _MOST_ELEMENTS:
+            raise Uncompilable(
+                f"Triton allows a tile {_MOST_ELEMENTS:,} elements, and this is {new.shape}"
+            )
         op = self.meet(new, new.name)
-        op.runs = self.runs
+        op.runs = op.runs + self.runs
         op.inputs.update(dict.fromkeys(each for tile in inputs for each in tile.made_by))
         return op

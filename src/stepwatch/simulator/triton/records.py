@@ -17,23 +17,28 @@ _GOLDEN = 0.6180339887498949
 
 
 class Programs(NamedTuple):
-    """The programs that are followed: the first ones in order, and a fair sample of them all."""
+    """The programs that are followed: the first ones in order, then a fair sample of them all.
+
+    The first and the last often do something of their own, so each counts only for itself.
+    """
 
     ids: Column
     in_order: slice
-    fair: slice
+    weights: Floats
 
     @staticmethod
     def of(count: int) -> Programs:
         if count <= IN_ORDER:
-            return Programs(
-                np.tile(np.arange(count), -(-_SPREAD // count)), slice(count), slice(None)
-            )
-        spread = (np.arange(_SPREAD) * _GOLDEN % 1 * count).astype(np.int64)
-        return Programs(np.r_[np.arange(IN_ORDER), spread], slice(IN_ORDER), slice(IN_ORDER, None))
+            ids = np.tile(np.arange(count), -(-_SPREAD // count))
+            return Programs(ids, slice(count), np.full(len(ids), 1 / len(ids)))
+        spread = 1 + (np.arange(1, _SPREAD + 1) * _GOLDEN % 1 * (count - 2)).astype(np.int64)
+        weights = np.r_[1, np.zeros(IN_ORDER - 1), np.full(_SPREAD, (count - 2) / _SPREAD), 1]
+        return Programs(
+            np.r_[np.arange(IN_ORDER), spread, count - 1], slice(IN_ORDER), weights / count
+        )
 
     def mean(self, values: Floats) -> float:
-        return float(values[self.fair].mean())
+        return float((values * self.weights).sum())
 
 
 @dataclass(eq=False)
@@ -45,11 +50,11 @@ class Buffer:
 @dataclass
 class Access:
     buffer: Buffer
-    active: float = 1  # the share of the tile that its mask lets through
     row_bytes: int = 0  # that lie together in memory
+    waste: float = 1  # bytes moved for each that is wanted, since memory comes in sectors
     vector_bytes: int = 16  # that a thread moves at once
     is_carried: bool = False  # its addresses stay in registers through a loop
-    distinct: Column | None = None  # at n - 1, how many different tiles the first n programs touch
+    distinct: Floats | None = None  # at n - 1, the share of n programs' tiles that are different
 
 
 @dataclass(eq=False)
@@ -62,6 +67,7 @@ class Op:
     shape: tuple[int, ...] = ()  # of its result, or of what it stores or reduces
     item_bytes: int = 4
     runs: Floats = field(default_factory=lambda: np.zeros(1))  # in each program
+    passed: float = 0  # whole tiles that its mask lets through, in the mean program
     inputs: dict[Op, None] = field(default_factory=dict)
     instructions: float = 0  # for each element
     special: float = 0  # of which on the special-function unit
@@ -79,9 +85,15 @@ class Loop:
     stages: int | None = None  # its own, which pipeline every load
 
 
-def ops_in(body: list[Op | Loop]) -> Iterator[Op]:
+def items_in(body: list[Op | Loop]) -> Iterator[Op | Loop]:
     for each in body:
-        yield from ops_in(each.body) if isinstance(each, Loop) else (each,)
+        yield each
+        if isinstance(each, Loop):
+            yield from items_in(each.body)
+
+
+def ops_in(body: list[Op | Loop]) -> Iterator[Op]:
+    return (each for each in items_in(body) if isinstance(each, Op))
 
 
 @dataclass(frozen=True)

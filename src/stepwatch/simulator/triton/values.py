@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.errors import KernelError
 from stepwatch.simulator.triton.records import Buffer, Op
 
 ALIGNED = 16
@@ -19,6 +20,14 @@ _TYPE = re.compile(r"(?:\w+\.)*(bool|u?int|b?float|fp|bf)(\d*)(\w*)")
 
 class Unsupported(Exception):
     """The interpreter adds the source line."""
+
+
+class Uncompilable(Unsupported):
+    """Triton would refuse it too."""
+
+
+class UncompilableError(KernelError):
+    """An autotuner passes over such a configuration."""
 
 
 class DType(NamedTuple):
@@ -89,7 +98,9 @@ class Tile:
 
     def needed(self, what: str) -> NDArray[Any]:
         if self.known is None:
-            raise Unsupported(f"{what} depends on {self.why_unknown}, which no shape tells")
+            raise Unsupported(
+                f"{what} depends on {self.why_unknown}, which the simulator cannot follow"
+            )
         return self.known
 
     def at_rank(self, rank: int) -> NDArray[Any]:
