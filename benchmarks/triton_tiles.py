@@ -2,10 +2,12 @@
 
 python benchmarks/triton_tiles.py          # on shapes that no fit has seen
 python benchmarks/triton_tiles.py --cross  # each fitted shape, from a fit without it
+python benchmarks/triton_tiles.py --h200   # that machine, on shapes that it has not seen
 python benchmarks/triton_tiles.py --fit    # prints the [timing] of h100.toml
 """
 
 import csv
+import gc
 import json
 import statistics
 import sys
@@ -98,17 +100,21 @@ def scores(times, guesses, kernel):
 
 
 def main(flags):
-    everything = measured("" if flags else "new_")
+    gpu, is_fitting = (
+        load_machine("h200") if "--h200" in flags else H100,
+        {"--fit", "--cross"} & {*flags},
+    )
+    everything = measured("" if is_fitting else "new_" if gpu is H100 else "h200_")
     times = {case: us for case, us in everything.items() if us}
-    extra = from_calibration() if flags else {}
+    extra = from_calibration() if is_fitting else {}
     works = {case: workload_of(case, H100) for case in (*everything, *extra)}
     if "--fit" in flags:
         for name, value in structs.asdict(fitted(times | extra, works).timing).items():
             print(f"{name} = {value}")
         return
-    guesses = {} if flags else predicted(list(times), works, H100)
+    guesses = {} if is_fitting else predicted(list(times), works, gpu)
     shapes = list(dict.fromkeys(case[:2] for case in times))
-    for fold in range(FOLDS if flags else 0):
+    for fold in range(FOLDS if is_fitting else 0):
         held = [case for case in times if case[:2] in shapes[fold::FOLDS]]
         rest = {case: us for case, us in times.items() if case[:2] not in shapes[fold::FOLDS]}
         guesses |= predicted(held, works, fitted(rest | extra, works))
@@ -122,6 +128,7 @@ def main(flags):
     )
     wrong = sum(bool(us) != bool(works[case].resources.resident) for case, us in everything.items())
     print(f"{wrong} of {len(everything)} are wrongly said to fit in shared memory, or not to")
+    gc.freeze()  # or a collection of all the workloads above lands in one timing
     took = []
     for case in list(everything)[::7]:
         began = time.perf_counter()

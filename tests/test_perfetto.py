@@ -107,7 +107,7 @@ def test_an_imported_trace_loads(load, tmp_path, path):
     check(load, tmp_path / "ours.json")
 
 
-@pytest.mark.parametrize("kernel", ["add", "softmax", "gemm", "attention"])
+@pytest.mark.parametrize("kernel", ["add", "softmax", "gemm", "attention", "triton_attention"])
 def test_a_simulated_trace_loads(load, tmp_path, kernel):
     stepwatch.sim.launch(kernel, cores=2, out=None).write_trace(tmp_path / "ours.json")
     check(load, tmp_path / "ours.json")

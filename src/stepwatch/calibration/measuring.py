@@ -31,7 +31,7 @@ def libraries() -> tuple[Any, Any]:
 
 
 @cache
-def _compiled(function: Any) -> Any:
+def compiled(function: Any) -> Any:
     """The same source, with the real Triton in place of the stand-in."""
     triton = libraries()[1]
     real = FunctionType(function.__code__, {**function.__globals__, "tl": triton.language})
@@ -50,7 +50,7 @@ def _on_the_gpu(case: Case) -> Callable[[], object]:
 
     def bind(kernel: Any, *given: Any, grid: Any, warmup: bool, **options: Any) -> None:
         real = (_tensor(i, x) if isinstance(x, stand_in.Empty) else x for i, x in enumerate(given))
-        found.append(partial(_compiled(kernel.fn)[grid], *real, **options))
+        found.append(partial(compiled(kernel.fn)[grid], *real, **options))
 
     with replaced(stand_in.JITFunction, "run", bind):
         case.launch()

@@ -36,7 +36,7 @@ def _gpu(machine: str | os.PathLike[str]) -> Gpu:
     return found
 
 
-def pruned(keep: int = 5, machine: str | os.PathLike[str] | None = None) -> Callable[[T], T]:
+def pruned(keep: int = 8, machine: str | os.PathLike[str] | None = None) -> Callable[[T], T]:
     """A decorator for above `@triton.autotune`. A kernel that cannot be simulated keeps them all.
 
     Args:

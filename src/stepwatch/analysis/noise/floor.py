@@ -58,9 +58,7 @@ def _without_steps(past: Floats, accepted: Sequence[Sequence[int]]) -> Floats:
 def _noise(errors: Floats) -> Floats:
     """Without speed-ups that last, or may yet: those are changes, and cause no false alarm."""
     errors = errors[np.isfinite(errors)]
-    is_low = errors < -max(
-        _CLEAR * np.median(np.abs(errors)), _LEAST_GAIN, 2 * errors.max()
-    )
+    is_low = errors < -max(_CLEAR * np.median(np.abs(errors)), _LEAST_GAIN, 2 * errors.max())
     goes_on = np.r_[is_low[1:], True] | np.r_[False, is_low[:-1]]
     return np.asarray(errors[~(is_low & goes_on)])
 

@@ -135,8 +135,14 @@ class Batch:
         heat = (busy[:, PIPES.index("TENSOR")] + busy[:, PIPES.index("LSU")]) / (
             total + cycles_a_us * t.throttle_us
         )
+        slowed = 1 + t.throttle_share * heat
         return Timed(
-            total * (1 + t.throttle_share * heat), tail / total, alone, busy, hbm_bytes, done
+            total * slowed,
+            tail / total,
+            alone,
+            np.c_[busy[:, :-1] * slowed[:, None], busy[:, -1]],
+            hbm_bytes,
+            done,
         )
 
     def times_us(self, t: Timing, is_warm: bool = False) -> Floats:
