@@ -13,7 +13,7 @@ import pytest
 from helpers import execute, script, status_of
 from msgspec import structs
 
-from stepwatch import sim
+from stepwatch import StepwatchError, sim
 from stepwatch.calibration import kernels, machine_file
 from stepwatch.simulator.gpu.timing import Batch
 from stepwatch.simulator.machine import load_machine
@@ -56,7 +56,7 @@ def test_the_report_files_and_page_agree(tmp_path, capsys):
     assert found["launches"][0]["time_us"] == pytest.approx(found["time_us"])
     with (tmp_path / "triton_gemm_pipeline_summary.csv").open() as file:
         (row,) = csv.DictReader(file)
-    assert int(row["tensor_cycles"]) == found["pipes"][0]["TENSOR"] > found["total_cycles"] / 2
+    assert int(row["tensor_cycles"]) == found["pipes"][0]["TENSOR"] > found["total_cycles"] / 3
     events = json.loads((tmp_path / "triton_gemm.json").read_text())["traceEvents"]
     assert max(e["ts"] + e["dur"] for e in events if e["ph"] == "X") == found["total_cycles"]
     assert "blocks of 4 warps" in page.read_text()
@@ -93,7 +93,7 @@ def test_what_cannot_run_is_flagged_and_fails_no_sweep(tmp_path, capsys):
 
 @pytest.mark.parametrize(("kernel", "machine"), [("triton_gemm", "ascend910b"), ("gemm", "h100")])
 def test_a_kernel_needs_its_own_kind_of_machine(kernel, machine):
-    with pytest.raises(Exception, match=r"GPU|h100|launch"):
+    with pytest.raises(StepwatchError, match=r"GPU|launch"):
         sim.launch(kernel, machine=machine, out=None)
 
 

@@ -74,6 +74,11 @@ def limits(errors: Sequence[Floats]) -> Floats:
     second, worst = np.sort(surprises)[-2:]
     worst = min(worst, max(_FREAK * second, _ONE_OFF * np.median(bounds) / _QUIET))
     margin = max(_LEAST_MARGIN, (_AMPLE_RUNS / counts.mean()) ** _TAIL_POWER)
-    margin *= max(1, _FEW_RUNS / counts.mean())
+    shortness = max(1, _FEW_RUNS / counts.mean())  # a short history may have met no surprise yet
     by_spread = -stdtrit(freedom, _BY_SPREAD / len(errors)) * spreads
-    return np.asarray(np.maximum(by_spread, margin * worst * np.maximum(spreads, quiet)))
+    return np.asarray(
+        np.maximum(
+            by_spread * shortness**_TAIL_POWER,
+            shortness * margin * worst * np.maximum(spreads, quiet),
+        )
+    )
