@@ -107,11 +107,16 @@ def test_case_7_another_tool_is_left_alone_and_events_claim_no_busy_gpu(on_fake)
     assert (record["gpu_exec_recorded"], record["gpu_util_pct"]) == (False, 0)
 
 
-def test_case_7_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
-    (tmp_path / "triton").mkdir()
-    (tmp_path / "triton" / "profiler.py").write_text(
+def fake_proton(folder):
+    (package := folder / "triton").mkdir()
+    (package / "__init__.py").touch()  # or an installed Triton would win
+    (package / "profiler.py").write_text(
         "import fake\ndef start(): return fake.flag('attached').value"
     )
+
+
+def test_case_7_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
+    fake_proton(tmp_path)
     seen = on_fake(
         """
         start()
@@ -364,10 +369,7 @@ def test_a_signal_handler_may_ask_for_a_report(on_fake):
 
 
 def test_case_7_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_path):
-    (tmp_path / "triton").mkdir()
-    (tmp_path / "triton" / "profiler.py").write_text(
-        "import fake\ndef start(): return fake.flag('attached').value"
-    )
+    fake_proton(tmp_path)
     program = script(
         tmp_path,
         """

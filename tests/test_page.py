@@ -82,10 +82,10 @@ def test_a_page_hovers_zooms_pans_and_sorts_with_names_as_text(browser, tmp_path
         assert len({words for words, _ in views}) == len({drawn for _, drawn in views}) == 3
         assert views[1][0].split(" from ")[0] == views[2][0].split(" from ")[0]
 
-        table = page.locator("table").first
+        count = page.locator("th", has_text="Count" if make is simulated else "Dispatches")
+        table = page.locator("table", has=count).first
         names = table.locator("tbody td:first-child")
         assert names.all_inner_texts() == [HOSTILE, "brief"]
-        count = table.locator("th", has_text="Count" if make is simulated else "Dispatches")
         count.click()
         assert names.all_inner_texts() == ["brief", HOSTILE]
         count.click()

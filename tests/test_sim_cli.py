@@ -153,7 +153,7 @@ def test_a_malformed_stream_names_its_line(capsys, line, words):
         ('base = "ideal"\nclock_ghz = 0', ["add", "--machine=f"], "clock_ghz"),
         ('base = "ideal"\nclock = 2', ["add", "--machine=f"], "unknown field `clock`"),
         ('base = "ideal"\nunits.AIC.pipes = ["X"]', ["add", "--machine=f"], "names X"),
-        ("", ["add", "--machine=tpu"], "choose ascend910b, ideal"),
+        ("", ["add", "--machine=tpu"], "choose ascend910b, h100, h200, ideal"),
         ("", ["gem"], "no built-in kernel"),
         ("", ["gemm", "--set=tilem=1"], "did you mean tile_m"),
         ("", ["gemm", "--set=m=1,2"], "stepwatch sweep"),

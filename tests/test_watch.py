@@ -338,7 +338,7 @@ def test_a_fault_in_a_source_ends_the_measuring_and_not_the_loop():
         ({"unit": "kernel"}, "already has 'kernels'"),
         ({"kernels": "all"}, "'sampled', 'exact' or 'off'"),
         ({"perf_json": "."}, "it is a folder"),
-        ({"perf_json": 3}, "must be a path"),
+        ({"perf_json": 3}, "needs a path, not 3"),
         ({"total": "x"}, "number of steps"),
         ({"perf_json": "/proc/none/perf.json"}, "folder cannot be made"),
     ],
