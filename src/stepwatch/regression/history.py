@@ -110,7 +110,7 @@ def read_history(path: Path) -> tuple[list[Entry], list[str]]:
         else:
             entries.append(_entry(document, f"{path}, line {number}", number))
     places = ", ".join(map(str, torn[:5])) + ", ..." * (len(torn) > 5)
-    warnings = [f"{path}: lines that were cut short are left out ({places})"] * bool(torn)
+    warnings = [f"{path}: lines that are cut short or broken are left out ({places})"] * bool(torn)
     return entries, warnings + [f"{path} does not exist yet"] * (not path.exists())
 
 
