@@ -122,14 +122,14 @@ def _judged(series: Series, found: Judged, history: Sequence[Entry]) -> Series:
 
 def _with_causes(series: Series, results: Results, history: Sequence[Entry]) -> Series:
     name, before = series.name, list[Parts]()
-    for entry in history:
-        if name in entry.results.parts and entry.counts_for(name):
-            before = [*before * (name not in entry.accepted), entry.results.parts[name]][
-                -LEVEL_RUNS:
-            ]
     if name not in results.parts:
         return series
-    return replace(series, causes=what_grew(before, results.parts[name]))
+    for entry in history:
+        if name in entry.results.parts and entry.counts_for(name):
+            if name in entry.accepted:
+                before.clear()
+            before.append(entry.results.parts[name])
+    return replace(series, causes=what_grew(before[-LEVEL_RUNS:], results.parts[name]))
 
 
 def _is_like(entry: Entry, results: Results) -> bool:

@@ -56,13 +56,14 @@ def _text(path: Path) -> str:
         raise BadFileError(f"{path} cannot be read: {error.strerror}") from None
     if len(data) > _LARGEST:
         raise BadFileError(f"{path} is over {_LARGEST >> 20} MiB: keep only its later lines")
+    encoding = encoding_of(data[:4])
     try:
-        return data.decode(encoding_of(data[:4]))
+        return data.decode(encoding)
     except UnicodeError:
         is_lines = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-        is_wide = encoding_of(data[:4]) != "utf-8-sig"
+        is_wide = encoding != "utf-8-sig"
         # A kill can cut a character in two. Spreadsheets on Windows save in its own code page.
-        return data.decode(encoding_of(data[:4]) if is_lines or is_wide else "cp1252", "replace")
+        return data.decode(encoding if is_lines or is_wide else "cp1252", "replace")
 
 
 def _is_csv(text: str) -> bool:
