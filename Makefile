@@ -19,7 +19,7 @@ lint: $(VENV)/for-the-tests
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror src/stepwatch/devices/cuda/sampler/*.c src/stepwatch/measure/mark/*.c
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror src/stepwatch/collect/native/*/*.c
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -13,10 +13,10 @@ from common import HERE, print_table
 
 from stepwatch.sim.examples.attention import attention
 from stepwatch.sim.examples.gemm import gemm
-from stepwatch.simulator.footprints import footprints
-from stepwatch.simulator.language.recording import record
-from stepwatch.simulator.machine import Machine, load_machine, merged
-from stepwatch.simulator.simulate import run_tasks, simulate
+from stepwatch.sim.machine import Machine, load_machine, merged
+from stepwatch.sim.tile.footprints import footprints
+from stepwatch.sim.tile.language.recording import record
+from stepwatch.sim.tile.simulate import run_tasks, simulate
 
 
 class Case(NamedTuple):

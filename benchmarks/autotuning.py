@@ -22,7 +22,7 @@ TILES = [
 
 
 def kernel():
-    from stepwatch.calibration.measuring import compiled
+    from stepwatch.sim.calibration.measuring import compiled
     from stepwatch.sim.examples.triton_kernels import gemm
 
     return compiled(gemm.fn)

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from common import print_table
 
-from stepwatch.analysis.gating import decide
-from stepwatch.regression.history import read_history
-from stepwatch.timeline.results import Entry, Results
+from stepwatch.gate.decision import decide
+from stepwatch.gate.history import read_history
+from stepwatch.gate.series import Entry, Results
 
 FIRST, LOOK, SLOWED, FACTOR = 15, 5, 5, 1.5
 

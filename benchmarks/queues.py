@@ -79,7 +79,7 @@ class WebGpu:
     def __init__(self):
         import wgpu
 
-        from stepwatch.devices.webgpu import native
+        from stepwatch.collect.devices.webgpu import native
 
         self._polling = native
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")

@@ -12,14 +12,14 @@ from functools import partial
 import simpy
 from common import print_table, spread
 
+from stepwatch.analysis.scheduler import schedule
 from stepwatch.sim.examples.attention import attention
 from stepwatch.sim.examples.gemm import gemm
-from stepwatch.simulator.costs import cost_of
-from stepwatch.simulator.language.recording import record
-from stepwatch.simulator.lowering import lower
-from stepwatch.simulator.machine import load_machine
-from stepwatch.simulator.program import Program
-from stepwatch.simulator.scheduler import schedule
+from stepwatch.sim.machine import load_machine
+from stepwatch.sim.tile.costs import cost_of
+from stepwatch.sim.tile.language.recording import record
+from stepwatch.sim.tile.lowering import lower
+from stepwatch.sim.tile.program import Program
 
 MACHINE = load_machine("ideal")
 STREAMS = {

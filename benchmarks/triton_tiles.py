@@ -19,12 +19,12 @@ from common import HERE, print_table
 from msgspec import structs
 
 from stepwatch import sim
-from stepwatch.calibration.kernels import Case
-from stepwatch.calibration.machine_file import workload_of
-from stepwatch.simulator.gpu.fitting import fit, weights_of
-from stepwatch.simulator.gpu.machine import Timing
-from stepwatch.simulator.gpu.timing import Batch
-from stepwatch.simulator.machine import load_machine
+from stepwatch.sim.calibration.kernels import Case
+from stepwatch.sim.calibration.machine_file import workload_of
+from stepwatch.sim.gpu.fitting import fit, weights_of
+from stepwatch.sim.gpu.machine import Timing
+from stepwatch.sim.gpu.timing import Batch
+from stepwatch.sim.machine import load_machine
 
 KERNELS, FOLDS = ("gemm", "attention"), 4
 WEIGHTS = {"triton_gemm": 1, "triton_attention": 1.6}  # kernels with fewer rows count for more

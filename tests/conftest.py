@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from stepwatch.devices import registry
+from stepwatch.collect.devices import registry
 from stepwatch.errors import DeviceUnavailableError
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

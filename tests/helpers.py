@@ -5,10 +5,10 @@ import sys
 import textwrap
 
 import pytest
+from simulated_device import SimulatedDevice
 
 import stepwatch
 from stepwatch.cli.app import main
-from stepwatch.devices.simulated import SimulatedDevice
 
 STEPWATCH = (sys.executable, "-m", "stepwatch")
 

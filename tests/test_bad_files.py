@@ -12,7 +12,7 @@ from helpers import status_of
 
 import stepwatch
 from stepwatch.analysis.names import shortened
-from stepwatch.regression.history import read_history
+from stepwatch.gate.history import read_history
 
 RECORD = (SAMPLES / "perf.json").read_text()
 EVENT = '{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":1,"dur":1}'

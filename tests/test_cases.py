@@ -3,9 +3,9 @@ test_cuda_sampler.py and gpu/. Case 11 is about holding a stream, which stepwatc
 
 import pytest
 from helpers import counts, mean_us, python, simulate
+from simulated_device import SimulatedDevice, Traits
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice, Traits
 
 US, MS = 1_000, 1_000_000
 

@@ -65,7 +65,7 @@ def test_the_workflow_passes_actionlint():
 def test_the_fixture_writes_what_the_gate_reads(tmp_path, opencl):
     code = """
         from stepwatch.demos.life import new_board
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
 
         def test_life(step_benchmark):
             device = registry.discover("opencl")[0]

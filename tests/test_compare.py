@@ -11,7 +11,7 @@ from helpers import simulate, status_of
 from traced_programs import Program, read_back
 
 import stepwatch
-from stepwatch.analysis.noise.paired import is_a_look, ratio_interval
+from stepwatch.gate.noise.paired import is_a_look, ratio_interval
 
 
 def record(path, solve_ns):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from helpers import STEPWATCH, counts, execute, results_of
+from simulated_device import SimulatedDevice
 
 import stepwatch
-from stepwatch.contract import checks
+from stepwatch.collect.devices.cpu import CpuDevice
 from stepwatch.demos import life
-from stepwatch.devices.cpu import CpuDevice
-from stepwatch.devices.simulated import SimulatedDevice
+from stepwatch.demos.contract import checks
 
 
 class SimulatedBoard(life.NumpyBoard):

@@ -10,12 +10,12 @@ import time
 
 import pytest
 from helpers import STEPWATCH, execute, python, results_of, script, status_of
+from simulated_device import SimulatedDevice
 
 import stepwatch
+from stepwatch.collect.devices import ceiling
 from stepwatch.demos import life
-from stepwatch.devices import ceiling
-from stepwatch.devices.simulated import SimulatedDevice
-from stepwatch.outputs.files import write_whole
+from stepwatch.files.writing import write_whole
 
 SAMPLES = os.path.join(os.path.dirname(__file__), "released")
 # Every write past the limit fails, as it does on a full disk, whoever the user is.
@@ -68,7 +68,9 @@ def test_a_fault_in_any_measuring_function_leaves_the_loop_and_its_results(reque
 
 
 def test_a_source_that_fails_before_any_work_withholds_the_verdict(monkeypatch):
-    monkeypatch.setattr("stepwatch.devices.opencl.source.SOURCE.configure", lambda *_: 1 / 0)
+    monkeypatch.setattr(
+        "stepwatch.collect.devices.opencl.source.SOURCE.configure", lambda *_: 1 / 0
+    )
     w = stepwatch.watch(range(3), quiet=True)
     assert list(w) == [0, 1, 2]
     record = w.report().to_dict()
@@ -89,7 +91,7 @@ def test_a_process_that_can_start_no_thread_is_still_measured(opencl):
     record = results_of("""
         import json, threading, stepwatch
         from stepwatch.demos import life
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
         device = registry.discover("opencl")[0]
         board = life.new_board(device, 16)
         def refuse(thread):
@@ -208,7 +210,7 @@ def test_a_full_disk_adds_no_part_of_a_line_to_a_history(tmp_path):
 def test_run_goes_on_when_its_spool_fills_or_cannot_be_made(opencl, tmp_path):
     code = f"""
         from stepwatch.demos import life
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
         device = registry.discover("opencl")[0]
         board = life.new_board(device, 16)
         assert life.matches_numpy(device, board)

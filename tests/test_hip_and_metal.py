@@ -17,7 +17,7 @@ import json, time
 import numpy as np
 import stepwatch
 from stepwatch.demos import boids, life, portable
-from stepwatch.devices import registry
+from stepwatch.collect.devices import registry
 
 device = registry.discover({backend!r})[0]
 # A thread in 64 sleeps, so that the device's time is known however busy the host is.
@@ -45,7 +45,7 @@ def run(stand_ins):
     [pytest.param("hip", "0", marks=needs_hip), ("metal", "0"), ("metal", "1")],
 )
 def test_the_contract_holds(run, backend, split):
-    code = "from stepwatch.contract.trial import outcomes; say(*outcomes(device.backend, 0))"
+    code = "from stepwatch.demos.contract.trial import outcomes; say(*outcomes(device.backend, 0))"
     assert [failure for _, failure in run(backend, code, STEPWATCH_METAL_SPLIT=split)] == [None] * 7
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import status_of
 
 import stepwatch
-from stepwatch.regression.history import read_history
+from stepwatch.gate.history import read_history
 
 PLAIN = 'series,index,value\n"a, é",0,1234.5\nb,0,0.25\n"a, é",1,1300\n'
 SAVED = {

@@ -7,10 +7,10 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_device import SimulatedDevice, Traits
 
 import stepwatch
-from stepwatch.devices.protocol import Timing
-from stepwatch.devices.simulated import SimulatedDevice, Traits
+from stepwatch.collect.devices.protocol import Timing
 from stepwatch.pace.controller import Controller
 
 MS = 1_000_000

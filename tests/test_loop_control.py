@@ -16,9 +16,9 @@ import pytest
 from helpers import python, results_of
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_device import SimulatedDevice
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice
 
 
 class Steps:

@@ -7,9 +7,9 @@ import pytest
 from helpers import counts, results_of
 
 import stepwatch
+from stepwatch.collect.devices import ceiling
 from stepwatch.demos import life, shaders
 from stepwatch.demos.frames import Frames
-from stepwatch.devices import ceiling
 
 
 @pytest.fixture(params=["cpu", "opencl", "webgpu", "cuda"])
@@ -141,7 +141,7 @@ def test_case_15_a_destroyed_webgpu_device_is_an_error(webgpu):
     seen = results_of("""
         import json, stepwatch
         from stepwatch.demos import life
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
         device = registry.discover("webgpu")[0]
         loop = stepwatch.Loop(life.new_board(device, 64).step, device.native)
         loop.run(steps=30)

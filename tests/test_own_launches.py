@@ -7,8 +7,8 @@ from helpers import counts, python, results_of
 from programs import OPENCL, WEBGPU
 
 import stepwatch
+from stepwatch.collect.devices.opencl.source import CheckedClock
 from stepwatch.demos import life
-from stepwatch.devices.opencl.source import CheckedClock
 
 
 @pytest.fixture(params=["opencl", "webgpu"])

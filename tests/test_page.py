@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from browser import chromium, opened
 from helpers import STEPWATCH, execute, script, status_of
+from simulated_device import SimulatedDevice
 from traced_programs import Program, read_back
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
@@ -150,7 +150,7 @@ def test_every_command_writes_a_page_that_opens(browser, tmp_path, opencl):
 def test_run_writes_a_page_and_a_trace(browser, tmp_path, opencl):
     code = """
         from stepwatch.demos.life import new_board
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
         device = registry.discover("opencl")[0]
         board = new_board(device, 64)
         for _ in range(50):

@@ -97,7 +97,7 @@ def documents_of_files(folder):
 
 
 def json_keys():
-    from stepwatch.outputs.sweep_report import sweep_record
+    from stepwatch.sim.output.sweep import sweep_record
 
     with stepwatch.watch(device="cpu", quiet=True) as w:
         w.step()

@@ -10,8 +10,8 @@ from helpers import status_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwatch.readers import json_array
-from stepwatch.readers.chrome import read_trace
+from stepwatch.recording.readers import json_array
+from stepwatch.recording.readers.chrome import read_trace
 
 CORPUS = Path(os.environ.get("STEPWATCH_CORPUS", "no corpus")) / "traces"
 EXPECTED = json.loads((CORPUS / "expected.json").read_text()) if CORPUS.exists() else {}

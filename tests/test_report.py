@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 from helpers import simulate, status_of
+from simulated_device import SimulatedDevice
 from traced_programs import CALL_US, GAP_US, LATENCY_US, WAKE_US, Program, fork_and_join, read_back
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice
 
 GIVEN = Path(__file__).parent / "traces" / "given"
 

@@ -9,7 +9,7 @@ import pytest
 from sim_helpers import STREAMS, flag, kinds, set_cross, simulate, wait_cross, work
 
 from stepwatch import sim
-from stepwatch.simulator import footprints
+from stepwatch.sim.tile import footprints
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_device import SimulatedDevice
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice
-from stepwatch.timeline.busy import BusyMeter, busy_time
-from stepwatch.timeline.capture import Capture, SourceFacts, Tick
-from stepwatch.timeline.history import History
-from stepwatch.timeline.model import Timeline, concatenate
-from stepwatch.timeline.steps import Row, StepLog
+from stepwatch.recording.busy import BusyMeter, busy_time
+from stepwatch.recording.history import History
+from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.timeline import Timeline, concatenate
+from stepwatch.recording.window import Capture, SourceFacts, Tick
 
 spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), max_size=30)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from stepwatch import sim
-from stepwatch.simulator.triton.capturing import capture
-from stepwatch.simulator.triton.records import ops_in
+from stepwatch.sim.triton.capturing import capture
+from stepwatch.sim.triton.records import ops_in
 
 triton = pytest.importorskip("triton")
 tl = triton.language

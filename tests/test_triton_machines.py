@@ -14,9 +14,9 @@ from helpers import execute, script, status_of
 from msgspec import structs
 
 from stepwatch import StepwatchError, sim
-from stepwatch.calibration import kernels, machine_file
-from stepwatch.simulator.gpu.timing import Batch
-from stepwatch.simulator.machine import load_machine
+from stepwatch.sim.calibration import kernels, machine_file
+from stepwatch.sim.gpu.timing import Batch
+from stepwatch.sim.machine import load_machine
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 

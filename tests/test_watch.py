@@ -11,10 +11,10 @@ import pytest
 from helpers import counts, mean_us, python, results_of, simulate
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_device import SimulatedDevice, Traits
 
 import stepwatch
-from stepwatch.devices.simulated import SimulatedDevice, Traits
-from stepwatch.devices.stamps import DeviceClock
+from stepwatch.collect.devices.clock import DeviceClock
 
 US, MS = 1_000, 1_000_000
 DESIGNED_KEYS = {

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from stepwatch import kernels
@@ -10,17 +12,17 @@ from stepwatch.errors import LostWorkError, StepwatchError
 
 if TYPE_CHECKING:
     from stepwatch import sim
-    from stepwatch.api.explain import RecordReport, TraceReport, report
-    from stepwatch.api.loop import Loop
-    from stepwatch.api.predict import whatif
-    from stepwatch.api.watch import Watch, watch
-    from stepwatch.outputs.compare_report import Comparison
-    from stepwatch.outputs.gate_report import GateReport
-    from stepwatch.outputs.prediction_report import Prediction
-    from stepwatch.outputs.report import Report
+    from stepwatch.collect.watch import Watch, watch
+    from stepwatch.gate.compare_report import Comparison
+    from stepwatch.gate.comparing import compare
+    from stepwatch.gate.gate_report import GateReport
+    from stepwatch.gate.gating import gate
+    from stepwatch.pace.loop import Loop
     from stepwatch.pace.status import Status
-    from stepwatch.regression.comparing import compare
-    from stepwatch.regression.gating import gate
+    from stepwatch.report.explain import RecordReport, TraceReport, report
+    from stepwatch.report.report import Report
+    from stepwatch.whatif.predict import whatif
+    from stepwatch.whatif.prediction import Prediction
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,21 +48,31 @@ __all__ = [
 
 # These load NumPy, so they wait until they are used.
 _LAZY = {
-    "watch": "api.watch",
-    "Watch": "api.watch",
-    "Report": "outputs.report",
-    "report": "api.explain",
-    "RecordReport": "api.explain",
-    "TraceReport": "api.explain",
-    "whatif": "api.predict",
-    "Prediction": "outputs.prediction_report",
-    "gate": "regression.gating",
-    "GateReport": "outputs.gate_report",
-    "compare": "regression.comparing",
-    "Comparison": "outputs.compare_report",
-    "Loop": "api.loop",
+    "watch": "collect.watch",
+    "Watch": "collect.watch",
+    "Report": "report.report",
+    "report": "report.explain",
+    "RecordReport": "report.explain",
+    "TraceReport": "report.explain",
+    "whatif": "whatif.predict",
+    "Prediction": "whatif.prediction",
+    "gate": "gate.gating",
+    "GateReport": "gate.gate_report",
+    "compare": "gate.comparing",
+    "Comparison": "gate.compare_report",
+    "Loop": "pace.loop",
     "Status": "pace.status",
 }
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """`report`, `whatif` and `gate` are functions, which importing their folders would hide."""
+        if not (name in _LAZY and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stepwatch.api.profile import Profile
+    from stepwatch.collect.profile import Profile
 
 __all__ = ["enabled", "report", "reset"]
 
@@ -15,7 +15,7 @@ def _start() -> Profile | None:
     setting = os.environ.get("STEPWATCH_PROFILE", "").strip().lower()
     if setting in ("", "0"):
         return None
-    from stepwatch.api.profile import start_profile
+    from stepwatch.collect.profile import start_profile
 
     return start_profile(setting)
 

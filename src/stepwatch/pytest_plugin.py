@@ -12,7 +12,7 @@ import pytest
 import stepwatch
 
 if TYPE_CHECKING:
-    from stepwatch.outputs.files import Destination
+    from stepwatch.files.writing import Destination
 
 _RECORDS = "stepwatch_records"  # on a test's report, which xdist carries between processes
 _MEASURED = pytest.StashKey[dict[str, dict[str, Any]]]()
@@ -82,8 +82,8 @@ class _Collector:
 
     def pytest_sessionfinish(self) -> None:
         if self._destination:
-            from stepwatch.outputs.files import as_json
-            from stepwatch.timeline.formats import FORMAT
+            from stepwatch.files.formats import FORMAT
+            from stepwatch.files.writing import as_json
 
             records = dict(sorted(self._records.items()))
             self._destination.write_one(as_json({"format": FORMAT, "records": records}))
@@ -107,7 +107,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     destination = None
     if path := config.getoption("--stepwatch-json"):
-        from stepwatch.outputs.files import Destination
+        from stepwatch.files.writing import Destination
 
         try:
             destination = Destination(path, "results")

@@ -178,7 +178,7 @@ def test_life_from_a_graph_of_raw_driver_launches():
         PRELUDE,
         """
         from stepwatch.demos import life
-        from stepwatch.devices import registry
+        from stepwatch.collect.devices import registry
         def make():
             board = life.new_board(registry.discover("cuda")[0], 64)
             return board.step, lambda: board.read().tolist()
@@ -256,9 +256,10 @@ def test_the_hip_device_keeps_the_contract_on_pytorchs_own_streams_and_events():
     seen = results_of(
         TORCH
         + textwrap.dedent("""
-        from stepwatch.contract.checks import CHECKS
+        from stepwatch.demos.contract.checks import CHECKS
         from stepwatch.demos import life
-        from stepwatch.devices import hip, registry
+        from stepwatch.collect.devices import hip
+        from stepwatch.collect.devices import registry
         cuda, x = registry.discover("cuda")[0], torch.ones(4096, 4096, device="cuda")
         stream, _ = torch.cuda.Stream(), x @ x
         hip._torch_on_rocm = lambda: torch

@@ -16,8 +16,8 @@ from statistics import median_low
 import numpy as np
 
 from stepwatch.analysis.pattern import find_repetition
-from stepwatch.timeline.capture import Capture, Tick
-from stepwatch.timeline.model import Column, Timeline, concatenate
+from stepwatch.recording.timeline import Column, Timeline, concatenate
+from stepwatch.recording.window import Capture, Tick
 
 _CAPTURES_SEARCHED, _SPANS_SEARCHED = 5, 100_000
 _MOST_BOUNDARIES, _FIRST_BOUNDARIES = 10_000, 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwatch.timeline.model import Column, Timeline
+from stepwatch.recording.timeline import Column, Timeline
 
 
 def critical_path(timeline: Timeline) -> Column:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from stepwatch.analysis import kernel_table
 from stepwatch.analysis.estimate import estimate
 from stepwatch.analysis.kernel_table import KernelTable
-from stepwatch.timeline.measurement import Measurement
-from stepwatch.timeline.work import Kernel, Tally, Totals, WorkLog
+from stepwatch.recording.measurement import Measurement
+from stepwatch.recording.work import Kernel, Tally, Totals, WorkLog
 from stepwatch.words import counted, first_few
 
 _UNLIKE_SHARE = 0.1

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import log
 
-from stepwatch.timeline.steps import Row
-from stepwatch.timeline.work import Segment, Totals, WorkLog
+from stepwatch.recording.steps import Row
+from stepwatch.recording.work import Segment, Totals, WorkLog
 
 _NEIGHBOURS = 3
 _ALIKE = 2

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stepwatch.analysis.names import demangled, readable
-from stepwatch.timeline.work import Kernel, Tally
+from stepwatch.recording.work import Kernel, Tally
 
 
 @dataclass(frozen=True)

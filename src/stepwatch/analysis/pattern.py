@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.timeline.model import Column
+from stepwatch.recording.timeline import Column
 
 _REPEATS = 3
 _MOST_CANDIDATES = 200

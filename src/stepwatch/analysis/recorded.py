@@ -11,9 +11,9 @@ import msgspec
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import PERCENTILES, Summary
 from stepwatch.errors import BadFileError
-from stepwatch.timeline.formats import check_format
-from stepwatch.timeline.measurement import BY_MARKS, DeviceId, Pacing
-from stepwatch.timeline.steps import bucket_of
+from stepwatch.files.formats import check_format
+from stepwatch.recording.measurement import BY_MARKS, DeviceId, Pacing
+from stepwatch.recording.steps import bucket_of
 
 T = TypeVar("T")
 OWN_PHASES = ("total", "gpu_exec", "cpu_encode", "gpu_wait_spin")

@@ -13,12 +13,13 @@ from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.warmup import first_steady_row
-from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
-from stepwatch.timeline.sample import Sampler
-from stepwatch.timeline.steps import BUCKETS_PER_E, Row, StepLog
-from stepwatch.timeline.work import WorkLog
+from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
+from stepwatch.recording.sample import Sampler
+from stepwatch.recording.steps import BUCKETS_PER_E, Row, StepLog
+from stepwatch.recording.work import WorkLog
 
 Bound = Literal["host", "gpu", "sync", "unknown"]
+ENCODE, WAIT = "encode and commit", "GPU wait"
 PERCENTILES = (50, 90, 99)
 GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
 _EVENTS_ARE_RIGHT = 0.9

@@ -8,11 +8,11 @@ import numpy as np
 
 from stepwatch.analysis.boundaries import Boundaries, find_boundaries
 from stepwatch.analysis.summary import Summary, summarise
-from stepwatch.timeline.capture import Capture, Tick
-from stepwatch.timeline.history import History
-from stepwatch.timeline.measurement import BY_THE_CLOCK, DeviceId, Measurement
-from stepwatch.timeline.steps import Row, StepLog
-from stepwatch.timeline.work import WorkLog
+from stepwatch.recording.history import History
+from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
+from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.window import Capture, Tick
+from stepwatch.recording.work import WorkLog
 from stepwatch.words import counted
 
 _NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stepwatch.analysis.summary import Summary
-from stepwatch.timeline.measurement import BY_MARKS
+from stepwatch.recording.measurement import BY_MARKS
 
 _FEWER_LAUNCHES = {
     "cuda": "a CUDA graph, fused kernels or more work in each launch",

@@ -8,8 +8,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from stepwatch.timeline.measurement import Measurement
-from stepwatch.timeline.steps import Row
+from stepwatch.recording.measurement import Measurement
+from stepwatch.recording.steps import Row
 
 _SLOW = 1.1
 _FIRST_FEW_STEPS, _FIRST_FEW_SHARE = 5, 0.05

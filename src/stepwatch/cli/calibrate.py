@@ -20,9 +20,9 @@ def calibrate(
     ] = None,
 ) -> None:
     """Measure this GPU with Triton kernels, and write a machine file for it."""
-    from stepwatch.calibration import kernels, machine_file, measuring
-    from stepwatch.outputs import terminal
-    from stepwatch.outputs.files import Destination
+    from stepwatch.files.writing import Destination
+    from stepwatch.report import terminal
+    from stepwatch.sim.calibration import kernels, machine_file, measuring
 
     machine, kept = Destination(out, "machine file"), timings and Destination(timings, "timings")
     torch, triton = measuring.libraries()

@@ -15,8 +15,8 @@ import typer
 from stepwatch.errors import BadArgumentError, StepwatchError
 
 if TYPE_CHECKING:
-    from stepwatch.outputs.files import Destination
-    from stepwatch.outputs.shown import Shown
+    from stepwatch.files.writing import Destination
+    from stepwatch.report.base import Shown
 
 FINDING, BAD_INPUT = 1, 2
 
@@ -41,7 +41,7 @@ def destinations(
     perf_json: Path | None, trace: Path | None, html: Path | None, inputs: Iterable[Path] = ()
 ) -> list[Destination | None]:
     """Checks the three output paths before the work begins."""
-    from stepwatch.outputs.files import Destination
+    from stepwatch.files.writing import Destination
 
     paths = {"perf record": perf_json, "trace": trace, "page": html}
     found = [Destination(path, what) if path else None for what, path in paths.items()]
@@ -101,7 +101,7 @@ def print_text(text: str) -> None:
 
 def print_message(line: str) -> None:
     """One line, on standard error."""
-    from stepwatch.outputs.terminal import text
+    from stepwatch.report.terminal import text
 
     with suppress(OSError):
         _write(sys.stderr, text(line).plain + "\n")

@@ -23,7 +23,7 @@ from stepwatch.cli.common import (
 from stepwatch.errors import BadArgumentError, DeviceUnavailableError
 
 if TYPE_CHECKING:
-    from stepwatch.outputs.report import Report
+    from stepwatch.report.report import Report
 
 _SECONDS = 2.0
 
@@ -47,8 +47,8 @@ def demo(
     html: Html = None,
 ) -> None:
     """Measure Conway's Life, or pace a flock of boids. Both are checked against NumPy."""
+    from stepwatch.collect.devices import registry, survey
     from stepwatch.demos import boids, life
-    from stepwatch.devices import registry, survey
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise BadArgumentError(f"--seconds must be above 0, not {seconds}")
@@ -67,7 +67,7 @@ def demo(
 
 
 def _publish(report: Report, trace: Path | None, html: Path | None) -> None:
-    from stepwatch.outputs.markdown import add_to_job_summary
+    from stepwatch.report.markdown import add_to_job_summary
 
     add_to_job_summary(report.to_markdown)
     write_outputs(report, trace, html)
@@ -79,8 +79,8 @@ def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path
     needs = {"wgpu": "wgpu", "rendercanvas": "rendercanvas", "glfw": "glfw", "PIL": "pillow"}
     if missing := [package for module, package in needs.items() if not find_spec(module)]:
         raise DeviceUnavailableError(f"--view needs more: pip install {' '.join(missing)}")
+    from stepwatch.collect.devices import registry
     from stepwatch.demos import boids, life, window
-    from stepwatch.devices import registry
 
     chosen = registry.discover("webgpu")[0]
     scene: Any = (

@@ -10,19 +10,19 @@ from stepwatch.cli.common import FINDING, print_text
 from stepwatch.errors import DeviceUnavailableError
 
 if TYPE_CHECKING:
-    from stepwatch.devices.survey import Finding
+    from stepwatch.collect.devices.survey import Finding
 
 _UNTRIED = "this backend has not run on hardware, only on stand-ins: try stepwatch devices --check"
 
 
 def _say(line: str, backend: str | None = None) -> None:
-    from stepwatch.outputs.terminal import printable
+    from stepwatch.report.terminal import printable
 
     print_text(printable(f"{'':9} {line}" if backend is None else f"{backend:7} {line}") + "\n")
 
 
 def _passes_checks(found: Finding) -> bool:
-    from stepwatch.contract.trial import outcomes
+    from stepwatch.demos.contract.trial import outcomes
 
     try:
         results = outcomes(found.backend, found.position)
@@ -40,7 +40,7 @@ def devices(
     ] = False,
 ) -> None:
     """List the devices here, the clock of each, and why any is missing."""
-    from stepwatch.devices.survey import survey
+    from stepwatch.collect.devices.survey import survey
 
     all_pass = True
     for found in survey():

@@ -46,8 +46,8 @@ def gate(
     as_json: AsJson = False,
 ) -> None:
     """Fail on a slowdown that the history's noise does not explain."""
-    from stepwatch.outputs.markdown import add_to_job_summary
-    from stepwatch.regression import gating
+    from stepwatch.gate import gating
+    from stepwatch.report.markdown import add_to_job_summary
 
     if html and html.resolve() == history.resolve():
         raise BadArgumentError(f"the page would replace the history {history}")
@@ -83,8 +83,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say what changed between two runs, and whether noise explains it."""
-    from stepwatch.outputs.markdown import add_to_job_summary
-    from stepwatch.regression import comparing
+    from stepwatch.gate import comparing
+    from stepwatch.report.markdown import add_to_job_summary
 
     found = comparing.compare(base, new, run=run, seconds=seconds)
     print_result(found, as_json)

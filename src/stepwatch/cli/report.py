@@ -29,8 +29,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Say what holds a trace back: its steps, idle time, critical path and kernels."""
-    from stepwatch.api import explain
-    from stepwatch.api.inputs import files_of
+    from stepwatch.report import explain
+    from stepwatch.report.inputs import files_of
 
     destinations(None, trace, html, inputs=files_of(files))
     found = explain.report(*files, shapes=shapes)

@@ -81,8 +81,8 @@ def run(
     html: Html = None,
 ) -> None:
     """Measure an unchanged program and its children, and exit as it does."""
-    from stepwatch.api import run as api
-    from stepwatch.devices.protocol import Mode, overhead_budget
+    from stepwatch.collect.devices.protocol import Mode, overhead_budget
+    from stepwatch.collect.run import supervisor as api
 
     overhead_budget()
     outputs = api.Outputs(*destinations(perf_json, trace, html, inputs=map(Path, command)))

@@ -21,7 +21,7 @@ from stepwatch.cli.common import (
     print_text,
 )
 from stepwatch.errors import BadArgumentError, KernelError
-from stepwatch.outputs.defaults import OUTPUT_FOLDER, TRACE_EVENTS
+from stepwatch.files.defaults import OUTPUT_FOLDER, TRACE_EVENTS
 
 Kernel = Annotated[
     str,
@@ -89,7 +89,7 @@ def sim(
     as_json: AsJson = False,
 ) -> None:
     """Simulate a tile kernel: its cycles, why, and any deadlock, race or overflow."""
-    from stepwatch.outputs.files import Destination, check_folder
+    from stepwatch.files.writing import Destination, check_folder
     from stepwatch.sim import launching
     from stepwatch.sim.kernel_files import find
 
@@ -144,9 +144,9 @@ def sweep(
     """Simulate every combination of some parameters, and rank them."""
     from math import prod
 
-    from stepwatch.outputs.progress import ProgressBar
-    from stepwatch.outputs.sweep_report import sweep_record, sweep_text
+    from stepwatch.report.progress import ProgressBar
     from stepwatch.sim import sweeping
+    from stepwatch.sim.output.sweep import sweep_record, sweep_text
 
     grid = _settings(set_)
     bar = (

@@ -44,7 +44,7 @@ def whatif(
     as_json: AsJson = False,
 ) -> None:
     """Predict a step's time after a change. With none named, rank the likely ones."""
-    from stepwatch.api import predict
+    from stepwatch.whatif import predict
 
     factors = _factors(scale or [])
     print_result(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from stepwatch.devices import registry
-from stepwatch.devices.protocol import Device
+from stepwatch.collect.devices import registry
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.errors import DeviceUnavailableError
 
 _DIALECTS = {"hip": "portable", "metal": "portable"}

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.console import Group
 
-from stepwatch.api.loop import Loop
+from stepwatch.collect.devices import ceiling
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos import implementation
 from stepwatch.demos.frames import Frames
-from stepwatch.devices import ceiling
-from stepwatch.devices.protocol import Device
 from stepwatch.errors import BadArgumentError
-from stepwatch.outputs import terminal
-from stepwatch.outputs.report import Report
+from stepwatch.pace.loop import Loop
+from stepwatch.report import terminal
+from stepwatch.report.report import Report
 from stepwatch.words import duration
 
 Birds = NDArray[np.float32]  # a row is a position in the unit square, then a unit heading

@@ -6,9 +6,9 @@ import struct
 from string import Template
 from typing import Any
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos.boids import GROUP, Birds, Rules
 from stepwatch.demos.ptx import Program
-from stepwatch.devices.protocol import Device
 
 _ENTRY = """(.param .u64 all_birds, .param .u64 all_headings) {
     .reg .u32 index, i, kin;

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos.boids import Birds, Rules
-from stepwatch.devices.protocol import Device
 
 _SOURCE = """
 kernel void steer(global const float4 *birds, global float2 *headings) {

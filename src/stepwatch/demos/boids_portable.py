@@ -5,9 +5,9 @@ from __future__ import annotations
 from string import Template
 from typing import Any
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos.boids import Birds, Rules
 from stepwatch.demos.portable import program
-from stepwatch.devices.protocol import Device
 
 _KERNELS = {
     "steer": """

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos import shaders
 from stepwatch.demos.boids import GROUP, Birds, Rules
-from stepwatch.devices.protocol import Device
 
 _SOURCE = """
 @group(0) @binding(0) var<storage, read_write> birds: array<vec4f>;

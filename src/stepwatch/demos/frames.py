@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
-from stepwatch.devices.protocol import Device
+from stepwatch.collect.devices.protocol import Device
 
 _FRAME_SECONDS = 1 / 60
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.api.watch import watch
+from stepwatch.collect.devices import ceiling
+from stepwatch.collect.devices.protocol import Device
+from stepwatch.collect.watch import watch
 from stepwatch.demos import implementation
-from stepwatch.devices import ceiling
-from stepwatch.devices.protocol import Device
-from stepwatch.outputs.report import Report
+from stepwatch.report.report import Report
 
 Cells = NDArray[np.uint32]
 _GPU_SIZE, _CPU_SIZE = 4096, 512

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos.life import Cells
 from stepwatch.demos.ptx import Program
-from stepwatch.devices.protocol import Device
 
 _BLOCK = 16
 _LOAD = """

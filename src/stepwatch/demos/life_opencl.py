@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos.life import Cells
-from stepwatch.devices.protocol import Device
 
 _SOURCE = """
 kernel void life(global const uint *old, global uint *next) {

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos import shaders
 from stepwatch.demos.life import Cells
-from stepwatch.devices.protocol import Device
 
 _GROUP = 16
 _SOURCE = """

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from stepwatch.api.loop import Loop
+from stepwatch.pace.loop import Loop
 
 WIDTH, HEIGHT = 720, 96
 _MARGIN, _BUTTONS_TOP, _BUTTON_HEIGHT = 8, 8, 28

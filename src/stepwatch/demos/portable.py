@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.devices.hip import HipError, checked
-from stepwatch.devices.metal import SHARED_STORAGE
-from stepwatch.devices.protocol import Device
+from stepwatch.collect.devices.hip import HipError, checked
+from stepwatch.collect.devices.metal import SHARED_STORAGE
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.errors import DeviceUnavailableError
 
 _GROUP = 64

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.devices.cuda import driver
-from stepwatch.devices.cuda.device import context_of
-from stepwatch.devices.cuda.streams import stream_handle
-from stepwatch.devices.protocol import Device
+from stepwatch.collect.devices.cuda import driver
+from stepwatch.collect.devices.cuda.device import context_of
+from stepwatch.collect.devices.cuda.streams import stream_handle
+from stepwatch.collect.devices.protocol import Device
 
 _HEADER = ".version 6.0\n.target sm_50\n.address_size 64\n"
 

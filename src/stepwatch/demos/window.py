@@ -6,12 +6,12 @@ import os
 import time
 from typing import Any, Protocol
 
-from stepwatch.api.loop import Loop
+from stepwatch.collect.devices.protocol import Device
 from stepwatch.demos import panel, shaders
 from stepwatch.demos.canvas import events, open_canvas
-from stepwatch.devices.protocol import Device
-from stepwatch.outputs import terminal
-from stepwatch.outputs.report import Report
+from stepwatch.pace.loop import Loop
+from stepwatch.report import terminal
+from stepwatch.report.report import Report
 
 _REFRESH_SECONDS = 0.5
 _SKY = (0.035, 0.045, 0.08, 1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NoReturn
 
-from stepwatch.devices.protocol import Device, Submission, Timing
+from stepwatch.collect.devices.protocol import Device, Submission, Timing
 from stepwatch.errors import LostWorkError
 from stepwatch.words import counted
 

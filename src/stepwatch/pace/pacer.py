@@ -8,12 +8,12 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from stepwatch.devices.ceiling import Filler
-from stepwatch.devices.protocol import Device, Replayer, StepFunction
-from stepwatch.measure.session import Session
+from stepwatch.collect.devices.ceiling import Filler
+from stepwatch.collect.devices.protocol import Device, Replayer, StepFunction
+from stepwatch.collect.session import Session
+from stepwatch.pace.batch_stats import Ledger
 from stepwatch.pace.controller import LONGEST_ENCODE_NS, Controller
 from stepwatch.pace.flight import Batch, Flight
-from stepwatch.pace.ledger import Ledger
 from stepwatch.pace.submitter import Order, Submitter
 
 _BATCHES_IN_FLIGHT = 2

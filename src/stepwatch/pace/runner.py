@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Generic, Protocol, TypeVar
 
+from stepwatch.collect import feed
+from stepwatch.collect.session import Session
+from stepwatch.collect.standby import Standby
 from stepwatch.errors import LostWorkError, StepwatchError
-from stepwatch.measure import feed
-from stepwatch.measure.session import Session
-from stepwatch.measure.standby import Standby
+from stepwatch.pace.future import Promise
 from stepwatch.pace.pacer import Pacer
-from stepwatch.pace.promise import Promise
 from stepwatch.pace.status import State
 from stepwatch.pace.thread_state import ThreadState
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.pace.pacer import Pacer
-from stepwatch.timeline.measurement import Pacing
+from stepwatch.recording.measurement import Pacing
 from stepwatch.words import in_its_unit
 
 State = Literal["playing", "paused", "failed", "closed"]

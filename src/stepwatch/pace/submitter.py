@@ -6,8 +6,8 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple, NoReturn
 
-from stepwatch.devices.ceiling import Filler
-from stepwatch.devices.protocol import Device, Submission
+from stepwatch.collect.devices.ceiling import Filler
+from stepwatch.collect.devices.protocol import Device, Submission
 from stepwatch.errors import LostWorkError
 from stepwatch.pace.controller import LONGEST_ENCODE_NS
 from stepwatch.pace.flight import Batch, Flight

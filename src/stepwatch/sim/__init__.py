@@ -4,8 +4,9 @@ from stepwatch.errors import KernelError
 from stepwatch.sim.autotuning import pruned
 from stepwatch.sim.launching import launch
 from stepwatch.sim.result import Result
+from stepwatch.sim.simulation import Problem, Trial
 from stepwatch.sim.sweeping import sweep
-from stepwatch.simulator.language.control import (
+from stepwatch.sim.tile.language.control import (
     barrier,
     get_block_idx,
     get_block_num,
@@ -19,9 +20,9 @@ from stepwatch.simulator.language.control import (
     wait_cross,
     wait_flag,
 )
-from stepwatch.simulator.language.data import TASSIGN, Tensor, Tile
-from stepwatch.simulator.language.moves import TEXTRACT, TLOAD, TMATMUL, TMATMUL_ACC, TMOV, TSTORE
-from stepwatch.simulator.language.vector import (
+from stepwatch.sim.tile.language.data import TASSIGN, Tensor, Tile
+from stepwatch.sim.tile.language.moves import TEXTRACT, TLOAD, TMATMUL, TMATMUL_ACC, TMOV, TSTORE
+from stepwatch.sim.tile.language.vector import (
     TABS,
     TADD,
     TADDS,
@@ -68,8 +69,7 @@ from stepwatch.simulator.language.vector import (
     TTRANS,
     TXOR,
 )
-from stepwatch.simulator.triton.stand_in import empty
-from stepwatch.timeline.simulation import Problem, Trial
+from stepwatch.sim.triton.stand_in import empty
 
 GM, L1, L0A, L0B, L0C, UB = "GM", "L1", "L0A", "L0B", "L0C", "UB"
 SCALAR, MTE2, MTE1, CUBE, FIXP = "SCALAR", "MTE2", "MTE1", "CUBE", "FIXP"

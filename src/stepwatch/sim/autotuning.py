@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stepwatch.errors import BadArgumentError, StepwatchError
-from stepwatch.simulator.gpu.simulate import predicted_us
-from stepwatch.simulator.machine import load_gpu
-from stepwatch.simulator.triton.launches import configurations
+from stepwatch.sim.gpu.simulate import predicted_us
+from stepwatch.sim.machine import load_gpu
+from stepwatch.sim.triton.launches import configurations
 
 T = TypeVar("T")
 

@@ -7,17 +7,17 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
-from stepwatch.analysis.explanation import Explanation
-from stepwatch.analysis.gpu_explanation import advise_gpu, busy_cycles, explain_gpu
-from stepwatch.analysis.pipe_usage import UnitUsage
 from stepwatch.errors import KernelError
+from stepwatch.sim.analysis.explanation import Explanation
+from stepwatch.sim.analysis.gpu_explanation import advise_gpu, busy_cycles, explain_gpu
+from stepwatch.sim.analysis.pipe_usage import UnitUsage
+from stepwatch.sim.gpu.machine import Gpu
+from stepwatch.sim.gpu.simulate import predicted_us, simulate_gpu
 from stepwatch.sim.result import Result
-from stepwatch.simulator.gpu.machine import Gpu
-from stepwatch.simulator.gpu.simulate import predicted_us, simulate_gpu
-from stepwatch.simulator.language.recording import OutsideKernelError, failure
-from stepwatch.simulator.triton.capturing import capture
-from stepwatch.simulator.triton.records import Launch
-from stepwatch.timeline.simulation import Simulation
+from stepwatch.sim.simulation import Simulation
+from stepwatch.sim.tile.language.recording import OutsideKernelError, failure
+from stepwatch.sim.triton.capturing import capture
+from stepwatch.sim.triton.records import Launch
 
 
 class GpuResult(Result):

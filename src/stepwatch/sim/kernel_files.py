@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from stepwatch.errors import BadArgumentError, KernelError
-from stepwatch.simulator.language.recording import failure
-from stepwatch.simulator.triton.launches import is_kernel
-from stepwatch.simulator.triton.stand_in import standing_in
+from stepwatch.sim.tile.language.recording import failure
+from stepwatch.sim.triton.launches import is_kernel
+from stepwatch.sim.triton.stand_in import standing_in
 
 Function = Callable[..., object]
 Kernel = Function | str | os.PathLike[str]

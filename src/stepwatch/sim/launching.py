@@ -13,8 +13,9 @@ from typing import Any
 from msgspec import structs
 
 from stepwatch.errors import BadArgumentError
-from stepwatch.outputs.defaults import OUTPUT_FOLDER
-from stepwatch.outputs.files import check_folder
+from stepwatch.files.defaults import OUTPUT_FOLDER
+from stepwatch.files.writing import check_folder
+from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu_result import run_triton
 from stepwatch.sim.kernel_files import (
     Function,
@@ -24,14 +25,13 @@ from stepwatch.sim.kernel_files import (
     find,
     name_of,
 )
+from stepwatch.sim.machine import Machine, load_gpu, load_machine
 from stepwatch.sim.result import Result
-from stepwatch.simulator.autosync import with_sync
-from stepwatch.simulator.gpu.machine import Gpu
-from stepwatch.simulator.language.recording import record
-from stepwatch.simulator.machine import Machine, load_gpu, load_machine
-from stepwatch.simulator.simulate import simulate
-from stepwatch.simulator.streams import read_stream
-from stepwatch.simulator.triton.launches import is_triton
+from stepwatch.sim.tile.autosync import with_sync
+from stepwatch.sim.tile.language.recording import record
+from stepwatch.sim.tile.simulate import simulate
+from stepwatch.sim.tile.streams import read_stream
+from stepwatch.sim.triton.launches import is_triton
 
 
 @dataclass(frozen=True)

@@ -9,21 +9,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stepwatch.analysis.advice import advise
-from stepwatch.analysis.explanation import Explanation, explain
-from stepwatch.analysis.pipe_usage import UnitUsage, core_usage, unit_usage
 from stepwatch.errors import BadArgumentError
-from stepwatch.outputs import sim_files
-from stepwatch.outputs.defaults import TRACE_EVENTS
-from stepwatch.outputs.files import write_whole, writing
-from stepwatch.outputs.page.model import Page
-from stepwatch.outputs.shown import Shown
-from stepwatch.outputs.sim_report import problem_dicts, report_text
-from stepwatch.simulator.program import Program
-from stepwatch.simulator.streams import stream_lines
-from stepwatch.timeline.formats import FORMAT
-from stepwatch.timeline.simulation import Problem, Simulation
-from stepwatch.timeline.trace import Trace
+from stepwatch.files.defaults import TRACE_EVENTS
+from stepwatch.files.formats import FORMAT
+from stepwatch.files.writing import write_whole, writing
+from stepwatch.recording.trace import Trace
+from stepwatch.report.base import Shown
+from stepwatch.report.page.model import Page
+from stepwatch.sim.analysis.advice import advise
+from stepwatch.sim.analysis.explanation import Explanation, explain
+from stepwatch.sim.analysis.pipe_usage import UnitUsage, core_usage, unit_usage
+from stepwatch.sim.output import files as sim_files
+from stepwatch.sim.output.text import problem_dicts, report_text
+from stepwatch.sim.simulation import Problem, Simulation
+from stepwatch.sim.tile.program import Program
+from stepwatch.sim.tile.streams import stream_lines
 
 
 class Result(Shown):
@@ -99,12 +99,12 @@ class Result(Shown):
             write_whole(Path(path), stream_lines(self._program))
 
     def _page(self) -> Page:
-        from stepwatch.outputs.page.simulated import simulated_page
+        from stepwatch.sim.output.page import simulated_page
 
         return simulated_page(self._simulation, self.explanation, self.advice)
 
     def _trace(self) -> Trace:
-        from stepwatch.analysis.traces.views import simulated_trace
+        from stepwatch.sim.output.trace import simulated_trace
 
         trace = simulated_trace(self._simulation)
         return replace(trace, timeline=trace.timeline.in_nanoseconds(self._simulation.clock_ghz))

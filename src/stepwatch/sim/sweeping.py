@@ -11,8 +11,8 @@ from typing import Any
 from stepwatch.errors import BadArgumentError
 from stepwatch.sim.kernel_files import Kernel, check_parameters, find
 from stepwatch.sim.launching import Settings, machine_for
+from stepwatch.sim.simulation import Trial
 from stepwatch.sim.trials import locally, on_a_cluster
-from stepwatch.timeline.simulation import Trial
 
 _MOST_TRIALS = 1_000_000
 

@@ -19,7 +19,7 @@ from stepwatch.errors import BadArgumentError, StepwatchError
 from stepwatch.host import usable_cores
 from stepwatch.sim.kernel_files import BUILT_IN, Function, Kernel, find
 from stepwatch.sim.launching import Settings, run
-from stepwatch.timeline.simulation import Problem, Trial
+from stepwatch.sim.simulation import Problem, Trial
 
 Grid = list[dict[str, Any]]
 _CANNOT_RUN = ("deadlock", "overflow", "invalid")

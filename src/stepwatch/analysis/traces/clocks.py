@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stepwatch.analysis.traces.host_waits import host_waits
 from stepwatch.analysis.traces.work import Work, work_of
-from stepwatch.timeline.trace import UNKNOWN, Trace
+from stepwatch.recording.trace import UNKNOWN, Trace
 
 _TOLERANCE_NS, _LEAST_LATENCY_NS = 5_000, 3_000
 

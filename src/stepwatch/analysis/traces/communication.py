@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from stepwatch.timeline.busy import busy_time
-from stepwatch.timeline.model import Column, Mask
-from stepwatch.timeline.trace import Kind, Trace
+from stepwatch.recording.busy import busy_time
+from stepwatch.recording.timeline import Column, Mask
+from stepwatch.recording.trace import Kind, Trace
 
 _COMMUNICATES = re.compile(
     r"(?<![a-z])[nr]ccl|mscclpp|nvshmem|deep_ep::|cross_device_reduce|Memcpy PtoP", re.IGNORECASE

@@ -12,8 +12,8 @@ from stepwatch.analysis.traces.host_waits import HostWaits, host_waits
 from stepwatch.analysis.traces.steps import QUEUED_NS, marks_of
 from stepwatch.analysis.traces.stream_waits import StreamWaits, stream_waits
 from stepwatch.analysis.traces.work import Work
-from stepwatch.timeline.model import Column, Mask, Timeline
-from stepwatch.timeline.trace import UNKNOWN, Trace
+from stepwatch.recording.timeline import Column, Mask, Timeline
+from stepwatch.recording.trace import UNKNOWN, Trace
 
 
 class Link(IntEnum):

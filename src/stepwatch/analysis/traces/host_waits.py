@@ -10,8 +10,8 @@ import numpy as np
 
 from stepwatch.analysis.traces.stream_waits import record_times
 from stepwatch.analysis.traces.work import Work
-from stepwatch.timeline.model import Column, Mask
-from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
+from stepwatch.recording.timeline import Column, Mask
+from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
 _FOR_ALL = re.compile(r"(Device|Ctx|Thread)Synchronize|^(cuda|hip|cuMem)(Host)?Free(Host|_v2)?$")
 _FOR_A_STREAM, _FOR_AN_EVENT = re.compile("StreamSynchronize"), re.compile("EventSynchronize")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.traces.graph import Graph, Link
-from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import UNKNOWN
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import UNKNOWN
 
 
 class Idle(NamedTuple):

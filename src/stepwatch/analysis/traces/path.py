@@ -12,9 +12,9 @@ from stepwatch.analysis.critical_path import critical_path
 from stepwatch.analysis.traces.communication import is_communication
 from stepwatch.analysis.traces.graph import Graph, Link
 from stepwatch.analysis.traces.profiler_cost import added_shares
-from stepwatch.timeline.busy import covered_before, union
-from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import Kind, Trace
+from stepwatch.recording.busy import covered_before, union
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import Kind, Trace
 
 KERNELS, HOST, UNEXPLAINED = "kernels", "host", "unexplained"
 LOADER = re.compile("DataLoader")

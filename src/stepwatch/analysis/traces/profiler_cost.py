@@ -7,8 +7,8 @@ import re
 import numpy as np
 
 from stepwatch.analysis.traces.graph import Graph, Link
-from stepwatch.timeline.model import Floats
-from stepwatch.timeline.trace import Kind, Trace
+from stepwatch.recording.timeline import Floats
+from stepwatch.recording.trace import Kind, Trace
 
 # What torch.profiler costs for each slice that it records, on a host of the usual speed.
 _COST_NS = {Kind.HOST: 1_100, Kind.LABEL: 4_000, Kind.CALL: 150, Kind.FRAME: 300, Kind.STEP: 19_000}

@@ -9,9 +9,9 @@ import numpy as np
 
 from stepwatch.analysis.pattern import find_repetition, runs_of
 from stepwatch.analysis.traces.work import Work
-from stepwatch.timeline.measurement import BY_MARKS
-from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
+from stepwatch.recording.measurement import BY_MARKS
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 from stepwatch.words import counted
 
 WHOLE_TRACE = "the whole trace"

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.traces.work import Work
-from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import UNKNOWN, Kind, Trace, Wait
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import UNKNOWN, Kind, Trace, Wait
 
 _WAITS, _RECORDS = re.compile(r"^\w+StreamWaitEvent"), re.compile(r"^\w+EventRecord")
 _NOTHING_KNOWN = Wait(UNKNOWN, UNKNOWN, UNKNOWN)

@@ -15,11 +15,11 @@ from stepwatch.analysis.traces.idle import Idle, idle_time
 from stepwatch.analysis.traces.path import Path, trace_path
 from stepwatch.analysis.traces.profiler_cost import uses_graphs
 from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of, sizes_of
-from stepwatch.timeline.busy import busy_time
-from stepwatch.timeline.measurement import BY_MARKS
-from stepwatch.timeline.model import Column
-from stepwatch.timeline.trace import UNKNOWN, Kind, Trace
-from stepwatch.timeline.work import Kernel
+from stepwatch.recording.busy import busy_time
+from stepwatch.recording.measurement import BY_MARKS
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import UNKNOWN, Kind, Trace
+from stepwatch.recording.work import Kernel
 
 _DISTORTED = 0.05
 _UNEVEN = 1.25

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import pairwise
 from math import inf
 
@@ -11,10 +10,9 @@ import numpy as np
 from stepwatch.analysis.names import demangled
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.steps import mark_name
-from stepwatch.timeline.model import Timeline
-from stepwatch.timeline.sample import SAMPLED_SPANS
-from stepwatch.timeline.simulation import Simulation
-from stepwatch.timeline.trace import Kind, Trace, Track
+from stepwatch.recording.sample import SAMPLED_SPANS
+from stepwatch.recording.timeline import Timeline
+from stepwatch.recording.trace import Kind, Trace, Track
 
 _STEPS = Track("steps", None, "host")
 _SHARED = "dispatches in one pass share its time equally, so their starts and ends are estimates"
@@ -73,16 +71,3 @@ def measured_trace(summary: Summary) -> Trace:
     warnings = [_SHARED] * bool(extra["shared"].any())
     grids = [tuple(filter(None, grid)) for grid in sample.grids] if summary.shapes else []
     return Trace(summary.device.name, timeline, tracks, {}, warnings, "measured", grids=grids)
-
-
-def simulated_trace(simulation: Simulation) -> Trace:
-    """It is still in cycles. Flags and barriers, which take none, are remarks."""
-    timeline = simulation.timeline
-    kind = np.where(timeline.end > timeline.start, Kind.KERNEL, Kind.REMARK).astype(np.int8)
-    tracks = [
-        Track(f"{lane.unit} {lane.pipe}", str(core), f"core {core}")
-        for core in range(simulation.cores)
-        for lane in simulation.lanes
-    ]
-    timeline = replace(timeline, extra={**timeline.extra, "kind": kind})
-    return Trace(simulation.name, timeline, tracks, origin="simulated")

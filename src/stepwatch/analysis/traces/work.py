@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from stepwatch.timeline.model import Column, Mask
-from stepwatch.timeline.trace import UNKNOWN, Trace
+from stepwatch.recording.timeline import Column, Mask
+from stepwatch.recording.trace import UNKNOWN, Trace
 
 
 @dataclass(frozen=True)

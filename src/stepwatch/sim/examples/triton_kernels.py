@@ -6,7 +6,7 @@ They are ordinary Triton. The stand-in lets them be simulated where Triton is no
 
 from __future__ import annotations
 
-from stepwatch.simulator.triton.stand_in import empty, tl, triton
+from stepwatch.sim.triton.stand_in import empty, tl, triton
 
 
 @triton.jit

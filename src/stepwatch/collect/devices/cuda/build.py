@@ -1,0 +1,42 @@
+"""Finds the compiled sampler, and a CUPTI for it to load."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from stepwatch.collect.native import build as compiling
+from stepwatch.errors import DeviceUnavailableError
+
+_SOURCES = Path(__file__).parents[2] / "native" / "sampler"
+_LIBRARY_FOLDERS = ("nvidia/cu*/lib", "extras/CUPTI/lib64", "lib64", "lib")
+
+
+def library_name() -> str:
+    return compiling.library_name(_SOURCES)
+
+
+def sampler_path() -> Path:
+    try:
+        return compiling.compiled(_SOURCES)
+    except OSError as error:
+        raise DeviceUnavailableError(f"the CUDA sampler could not be built: {error}") from error
+
+
+def cupti_candidates(driver_version: int | None) -> list[str]:
+    """Paths to try in order: the user's choice, else the newest that the driver can serve."""
+    if chosen := os.environ.get("STEPWATCH_CUPTI"):
+        return chosen.split(":")
+    newest = driver_version // 1000 if driver_version else 13
+    homes = [os.environ.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
+    found = [
+        (int(match[1]), str(path))
+        for root in filter(None, [*sys.path, *homes, "/usr/local/cuda"])
+        for folder in _LIBRARY_FOLDERS
+        for path in Path(root).glob(f"{folder}/libcupti.so.*")
+        if (match := re.fullmatch(r"libcupti\.so\.(\d\d)(\.\d)?", path.name))
+    ]
+    found += [(major, f"libcupti.so.{major}") for major in range(12, newest + 1)]
+    return [path for major, path in sorted(found, key=lambda each: -each[0]) if major <= newest]

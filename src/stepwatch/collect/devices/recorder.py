@@ -1,0 +1,303 @@
+"""The part that sources written in Python share: windows, launch counts and output."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from stepwatch.collect.devices import waits, wire
+from stepwatch.collect.devices.patching import Patches
+from stepwatch.collect.devices.protocol import (
+    CLOSE_MARKS,
+    WINDOWS_SHARE,
+    Clock,
+    Mode,
+    Source,
+    overhead_budget,
+)
+from stepwatch.collect.devices.windows import WindowPolicy
+from stepwatch.collect.devices.wire import Type
+from stepwatch.locks import unless_stuck
+
+P = ParamSpec("P")
+R = TypeVar("R", bound="Recorder")
+T = TypeVar("T")
+_COST_A_TURN_NS = 2_500_000
+_MOST_SITES = 4096
+_LARGEST_GRID = 0xFFFF_FFFF
+
+
+class Site:
+    """One kernel's name and launch count."""
+
+    __slots__ = ("id", "kind", "launches", "name", "recorded", "reported")
+
+    def __init__(self, id: int, name: str, kind: int) -> None:
+        self.id, self.name, self.kind = id, name, kind
+        self.launches = self.reported = 0
+        self.recorded = False
+
+
+class Launch(NamedTuple):
+    site: Site
+    ordinal: int
+    time: int
+    grid: Sequence[int]
+    thread: int
+
+
+def harmless(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T | None]:
+    """For a source's bookkeeping inside a hook, whose faults the program must not see."""
+
+    def guarded(source: R, /, *args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            return method(source, *args, **kwargs)
+        except Exception as error:
+            source.fail(error)
+            return None
+
+    return guarded
+
+
+class Recorder(Source):
+    """Hooks count every launch, and time it while `recording`. Subclasses collect the stamps."""
+
+    patches: Patches | None = None  # its hooks
+
+    def __init__(self, now: Clock = time.perf_counter_ns) -> None:
+        self.now = now
+        self.recording = False
+        self.cost_ns = 0  # hooks add the time they take
+        self.lock = threading.RLock()
+        self.on_first_use: Callable[[], object] | None = None
+        self._mode: Mode | None = None
+        self.paced_loops = 0
+        self._sites: dict[str, Site] = {}
+        self._devices: dict[object, tuple[int, str]] = {}
+        self._threads: dict[int, int] = {}
+        self._reset(budget=1)
+
+    def _reset(self, budget: float) -> None:
+        self._writer = wire.Writer()
+        self._notes: set[str] = set()
+        self._fault: Exception | None = None
+        self._marked = self._used = False
+        self._opened = self._closed = self._covered = self._turn = self.now()
+        self._policy = WindowPolicy(budget)
+        self._reported_cost = self._busy_ns = self._waited = self.cost_ns = 0
+        self._waits = waits.by_thread()
+        self._waited_at_turn = sum(self._waits.values())
+        self.queued_behind = self._spans_in_turn = 0  # `collect` counts the first, if it can tell
+        for site in self._sites.values():
+            site.launches, site.reported, site.recorded = 0, 0, False
+
+    def collect(self, draining: bool) -> int | None:
+        """Emits finished work. Returns the launch time of the oldest that is unfinished."""
+        raise NotImplementedError
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+
+    def site(self, name: str, kind: int = wire.KERNEL) -> Site:
+        if name not in self._sites:
+            with self.lock:
+                counted = kind == wire.KERNEL and len(self._sites) < _MOST_SITES
+                self._sites.setdefault(
+                    name, Site(len(self._sites) + 1 if counted else 0, name, kind)
+                )
+        return self._sites[name]
+
+    def counted(self, site: Site) -> None:
+        """Hooks call this last, after adding one to `site.launches` and keeping the launch."""
+        launches = site.launches
+        if not launches & (launches - 1):  # ticks lie close together where a loop begins
+            self.mark_used()
+            with self.lock:
+                self._tick()
+        if self.cost_ns > _COST_A_TURN_NS and self.recording and self._mode is Mode.SAMPLED:
+            # A fast loop would overspend before the collector's next turn.
+            with self.lock:
+                self._take_turn(in_the_loop=True)
+
+    def mark_used(self) -> None:
+        with self.lock:
+            first, self._used = not self._used, True
+        if first and self.on_first_use:
+            self.on_first_use()
+
+    def device_index(self, key: object, name: str, index: int | None = None) -> int:
+        with self.lock:
+            if key not in self._devices:
+                self._devices[key] = ((index or len(self._devices)) % 256, name)
+                self._writer.add(Type.DEVICE, device=self._devices[key][0], text=name)
+            return self._devices[key][0]
+
+    def fail(self, fault: Exception) -> None:
+        """Stops recording. The next `take` raises the fault, which ends this source's feed."""
+        self._fault, self.recording = self._fault or fault, False
+
+    def note(self, text: str) -> None:
+        with self.lock:
+            if text not in self._notes:
+                self._notes.add(text)
+                self.say(Type.NOTE, text)
+
+    def say(self, type: Type, text: str = "") -> None:
+        with self.lock:
+            self._writer.add(type, text=text)
+
+    def emit(
+        self, launch: Launch, span: tuple[int, int], device: int, lane: int = 0, flags: int = 0
+    ) -> None:
+        site, ordinal, launched, grid, thread = launch
+        self._policy.spans += 1
+        self._spans_in_turn += 1
+        site.recorded = True
+        self._busy_ns += span[1] - span[0]
+        x, y, z = (*grid, 0, 0, 0)[:3]
+        if max(x, y, z) > _LARGEST_GRID:
+            x = y = z = 0
+        thread = self._threads.setdefault(thread, len(self._threads) % 65536)
+        flags |= wire.COUNTED if site.id else 0
+        head = (
+            Type.SPAN,
+            site.kind,
+            flags,
+            device,
+            thread,
+            site.id,
+            self._writer.intern(site.name),
+        )
+        self._writer.add_fields(*head, lane, x, y, z, 0, launched, *span, ordinal)
+
+    def emit_shared(
+        self, launches: Sequence[Launch | None], span: tuple[int, int], device: int
+    ) -> None:
+        """One pair of stamps served them all. None is a launch that no window saw."""
+        (start, end), count = span, len(launches)
+        for i, launch in enumerate(launches):
+            share = (start + (end - start) * i // count, start + (end - start) * (i + 1) // count)
+            if launch:
+                self.emit(launch, share, device, flags=wire.SHARED if count > 1 else 0)
+
+    def count_dropped(self, spans: int) -> None:
+        with self.lock:
+            self._writer.add(Type.DROPPED, value=spans)
+
+    def open_window(self) -> None:
+        """Also restarts an open one, after a launch that could not be recorded."""
+        with self.lock:
+            self.recording = True
+            self._opened = self._covered = self.now()
+            self._policy.opened()
+
+    def configure(self, mode: Mode, marked: int) -> None:
+        if self.patches:
+            self.patches.acquire(self)
+        with self.lock:
+            if self._mode is None:
+                self._reset(WINDOWS_SHARE * overhead_budget())
+            self._mode, self._marked, self._policy.marks = mode, marked > 0, 0
+            for index, name in self._devices.values():
+                self._writer.add(Type.DEVICE, device=index, text=name)
+            if mode is Mode.OFF:
+                self._close_window()
+            elif not self.recording:
+                self.open_window()
+
+    def stop(self) -> None:
+        with self.lock:
+            self._close_window()
+            self._mode = None
+        if self.patches:
+            self.patches.release(self)
+
+    def set_paced(self, paced: bool) -> None:
+        """Behind a short queue, or on a device that shares the host's cores, no time is free."""
+        self.paced_loops += 1 if paced else -1
+
+    def mark(self, now: int, steps: int) -> bool:
+        self._policy.marks += 1
+        return self._used and self.recording and self._policy.marks < CLOSE_MARKS
+
+    def drain(self) -> bool:
+        with self.lock:
+            return self._gather(draining=True)
+
+    def take(self) -> bytes:
+        with unless_stuck(self.lock) as held:
+            if not held:
+                return b""
+            if self._fault:
+                raise self._fault
+            if self.patches and self.patches.failure:
+                self.note(self.patches.failure)
+            elif not self._used:
+                self._turn = self.now()
+                return self._writer.take() if self._notes else b""
+            self._take_turn(in_the_loop=False)
+            self._tick()
+            return self._writer.take()
+
+    def _take_turn(self, in_the_loop: bool) -> None:
+        began = self.now()
+        self._gather(draining=False)
+        if self.paced_loops:
+            self._busy_ns = self.queued_behind = 0
+        # From another thread, this holds the device up only if it falls while the device is idle.
+        idle = 1 if in_the_loop else max(0, 1 - self._busy_ns / max(1, began - self._turn))
+        self.cost_ns += round(idle * (self.now() - began))
+        self._keep_to_budget()
+
+    def _gather(self, draining: bool) -> bool:
+        limit = self.now() if self.recording else self._closed
+        oldest = self.collect(draining)
+        covered = limit if oldest is None else min(limit, oldest)
+        if covered > self._covered:
+            self._covered = covered
+            self._writer.add(Type.COVERED, start=self._opened, time=covered)
+        return oldest is None
+
+    def _close_window(self) -> None:
+        if self.recording:
+            self.recording, self._closed = False, self.now()
+
+    def _absorbed_ns(self) -> int:
+        """A launch behind other work only shortens the host's next wait, as far as there is one."""
+        waited, before = sum(waits.by_thread().values()), self._waited_at_turn
+        share = self.queued_behind / max(1, self._spans_in_turn)
+        self._waited_at_turn, self.queued_behind, self._spans_in_turn = waited, 0, 0
+        return max(0, min(round(share * self.cost_ns), waited - before))
+
+    def _keep_to_budget(self) -> None:
+        now = self.now()
+        elapsed, self._turn = now - self._turn, now
+        # Host time spent while the device had work to do anyway slows nothing.
+        cost = min(self.cost_ns - self._absorbed_ns(), max(0, elapsed - self._busy_ns))
+        self._busy_ns = max(0, self._busy_ns - elapsed)
+        self.cost_ns = 0
+        is_open = self.recording or self._covered < self._closed
+        self._policy.charge(cost * is_open, elapsed)
+        if is_open:
+            self._reported_cost += cost
+            self._writer.add(Type.COST, end=self._reported_cost)
+        if self._mode is not Mode.SAMPLED:
+            return
+        if self.recording and self._policy.should_close(self._marked, elapsed):
+            self._close_window()
+        if not is_open:
+            sites = list(self._sites.values())
+            unseen = sum(site.launches for site in sites if not site.recorded)
+            if self._policy.should_open(now, sum(site.launches for site in sites), unseen):
+                self.open_window()
+
+    def _tick(self) -> None:
+        for site in list(self._sites.values()):
+            if site.id and site.launches != site.reported:
+                site.reported = site.launches
+                self._writer.add(Type.COUNT, text=site.name, site=site.id, value=site.reported)
+        before, self._waits = self._waits, waits.by_thread()
+        self._waited += max((ns - before.get(t, 0) for t, ns in self._waits.items()), default=0)
+        self._writer.add(Type.TICK, time=self.now(), value=self._waited)

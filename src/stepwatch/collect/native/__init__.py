@@ -1,0 +1,1 @@
+"""The C libraries, and how they are built and found."""

@@ -1,0 +1,1 @@
+"""`stepwatch run`: the supervisor outside the program, and the agent inside it."""

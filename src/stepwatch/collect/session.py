@@ -1,0 +1,218 @@
+"""The measuring of one marked loop."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from stepwatch.collect import feed
+from stepwatch.collect.devices.protocol import Device, Mode, Source
+from stepwatch.collect.marks import Marks, unit_costs
+from stepwatch.collect.pauses import Pauses
+from stepwatch.collect.subscription import Subscription, drain
+from stepwatch.locks import unless_stuck
+from stepwatch.recording.measurement import DeviceId, Measurement, Pacing
+from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.window import Capture
+from stepwatch.recording.work import WorkLog
+
+_PATIENCE_NS, _HURRIED_PATIENCE_NS = 10_000_000_000, 2_000_000_000
+_COLLECTING_NS = 30_000_000
+_TURN_NS = round(feed.TURN_SECONDS * 1e9)
+
+
+class Session:
+    """Joins the host's marks with the work that the sources see. `device` gives the clock."""
+
+    def __init__(
+        self,
+        device: Device,
+        subject: DeviceId,
+        sources: Sequence[Source],
+        mode: Mode,
+        shapes: bool,
+        pacing: Callable[[], Pacing] | None = None,
+    ) -> None:
+        self._pacing, self.pauses = pacing, Pauses(device.host_clock)
+        self._device, self._subject, self._shapes = device, subject, shapes
+        self._in_real_time = device.host_clock is time.perf_counter_ns
+        self._subscriptions: list[Subscription] = []
+        self._notes: list[str] = []
+        self._final: Measurement | None = None
+        try:
+            self._begin(sources, mode)
+        except BaseException:
+            self._leave()
+            raise
+
+    def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
+        for source in sources:
+            self._subscriptions.append(Subscription(source, mode, True, self._add))
+            if self._pacing:
+                self._subscriptions[-1].feed.guarded(partial(source.set_paced, True), None)
+        clock = self.pauses.now if self._pacing else self._device.host_clock
+        with feed.lock:
+            for each in self._subscriptions:
+                each.feed.pump()
+            self._cpu_before = feed.collector.cpu_ns
+            self._has_collector = self._in_real_time and feed.collector.add(self._take_turn)
+            self.marks = Marks(clock, self._wait_cell, self._on_stamp)
+            self._start = self._last_turn = self.marks.log.rows[0].time
+            for each in self._subscriptions:
+                each.begin(self._start)
+        self._on_stamp(self._start, 0)
+
+    def _leave(self) -> None:
+        feed.collector.remove(self._take_turn)
+        for each in self._subscriptions:
+            if self._pacing:
+                with suppress(Exception):  # also after its feed has failed
+                    each.source.set_paced(False)
+            each.leave()
+
+    def _wait_cell(self) -> Sequence[int] | None:
+        cells = (each.feed.guarded(each.source.wait_cell, None) for each in self._subscriptions)
+        return next(filter(None, cells), None)
+
+    def _add(self, log: WorkLog, capture: Capture) -> None:
+        with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
+            log.add(self.pauses.cut_out_of(capture), self.marks.log)
+
+    def _on_stamp(self, now: int, steps: int) -> bool:
+        real = self._device.host_clock() if self._pacing else now
+        wanted_soon = [each.feed.mark(real, steps) for each in self._subscriptions]
+        if not self._has_collector and now - self._last_turn > _TURN_NS:
+            self._last_turn = now
+            self._take_turn()
+        return any(wanted_soon)
+
+    def _take_turn(self, is_asked: bool = False) -> None:
+        self.marks.stamp_next()
+        for each in self._subscriptions:
+            each.feed.pump(may_hold=self._pacing is not None and not is_asked)
+
+    def note(self, words: str) -> None:
+        if words not in self._notes:
+            self._notes.append(words)
+
+    def elapsed_ns(self) -> int:
+        return self.marks.now() - self._start
+
+    def wants_empty_queue(self) -> bool:
+        for each in self._subscriptions:  # noqa: SIM110 (asked at every batch)
+            if each.feed.ask(each.source.wants_empty_queue):
+                return True
+        return False
+
+    def use_empty_queue(self) -> None:
+        for each in self._subscriptions:
+            each.feed.guarded(each.source.use_empty_queue, None)
+
+    def recorded_busy_ns_a_step(self) -> float | None:
+        """The device's time for the latest steps that a window recorded."""
+        with feed.lock:
+            logs = self._final.work if self._final else [s.log() for s in self._subscriptions]
+            for work in (work for work in logs if not work.facts.lower_bound):
+                for segment in reversed(work.segments):
+                    busy_ns = segment.totals.busy.get(self._subject.number or 0)
+                    if segment.steps and busy_ns:
+                        return busy_ns / segment.steps
+        return None
+
+    def wait(self) -> None:
+        """Waits for the work that the sources have seen."""
+        drain(self._subscriptions, self._device.host_clock, self._device.pause, math.inf)
+
+    def snapshot(self) -> Measurement:
+        """The run so far. The caller holds `feed.lock` while it reads this."""
+        if self._final:
+            return self._final
+        self._take_turn(is_asked=True)
+        with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
+            log = self.marks.log.copy()
+            self.marks.settle(log)
+        return self._measurement(log, log.rows[-1], self.marks.now())
+
+    def close(self, interrupted: bool, last_step: int | None = None) -> None:
+        """`interrupted`: the last step did not end, so its time is left out and we hurry.
+
+        Steps after `last_step` were marked, but are not known to have run.
+        """
+        marks = self.marks
+        self.pauses.resume()
+        with marks.lock:
+            marks.settle(marks.log, with_tail=not interrupted)
+            log, row = marks.log.copy(), marks.row(marks.now())
+            if last_step is not None:
+                log.cut(last_step)
+            last = log.rows[-1]
+            marks.counter.close()
+        finished, last_busy = False, row.time
+
+        def pause(ns: int) -> None:
+            nonlocal last_busy
+            self._device.pause(ns)
+            last_busy = marks.now()
+
+        try:
+            self._on_stamp(row.time, row.steps)
+            patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
+            if self._pacing:
+                # Its own work has run. The rest is others', and need never end.
+                drain(self._subscriptions, marks.now, self._device.pause, _COLLECTING_NS, True)
+                finished = True
+            else:
+                finished = drain(self._subscriptions, marks.now, pause, patience, interrupted)
+        finally:
+            if not finished:
+                self._notes.append(
+                    "the device was still working at the end, so the time a step is too low"
+                )
+            with feed.lock:
+                end = _with_tail(last, last if interrupted else row, last_busy - row.time)
+                final = self._measurement(log, end, last_busy)
+                self._leave()
+                self._final = replace(final, finished=finished, still_attached=self._is_attached())
+                self._subscriptions = []
+
+    def _is_attached(self) -> bool:
+        return any(each.source.is_attached() for each in self._subscriptions)
+
+    def _measurement(self, log: StepLog, end: Row, now: int) -> Measurement:
+        marks, notes, own_ns = self.marks, self._notes.copy(), 0
+        pacing = self._pacing() if self._pacing else None
+        notes += pacing.notes if pacing else []
+        notes += [f"timing steps stopped: {marks.fault!r}"] * bool(marks.fault)
+        if marks.phases_on_other_threads:
+            notes.append("phases on threads other than the loop's overlap it, and were not timed")
+        if self._in_real_time:
+            uses = (end.batches, marks.stamps, marks.switches)
+            own_ns = round(sum(n * cost for n, cost in zip(uses, unit_costs(), strict=True)))
+            # The collector holds the loop up only while the loop wants the interpreter.
+            active = max(0, 1 - end.waited / max(1, now - self._start))
+            own_ns += round(active * (feed.collector.cpu_ns - self._cpu_before))
+        work = [each.log() for each in self._subscriptions]
+        return Measurement(
+            log,
+            end,
+            now - self._start,
+            work,
+            self._subject,
+            self._shapes,
+            own_ns=own_ns,
+            notes=notes,
+            still_attached=self._is_attached(),
+            pacing=pacing,
+        )
+
+
+def _with_tail(last: Row, closing: Row, drained: int) -> Row:
+    """After the last mark, waits and phases belong to the loop. Other host time does not."""
+    tail = closing.accounted_since(last) + drained
+    return last._replace(
+        time=last.time + tail, waited=closing.waited + drained, phases=closing.phases
+    )

@@ -1,0 +1,1 @@
+"""`gate` and `compare`: results, their history, and the noise between runs."""

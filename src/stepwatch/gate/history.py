@@ -1,0 +1,219 @@
+"""The history: JSON Lines that are only ever added to."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stepwatch.errors import BadArgumentError, BadFileError
+from stepwatch.files.decoding import (
+    BYTE_PLACE,
+    LARGEST_DOCUMENT,
+    cause_of,
+    check_size,
+    converted,
+    within_memory,
+)
+from stepwatch.files.formats import FORMAT, check_format
+from stepwatch.files.reading import GZIP, encoding_of
+from stepwatch.files.writing import Destination, writing
+from stepwatch.gate.csv_history import read_csv
+from stepwatch.gate.decision import Decision
+from stepwatch.gate.results import MOST_RUNS, check_series, is_a_time, results_of
+from stepwatch.gate.series import Entry, Parts, Results
+from stepwatch.words import first_few
+
+_KERNELS_KEPT = 200
+_MOST_LINES = 1_000_000
+_COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT")
+
+
+class _Parts(msgspec.Struct):
+    host: dict[str, float]
+    gpu: float | None
+    kernels: dict[str, float]
+
+
+class _Line(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    time: str = ""
+    commit: str | None = None
+    hardware: dict[str, str] = {}
+    verdict: str = ""
+    regressions: list[str] = []
+    accepted: list[str] = []
+    slow_all_over: bool = False
+    unit: str = ""
+    series: dict[str, float]
+    parts: dict[str, _Parts] = {}
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_DOCUMENT + 1)
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise BadFileError(f"{path} cannot be read: {error.strerror}") from None
+    if data.startswith(GZIP):
+        raise BadFileError(f"{path} is compressed: decompress it first")
+    if len(data) > LARGEST_DOCUMENT or max(map(data.count, b"\r\n")) > _MOST_LINES:
+        raise BadFileError(
+            f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB or {_MOST_LINES:,} lines: "
+            "keep only its later lines"
+        )
+    encoding = encoding_of(data[:4])
+    try:
+        return data.decode(encoding)
+    except UnicodeError:
+        is_lines = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        is_wide = encoding != "utf-8-sig"
+        # A kill can cut a character in two. Spreadsheets on Windows save in its own code page.
+        return data.decode(encoding if is_lines or is_wide else "cp1252", "replace")
+
+
+def _is_csv(text: str) -> bool:
+    """A crash can leave zeros where a line was."""
+    lines = (line for line in text[:4096].splitlines() if not line.lstrip().startswith(("#", "//")))
+    return next((line.strip(" \t\0")[:1] for line in lines if line.strip(" \t\0")), "{") != "{"
+
+
+def _entry(document: Any, where: str, number: int) -> Entry:
+    if not (isinstance(document, dict) and isinstance(document.get("series"), dict)):
+        return Entry(results_of(document, where), f"line {number}")
+    check_format(document.get("format"), where)
+    line = converted(document | {"format": FORMAT}, _Line, where)
+    check_series(line.series, where)
+    if bad := [name for name, value in line.series.items() if not is_a_time(value)]:
+        raise BadFileError(f"{where}: {bad[0]!r} should be a time above 0")
+    parts = {name: Parts(each.host, each.gpu, each.kernels) for name, each in line.parts.items()}
+    return Entry(
+        Results(line.series, line.unit, line.hardware, parts),
+        f"line {number}" + f" ({(line.commit or '')[:10]})" * bool(line.commit),
+        frozenset(line.regressions),
+        frozenset(line.accepted),
+        line.slow_all_over,
+    )
+
+
+def _is_torn(line: str) -> bool:
+    """Whether a kill or a crash could have left it: it is sound as far as it goes."""
+    start = line.partition("\0")[0].encode()
+    try:
+        msgspec.json.decode(start)
+    except msgspec.DecodeError as error:
+        place = BYTE_PLACE.search(str(error))
+        return not place or (int(place[1]) >= len(start) and not start.endswith(b"}"))
+    return True
+
+
+def _read_lines(text: str, path: Path) -> tuple[list[Entry], list[str]]:
+    entries: list[Entry] = []
+    torn: list[int] = []
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip(" \t\0\ufeff\ufffd\x1a")) or line.startswith(("#", "//")):
+            continue
+        where = f"{path}, line {number}"
+        if not line.startswith("{"):
+            raise BadFileError(f"{where}: each line should be one JSON object")
+        if len(entries) + len(torn) >= MOST_RUNS:
+            raise BadFileError(f"{where}: over the limit of {MOST_RUNS:,} runs")
+        try:
+            document = json.loads(line)
+        except json.JSONDecodeError as error:
+            if not _is_torn(line):
+                raise BadFileError(f"{where}, column {error.colno}: {error.msg}") from None
+            torn.append(number)
+        except (ValueError, RecursionError) as error:
+            raise BadFileError(f"{where}: {cause_of(error)}") from None
+        else:
+            entries.append(_entry(document, where, number))
+    places = first_few([*map(str, torn)], 5)
+    return entries, [f"{path}: lines that are cut short are left out ({places})"] * bool(torn)
+
+
+def read_history(path: Path) -> tuple[list[Entry], list[str]]:
+    """Oldest first, with warnings. A line may also be a bare result."""
+    with within_memory(path):
+        check_size(text := _text(path), path)
+        entries, warnings = (read_csv if _is_csv(text) else _read_lines)(text, path)
+    return entries, warnings + [f"{path} does not exist yet"] * (not path.exists())
+
+
+def check_recordable(path: Path) -> None:
+    if Destination(path, "history").is_stream():
+        raise BadArgumentError(f"--record needs a file to add to, and {path} is none")
+    if _is_csv(_text(path)) or path.suffix.lower() == ".csv":
+        raise BadArgumentError(
+            f"--record writes JSON Lines, and {path} is a CSV: name another file"
+        )
+
+
+def current_commit() -> str | None:
+    if found := next(filter(None, map(os.environ.get, _COMMIT_VARIABLES)), None):
+        return found
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "rev-parse", "HEAD"]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=10, check=True
+        ).stdout.strip()
+    return None
+
+
+def _rounded(times: dict[str, float]) -> dict[str, float]:
+    dearest = sorted(times.items(), key=lambda item: -item[1])[:_KERNELS_KEPT]
+    return {name: round(us, 4) for name, us in dearest}
+
+
+def record(path: Path, results: Results, decision: Decision, commit: str | None) -> None:
+    line = _Line(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        commit=commit,
+        hardware=results.hardware,
+        verdict=decision.verdict,
+        regressions=decision.named("regression"),
+        accepted=decision.named("accepted"),
+        slow_all_over=decision.slow_all_over,
+        unit=results.unit,
+        series=results.times,
+        parts={
+            k: _Parts(_rounded(p.host), p.gpu, _rounded(p.kernels))
+            for k, p in results.parts.items()
+        },
+    )
+    with writing(path):
+        _append(path, json.dumps(msgspec.to_builtins(line)))
+
+
+def _append(path: Path, line: str) -> None:
+    """One write under a lock. After a writer that was killed, it starts a new line first."""
+    with path.open("a+b", buffering=0) as file:
+        with suppress(ImportError, OSError):  # where there are no locks, appending is still atomic
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+        encoding = marks.get(file.read(2), "utf-8")
+        newline = "\n".encode(encoding)
+        file.seek(max(0, size - len(newline)))
+        lead = b"\0" * (size % len(newline)) + newline * (size > 0 and file.read() != newline)
+        data = lead + line.encode(encoding) + newline
+        try:
+            while data:
+                data = data[file.write(data) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)  # a full disk leaves no part of a line
+            raise

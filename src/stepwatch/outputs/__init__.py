@@ -1,1 +1,0 @@
-"""Shows analyses to people and programs."""

@@ -1,0 +1,52 @@
+"""Everything that is known about one loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.work import WorkLog
+
+# Where steps come from, when it is not a pattern of kernels.
+BY_MARKS, BY_THE_CLOCK = "marks", "the clock"
+
+
+class DeviceId(NamedTuple):
+    backend: str
+    number: int | None
+    name: str
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """What a paced loop knows beyond its marks."""
+
+    target_ns: int | None
+    submissions: int
+    delays: dict[int, int]  # batches, by the `bucket_of` the delay that each caused
+    worst_delay_ns: int
+    unreachable: bool
+    by_device_clock: bool
+    graph: bool
+    busy_ns_a_step: float | None  # from the submissions' own stamps
+    notes: list[str]
+
+
+@dataclass
+class Measurement:
+    steps: StepLog
+    end: Row  # the last boundary, plus the waits and phases that came after it
+    wall_ns: int
+    work: list[WorkLog]
+    device: DeviceId  # with no number, only what to report if no device did any work
+    shapes: bool = False
+    finished: bool = False  # the device has run all that the steps gave it
+    complete: bool = False  # every launch was recorded, though the segments may not show it
+    own_ns: int = 0  # the time that marking steps and adding them up took
+    notes: list[str] = field(default_factory=list)
+    single_steps: bool = True  # step times are of single steps, not means over several
+    step_source: str = BY_MARKS
+    steps_exact: bool = True
+    still_attached: bool = False
+    pacing: Pacing | None = None

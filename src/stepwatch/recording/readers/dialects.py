@@ -1,0 +1,108 @@
+"""What a trace's events and header mean. Each profiler says so in its own way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from stepwatch.recording.trace import Kind, Track
+
+Source = tuple[str, int | str, int | str, str]  # the phase, process, thread and category
+
+WAITS = "cuda_sync"
+_KINETO = {
+    **dict.fromkeys(("kernel", "Kernel"), Kind.KERNEL),
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), Kind.TRANSFER),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), Kind.CALL),
+    **dict.fromkeys((WAITS, "gpu_user_annotation", "Trace", "overhead", "remark"), Kind.REMARK),
+    **dict.fromkeys(("cpu_op", "Operator"), Kind.HOST),
+    "user_annotation": Kind.LABEL,
+    "python_function": Kind.FRAME,
+    "step": Kind.STEP,
+}
+WORK_CATEGORIES = {name for name, kind in _KINETO.items() if kind in (Kind.KERNEL, Kind.TRANSFER)}
+PLAIN_CATEGORIES = {"cpu_op", "Operator", "python_function"}  # their arguments say nothing to us
+NEEDLESS_ARROWS = {
+    "ac2g",
+    "async",
+    "fwdbwd",
+    "sync",
+}  # correlations say the same, or it's no launch
+TRANSFER_NAME = re.compile(r"^(Copy(Host|Device|Image|Buffer|Peer)|FillBuffer$|Mem(cpy|set))")
+CALL_NAME = re.compile(r"^(cuda|cu|hip)[A-Z]\w+$")
+STEP_NAME = re.compile(r"^ProfilerStep ?#\d+$")
+
+_XLA_PROCESS, _ROCM_PROCESS = re.compile(r"/device:GPU:(\d+)"), re.compile(r"GPU ?(\d+)")
+_CORE = re.compile(r"core (\d+) ")
+_RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})\b')
+_RANK_IN_A_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,9})", re.IGNORECASE)
+_EPOCH = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19})\b')
+_FORMAT = re.compile(rb'"format"\s*:\s*"?(\d{1,9})(?:\.0)?"?\s*[,}]')
+# A tool such as jq may have put the keys in another order.
+_OURS = re.compile(rb'"format"[^,]{1,20},\s*"otherData"|"sees_waits"|"time_unit"')
+_CYCLES = re.compile(rb'"time_unit"\s*:\s*"cycles"')
+_CLOCK = re.compile(rb'"clock_ghz"\s*:\s*"?(\d{1,3}(?:\.\d+)?)"?\s*[,}]')
+_MEASURED = re.compile(rb'"origin"\s*:\s*"measured"')
+_BLIND = re.compile(rb'"sees_waits"\s*:\s*false')
+
+
+class Header(NamedTuple):
+    format: int | None  # None for another tool's file
+    origin: Literal["profiler", "measured", "simulated"]
+    rank: int | None
+    epoch_ns: int
+    clock_ghz: float | None
+    hides_waits: bool
+
+
+def rank_in_name(file_name: str) -> int | None:
+    found = _RANK_IN_A_NAME.search(file_name)
+    return int(found[1]) if found else None
+
+
+def header(text: bytes, file_name: str) -> Header:
+    """From the text round the events, which may be cut short and so is not parsed."""
+    rank, epoch, clock = (each.search(text) for each in (_RANK, _EPOCH, _CLOCK))
+    ours = _OURS.search(text) and _FORMAT.search(text)
+    is_simulated, is_measured = (bool(ours and each.search(text)) for each in (_CYCLES, _MEASURED))
+    return Header(
+        int(ours[1]) if ours else None,
+        "simulated" if is_simulated else "measured" if is_measured else "profiler",
+        int(rank[1]) if rank else rank_in_name(file_name),
+        int(epoch[1]) if epoch else 0,
+        float(clock[1]) if clock else None,
+        bool(ours and _BLIND.search(text)),
+    )
+
+
+class Classified(NamedTuple):
+    kind: Kind
+    track: Track
+    dialect: Literal["kineto", "xla", "rocm", "plain"]
+
+
+def classify(
+    source: Source, device: object, titles: Mapping[tuple[str, ...], str], is_simulated: bool
+) -> Classified:
+    """Outside Kineto, names go on to tell transfers from kernels and calls from operators."""
+    _, pid, tid, category = map(str, source)
+    process, thread = titles.get((pid,), ""), titles.get((pid, tid), tid)
+    host = Track(thread, None, process or f"process {pid}")
+
+    def on(number: object, word: str = "GPU") -> Track:
+        return Track(thread, str(number), f"{word} {number}")
+
+    if category in WORK_CATEGORIES:
+        return Classified(_KINETO[category], on(pid if device is None else device), "kineto")
+    if category in _KINETO:
+        return Classified(_KINETO[category], host, "kineto")
+    if is_simulated and (core := _CORE.match(process)):
+        return Classified(Kind.KERNEL, on(core[1], "core"), "plain")
+    if xla := _XLA_PROCESS.match(process):
+        if not thread.startswith("Stream #"):  # XLA's other threads repeat the same time
+            return Classified(Kind.REMARK, host, "xla")
+        return Classified(Kind.KERNEL, on(xla[1]), "xla")
+    if (rocm := _ROCM_PROCESS.fullmatch(process)) and not category:
+        return Classified(Kind.KERNEL, on(rocm[1]), "rocm")
+    return Classified(Kind.HOST, host, "plain")

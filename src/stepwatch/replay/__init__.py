@@ -1,1 +1,0 @@
-"""Replays a trace on the scheduler, with a change."""

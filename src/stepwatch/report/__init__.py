@@ -1,0 +1,1 @@
+"""A run's summary as text, JSON, a page or a Chrome trace."""

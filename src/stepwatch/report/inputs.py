@@ -1,0 +1,147 @@
+"""Opens the traces or perf records of a job, in parallel."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepwatch.analysis.recorded import recorded_summary, unit_of
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.traces.summary import TraceSummary, summarise_trace
+from stepwatch.errors import BadArgumentError, BadFileError, StepwatchError
+from stepwatch.files.decoding import within_memory
+from stepwatch.files.formats import FORMAT, check_format
+from stepwatch.host import usable_cores
+from stepwatch.recording.readers.chrome import read_trace
+from stepwatch.recording.readers.documents import parse_document
+from stepwatch.recording.readers.json_array import NotATrace
+from stepwatch.recording.trace import Trace
+
+FilePath = str | os.PathLike[str]
+_MOST_WORKERS = 16
+
+
+class Record(NamedTuple):
+    file: Path
+    document: dict[str, Any]
+    unit: str
+    summary: Summary
+
+
+def as_path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise BadArgumentError(f"a path is needed, not {given!r}")
+    return Path(given)
+
+
+def record_of(document: Any, path: Path) -> Record | None:
+    unit = unit_of(document)
+    if isinstance(document, dict) and type(document.get("format")) is int:
+        check_format(max(FORMAT, document["format"]), path)  # a newer one may have other keys
+    return (
+        None
+        if unit is None
+        else Record(path, document, unit, recorded_summary(document, unit, path))
+    )
+
+
+def open_file(path: Path, shapes: bool = False) -> Trace | Record:
+    try:
+        with within_memory(path):
+            return read_trace(path, shapes)
+    except NotATrace as error:
+        if error.text is None:
+            raise
+        try:
+            document = parse_document(error.text, path)
+        except BadFileError as broken:
+            raise NotATrace(f"{broken}, so it is not a trace or a perf record") from None
+        if record := record_of(document, path):
+            return record
+        raise NotATrace(f"{error}. It is no perf record either") from None
+
+
+def _natural(path: Path) -> list[tuple[int, str]]:
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", str(path))]
+
+
+def files_of(given: Iterable[Path]) -> dict[Path, bool]:
+    """Each file once, and whether it was named. A folder with none of its own is searched."""
+    found: dict[Path, tuple[Path, bool]] = {}
+    for path in given:
+        files = [path]
+        for pattern in ("*", "**/*") if os.path.isdir(path) else ():
+            files = [
+                each for each in path.glob(pattern) if each.name.lower().endswith((".json", ".gz"))
+            ]
+            if files := [each for each in files if each.is_file() and each.name[0] != "."]:
+                break
+        if not files:
+            raise BadFileError(f"{path} holds no .json or .gz file")
+        for each in sorted(files, key=_natural):
+            found.setdefault(Path(os.path.realpath(each)), (each, each == path))
+    return dict(found.values())
+
+
+def _summarise(shapes: bool, path: Path) -> TraceSummary | Record | NotATrace:
+    try:
+        found = open_file(path, shapes)
+    except NotATrace as error:
+        return error
+    return found if isinstance(found, Record) else summarise_trace(found)
+
+
+def _each(paths: Sequence[Path], shapes: bool) -> list[TraceSummary | Record | NotATrace]:
+    """Other ways to start a worker would run the user's script again, and threads spoil a fork."""
+    if (
+        sys.platform != "linux"
+        or threading.active_count() > 1
+        or multiprocessing.current_process().daemon
+    ):
+        return [_summarise(shapes, path) for path in paths]
+    workers = min(len(paths), usable_cores(), _MOST_WORKERS)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+    try:
+        return list(pool.map(partial(_summarise, shapes), paths))
+    except BrokenProcessPool as error:
+        raise StepwatchError(
+            "a worker died, perhaps for want of memory: give fewer files"
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def open_job(
+    files: dict[Path, bool], shapes: bool
+) -> tuple[list[TraceSummary], list[Record], list[str]]:
+    """Traces in order of rank, or else perf records, and what was left out or renumbered."""
+    results = dict(zip(files, _each(list(files), shapes), strict=True))
+    traces = [each for each in results.values() if isinstance(each, TraceSummary)]
+    records, warnings = [each for each in results.values() if isinstance(each, Record)], []
+    for path, each in results.items():
+        if isinstance(each, NotATrace):
+            if files[path] or not (traces or records):
+                raise each
+            warnings.append(f"{path} is left out: {each}")
+        elif isinstance(each, Record) and traces:
+            if files[path]:
+                raise BadArgumentError(f"{path} is a perf record, and cannot be read with traces")
+            warnings.append(f"{path} is left out: it is a perf record among traces")
+    ranks = [each.rank for each in traces]
+    if None in ranks:
+        traces = [replace(each, rank=number) for number, each in enumerate(traces)]
+        if set(ranks) != {None}:
+            warnings.append("some files give no rank, so all are numbered in order")
+    elif len(set(ranks)) < len(ranks):
+        warnings.append("several files have the same rank, so they may not be of the same steps")
+    return sorted(traces, key=lambda each: each.rank or 0), [] if traces else records, warnings

@@ -1,0 +1,107 @@
+"""Why a Triton launch takes as long as it does, and what to tune."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stepwatch.sim.analysis.explanation import DISPATCH, LATENCY, Explanation, explain
+from stepwatch.sim.simulation import GpuLaunch, Simulation
+
+_CAUSES = {DISPATCH: "block start", LATENCY: "latency"}
+_BUSY, _WORTH_SAYING = 0.6, 0.08
+_CURES = {
+    "ALU": "do less element-wise work for each element",
+    "SFU": "use fewer exponentials, logarithms and divisions",
+    "TENSOR": "only less work or a narrower type will help much",
+    "LSU": "use larger tiles, which load fewer bytes for each result",
+    "shared memory": "use a wider tile, so that each operand is read less often",
+    "block dispatch": "give each program more work",
+    "HBM": "move fewer bytes, by fusing kernels or with a narrower type",
+}
+
+
+def busy_cycles(simulation: Simulation) -> Counter[str]:
+    """On the busiest SM, over all launches."""
+    found: Counter[str] = Counter()
+    launch_us = simulation.launch_us / len(simulation.launches)
+    for launch in simulation.launches:
+        cycles = 1e3 * simulation.clock_ghz * ((launch.time_us or launch_us) - launch_us)
+        found.update({pipe: round(share * cycles) for pipe, share in launch.busy.items()})
+    return found
+
+
+def explain_gpu(simulation: Simulation) -> Explanation | None:
+    """The path is one block's. The pipes are the SM's, with all the blocks that share it."""
+    if not (found := explain(simulation)) or not (total := simulation.total_cycles):
+        return None
+    busy, dearest = busy_cycles(simulation), max(simulation.launches, key=lambda e: e.time_us or 0)
+    (pipe, cycles), balance = (
+        busy.most_common(1)[0],
+        dearest.blocks / dearest.sms / -(-dearest.blocks // dearest.sms),
+    )
+    floors = {name: busy[name] * balance for name in ("TENSOR", "ALU", "SFU")}
+    floors["HBM"] = simulation.traffic.least_hbm_cycles
+    bound = max(floors, key=floors.__getitem__)
+    return replace(
+        found,
+        limiting_pipe=pipe,
+        limiting_busy=cycles / total,
+        useful_share=1.0,
+        critical_path={_CAUSES.get(cause, cause): n for cause, n in found.critical_path.items()},
+        detours={},
+        idle={},
+        core_balance=balance,
+        roofline_cycles=round(floors[bound]),
+        roofline_bound=bound,
+    )
+
+
+def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[tuple[float, str]]:
+    pipe = max(launch.busy, key=launch.busy.__getitem__)
+    if launch.spills:
+        yield (
+            1,
+            f"About {launch.spills} registers a thread spill: use more warps or a smaller tile.",
+        )
+    if launch.blocks < sms:
+        yield (
+            1 - launch.blocks / sms,
+            f"Only {launch.blocks} of the {sms} SMs get a block: use smaller tiles, or split the "
+            "work further.",
+        )
+    elif launch.waves > 1:
+        yield (
+            launch.tail_share / 2,
+            f"The last wave is not full, and takes {launch.tail_share:.0%} of the time: try a "
+            "tile that fills whole waves.",
+        )
+    if launch.busy[pipe] >= _BUSY:
+        yield _WORTH_SAYING, f"{pipe} is busy {launch.busy[pipe]:.0%} of the time: {_CURES[pipe]}."
+    else:
+        cure = "raise num_stages, or let" if launch.shared_bytes else "load more at once, or let"
+        yield (
+            latency,
+            (
+                f"No pipe is busy for over {launch.busy[pipe]:.0%} of the time, since blocks wait "
+                "for their "
+                f"data: {cure} more blocks share an SM ({launch.limited_by} allows "
+                f"{launch.blocks_an_sm})."
+            ),
+        )
+
+
+def advise_gpu(simulation: Simulation, found: Explanation, sms: int) -> list[str]:
+    """About the dearest launch, the most promising first."""
+    dearest = max(simulation.launches, key=lambda each: each.time_us or 0)
+    latency = found.critical_path.get("latency", 0) / (simulation.total_cycles or 1)
+    candidates = list(_on(dearest, sms, max(latency, _WORTH_SAYING)))
+    if (share := simulation.launch_us / (simulation.time_us or 1)) > 0.3:
+        candidates.append(
+            (
+                share / 2,
+                f"Launching is {share:.0%} of the time: fuse this kernel with its neighbours.",
+            )
+        )
+    return [words for gain, words in sorted(candidates, reverse=True) if gain >= _WORTH_SAYING]

@@ -1,0 +1,1 @@
+"""A simulated launch as text, files and a page."""

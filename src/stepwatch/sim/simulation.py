@@ -1,0 +1,113 @@
+"""Everything that is known about one simulated launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+from stepwatch.recording.timeline import Timeline
+
+
+class Problem(NamedTuple):
+    kind: Literal["deadlock", "race", "overflow", "flag", "invalid"]  # only a sweep has the last
+    message: str
+    sources: tuple[str, ...] = ()  # each is `file:line`
+
+
+class Trial(NamedTuple):
+    """`time_us` is None for a configuration that cannot run."""
+
+    params: dict[str, Any]
+    time_us: float | None
+    total_cycles: int | None
+    limiting_pipe: str | None
+    problems: list[Problem]
+
+
+class Role(IntEnum):
+    WORK = 0
+    SET = 1
+    WAIT = 2
+    BARRIER = 3
+
+
+class Lane(NamedTuple):
+    """One pipe of one unit. Every core has the same lanes."""
+
+    unit: str
+    unit_kind: str
+    pipe: str
+    computes: bool
+    dispatches: bool
+    label: str  # its row in the report, which units of one kind share
+
+
+class Traffic(NamedTuple):
+    """Global memory, over all cores."""
+
+    moved_bytes: int
+    distinct_bytes: int
+    hbm_bytes: int
+    hbm_cycles: float  # for which HBM was busy
+    least_hbm_cycles: float  # for which it would be if no byte crossed it twice
+    l2_cycles: float
+    has_cache: bool
+    misaligned_share: float  # of the bytes moved
+
+
+class GpuLaunch(NamedTuple):
+    """How a Triton launch sits on a GPU. Registers and spills are estimates, for one thread."""
+
+    name: str
+    blocks: int
+    warps: int
+    stages: int
+    registers: int
+    spills: int
+    shared_bytes: int
+    blocks_an_sm: int  # that fit at once. 0 if it cannot run
+    limited_by: str
+    waves: float
+    sms: int  # that get a block
+    time_us: float | None
+    tail_share: float  # of its cycles, in which the busiest SM is not full
+    busy: dict[str, float]  # the share of its cycles, for each pipe of the busiest SM, and HBM
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The timeline's track is `core * len(lanes) + lane`, and its dependencies are set to wait.
+
+    After a deadlock it holds what ran. Its extra columns are:
+
+    - `role`, and `held_by`: the span that kept this one from starting sooner, or -1;
+    - `instruction`, for `source_of`, and `line`, which spans from one source line share;
+    - parts of a span's length: `peak` (its work at full rate), `startup` and `contention`.
+    """
+
+    name: str
+    machine: str
+    clock_ghz: float
+    launch_us: float
+    cores: int
+    lanes: Sequence[Lane]
+    timeline: Timeline
+    instructions: int
+    sync_events: int
+    traffic: Traffic
+    problems: Sequence[Problem]
+    source_of: Callable[[int], str]
+    launches: Sequence[GpuLaunch] = ()  # on a GPU, whose one core here is its busiest SM
+
+    @property
+    def total_cycles(self) -> int | None:
+        if any(problem.kind == "deadlock" or self.launches for problem in self.problems):
+            return None
+        return int(self.timeline.end.max(initial=0))
+
+    @property
+    def time_us(self) -> float | None:
+        cycles = self.total_cycles
+        return None if cycles is None else self.launch_us + cycles / self.clock_ghz / 1e3

@@ -1,0 +1,1 @@
+"""Tile kernels: their language, streams, costs and diagnosis."""

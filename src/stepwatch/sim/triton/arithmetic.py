@@ -1,0 +1,191 @@
+"""Element-wise work, reductions and `dot`. Work on indices is done, and work on data recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from stepwatch.sim.triton.recorder import Recorder
+from stepwatch.sim.triton.records import Op
+from stepwatch.sim.triton.values import (
+    ALIGNED,
+    BOOL,
+    FP32,
+    INT32,
+    DType,
+    Tile,
+    Uncompilable,
+    Unsupported,
+    as_tile,
+    broadcast,
+)
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    """Towards zero, as in C."""
+    return (a - np.fmod(a, b)) // b
+
+
+COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
+_EXACT: dict[str, Callable[..., Any]] = {
+    **COMPARISONS,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "abs": np.abs,
+    "truediv": np.divide,
+    "floordiv": _quotient,
+    "mod": np.fmod,
+    "where": np.where,
+    "and_": np.bitwise_and,
+    "or_": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "invert": np.invert,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "not_": np.logical_not,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "clamp": np.clip,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "sqrt": np.sqrt,
+    "log2": np.log2,
+}
+# Instructions for each element, and how many of those are special functions. The rest take one.
+COSTS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("exp2", "log2", "rsqrt", "sqrt"), (1, 1)),
+    **dict.fromkeys(("exp", "log", "truediv", "fdiv", "fast_expf", "fast_dividef"), (2, 1)),
+    **dict.fromkeys(("sigmoid", "div_rn", "sqrt_rn"), (6, 2)),
+    **dict.fromkeys(("sin", "cos", "erf", "tanh", "log1p", "expm1", "floordiv", "mod"), (20, 1)),
+    **dict.fromkeys(("fma", "floor", "ceil", "round", "rint", "umulhi", "isnan", "isinf"), (1, 0)),
+    "pow": (50, 2),
+    "clamp": (2, 0),
+    "neg": (0, 0),
+    "abs": (0, 0),
+    "rand": (70, 0),
+    "randint": (68, 0),
+    "randn": (100, 3),
+}
+
+
+def _result_type(name: str, given: tuple[Any, ...]) -> DType:
+    if name in COMPARISONS or name in ("not_", "isnan", "isinf"):
+        return BOOL
+    if name.startswith("rand"):
+        return INT32 if name == "randint" else FP32
+    given = given[name == "where" :]
+    types = [each.dtype for each in given if isinstance(each, Tile)]
+    if not any(each.is_floating() for each in types) and (
+        name == "truediv" or any(isinstance(each, float) for each in given)
+    ):
+        return FP32
+    return max(types or [INT32], key=lambda each: (each.is_pointer, each.is_floating(), each.bits))
+
+
+def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str, Any]:
+    """What the compiler knows of an index, which decides how wide its loads can be."""
+    least, runs = min(each.divisor for each in tiles), [each for each in tiles if each.is_run]
+    if name == "mul" and not any(
+        each.known is not None and (each.known == 1).all() for each in tiles
+    ):
+        return {"divisor": min(ALIGNED, prod(1 if each.is_run else each.divisor for each in tiles))}
+    if name == "mul":
+        return {"divisor": max(each.divisor for each in tiles), "is_run": bool(runs)}
+    if name in COMPARISONS:
+        return {"ragged": broadcast(*(each.shape for each in runs)) if runs and least < 8 else ()}
+    if name in ("and_", "or_") and (ragged := [each.ragged for each in tiles if each.ragged]):
+        return {"ragged": broadcast(*ragged, (1,) * len(shape))}
+    return {"divisor": least, "is_run": bool(runs)} if name in ("add", "sub", "mod") else {}
+
+
+def elementwise(at: Recorder, name: str, *given: Any) -> Tile:
+    tiles = [*map(as_tile, given)]
+    shape, dtype = broadcast(*(each.shape for each in tiles)), _result_type(name, given)
+    buffers = {each.buffer for each in tiles if each.buffer}
+    if dtype.is_pointer and len(buffers) > 1:
+        raise Unsupported("a pointer into one of two tensors cannot be followed")
+    buffer = buffers.pop() if dtype.is_pointer else None
+    is_index = not (shape and dtype.is_floating())
+    if is_index and name in _EXACT and all(each.known is not None for each in tiles):
+        known = _EXACT[name](*(each.at_rank(len(shape)) for each in tiles))
+        return Tile(shape, dtype, known, buffer=buffer, **_provable(name, tiles, shape))
+    instructions, special = COSTS.get(name, (1, 0))
+    if name in ("truediv", "fdiv") and tiles[1].numel < prod(shape):
+        instructions, special = 1, 0  # the reciprocal is taken once
+    instructions += sum(each.known is not None and each.shape == shape != () for each in tiles)
+    instructions *= 0.5 if dtype.bits == 16 and not special else 2 if dtype.bits == 64 else 1
+    new = Op(name.rstrip("_"), "elementwise", at.source, shape, dtype.item_bytes)
+    new.instructions, new.special = instructions, special
+    why = next((each.why_unknown for each in tiles if each.why_unknown), f"{name} at {at.source}")
+    return Tile(shape, dtype, None, why, (at.record(new, tiles),), buffer)
+
+
+def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
+    tile = as_tile(value)
+    if tile.dtype == dtype:
+        return tile
+    if tile.dtype.is_pointer != dtype.is_pointer:
+        raise Unsupported("a pointer that is made from a number cannot be followed")
+    if tile.known is not None and not (tile.shape and dtype.is_floating()):
+        kind = bool if dtype == BOOL else float if dtype.is_floating() else np.int64
+        return replace(tile, dtype=dtype, known=tile.known.astype(kind))
+    new = Op("convert", "elementwise", at.source, tile.shape, dtype.item_bytes)
+    new.instructions = 0.5 if dtype.bits == 16 else 1
+    made_by = (at.record(new, [tile]),)
+    return replace(tile.forgotten(f"a conversion at {at.source}"), dtype=dtype, made_by=made_by)
+
+
+def reduction(
+    at: Recorder, name: str, value: Any, axis: int | None, keep_dims: bool, cost: float = 1
+) -> Tile:
+    tile = as_tile(value)
+    axes = range(len(tile.shape)) if axis is None else [range(len(tile.shape))[axis]]
+    new = Op(name, "reduce", at.source, tile.shape, max(4, tile.dtype.item_bytes))
+    new.instructions, new.length = cost, prod(tile.shape[each] for each in axes)
+    shape = tuple(
+        1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes
+    )
+    why = tile.why_unknown or f"the reduction at {at.source}"
+    return Tile(
+        shape, INT32 if name.startswith("arg") else tile.dtype, None, why, (at.record(new, [tile]),)
+    )
+
+
+def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str | None) -> Tile:
+    if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
+        raise Unsupported(f"dot cannot multiply {a.shape} by {b.shape}")
+    if a.dtype.bits <= 16 and a.shape[-1] < 16:
+        raise Uncompilable(f"dot needs an inner length of 16 or more, not {a.shape[-1]}")
+    shape, operand = (*a.shape[:-1], b.shape[-1]), str(a.dtype)
+    if a.dtype == FP32:
+        operand = {None: "tf32", "ieee": "fp32"}.get(precision, str(precision))
+    dtype = a.dtype if a.dtype.bits == 64 else FP32 if a.dtype.is_floating() else INT32
+    new = Op(
+        "dot", "dot", at.source, shape, dtype.item_bytes, length=a.shape[-1], operand_type=operand
+    )
+    op = at.record(new, [a, b, *filter(None, [accumulator])])
+    op.operands = (a.made_by, b.made_by)
+    return Tile(shape, dtype, None, f"the dot at {at.source}", (op,))
+
+
+def added(at: Recorder, a: Any, b: Any) -> Tile:
+    """The compiler turns `total += dot(...)` into the dot's own accumulator."""
+    for product, total in ((a, b), (b, a)):
+        if isinstance(product, Tile) and isinstance(total, Tile) and product.shape == total.shape:
+            op = product.made_by[0] if len(product.made_by) == 1 else None
+            if op and op.kind == "dot" and op.source == at.source:
+                op.inputs.update(dict.fromkeys(total.made_by))
+                return product
+    return elementwise(at, "add", a, b)
+
+
+def total(at: Recorder, name: str, values: list[Any]) -> Any:
+    return reduce(lambda a, b: elementwise(at, name, a, b), values)

@@ -1,0 +1,185 @@
+"""Follows one launch of a kernel, from its arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from stepwatch.errors import KernelError
+from stepwatch.sim.triton.expressions import constant, parsed
+from stepwatch.sim.triton.interpreter import Interpreter
+from stepwatch.sim.triton.recorder import Recorder
+from stepwatch.sim.triton.records import Buffer, Launch
+from stepwatch.sim.triton.values import ALIGNED, INT32, Tile, UncompilableError, as_tile, dtype_of
+
+KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
+_OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "maxnreg",
+    "num_ctas",
+    "enable_fp_fusion",
+    "debug",
+    "grid",
+    "warmup",
+)
+_TILE_WORDS = {"Tile", "TLOAD", "set_flag", "is_cube", "is_vector"}  # of the other kernel language
+_LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
+
+
+class NoBlocks(Exception):
+    """Triton launches nothing for an empty grid."""
+
+
+def is_kernel(value: object) -> bool:
+    return any(each.__name__ in KINDS for each in type(value).__mro__)
+
+
+def is_triton(function: Callable[..., Any]) -> bool:
+    """Whether a Triton kernel is in its sight."""
+    function = getattr(function, "func", function)
+    if is_kernel(function) or not inspect.isfunction(function):
+        return is_kernel(function)
+    seen = inspect.getclosurevars(function)
+    own = [*seen.nonlocals.values(), *seen.globals.values()]
+    if any(map(is_kernel, own)):
+        return True
+    if _TILE_WORDS.intersection(function.__code__.co_names):
+        return False
+    everything = [*own, *function.__globals__.values()]
+    modules = [each for each in own if isinstance(each, ModuleType)]
+    everything += [vars(each).get(name) for each in modules for name in function.__code__.co_names]
+    launchers = [each for each in own if inspect.isfunction(each)]
+    everything += [value for each in launchers for value in each.__globals__.values()]
+    return any(map(is_kernel, everything))
+
+
+def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffer]) -> Any:
+    """Triton compiles for whether an integer is 1, or a multiple of 16."""
+    value = constant(value)
+    if is_constant or value is None:
+        return value
+    if isinstance(value, bool | float):
+        return as_tile(value)
+    if isinstance(value, int):
+        divisor = 1 if value % ALIGNED else ALIGNED
+        return value if value == 1 else Tile((), INT32, np.array([value]), divisor=divisor)
+    if dtype := dtype_of(getattr(value, "dtype", None)):
+        shape = getattr(value, "shape", None)
+        size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
+        offset = getattr(value, "storage_offset", int)() * dtype.item_bytes
+        buffer = buffers.setdefault(
+            id(value), Buffer(name, size if size > dtype.item_bytes else None)
+        )
+        return Tile(
+            (),
+            dtype._replace(is_pointer=True),
+            np.zeros(1, int),
+            buffer=buffer,
+            divisor=1 if offset % ALIGNED else ALIGNED,
+        )
+    if type(value) in (tuple, list):
+        return tuple(_argument(name, each, False, buffers) for each in value)
+    if callable(value) or isinstance(value, str | tuple):
+        return value
+    raise KernelError(
+        f"the argument {name} is a {type(value).__name__}, which the simulator does not know"
+    )
+
+
+def named(
+    function: Callable[..., Any], given: tuple[Any, ...], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    return dict(zip(parsed(function)[1].parameters, given, strict=False)) | dict(options)
+
+
+def source_function(kernel: Any) -> Callable[..., Any]:
+    while not inspect.isfunction(kernel):
+        kernel = kernel.fn
+    return kernel
+
+
+def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> Launch:
+    """`options` has the grid. The kernel may be wrapped in heuristics."""
+    function, options = source_function(kernel), dict(options)
+    while not inspect.isfunction(kernel):
+        for name, rule in kernel.values.items() if type(kernel).__name__ == "Heuristics" else ():
+            options[name] = rule(named(function, given, options))
+        plain, kernel = getattr(kernel, "do_not_specialize", None) or (), kernel.fn
+    tree, signature = parsed(function)
+    own = {
+        key: value
+        for key, value in options.items()
+        if key in signature.parameters or key not in _OPTIONS
+    }
+    try:
+        (bound := signature.bind(*given, **own)).apply_defaults()
+    except TypeError as error:
+        raise KernelError(f"{function.__name__}: {error}") from None
+    grid = options["grid"](dict(bound.arguments)) if callable(options["grid"]) else options["grid"]
+    if not (
+        isinstance(grid, tuple | list)
+        and 1 <= len(grid) <= 3
+        and all(
+            isinstance(n, Integral) and 0 <= int(n) <= most
+            for n, most in zip(grid, _LARGEST_GRID, strict=False)
+        )
+    ):
+        raise KernelError(f"{function.__name__}: a GPU cannot launch the grid {grid!r}")
+    warps, stages = options.get("num_warps", 4), options.get("num_stages", 3)
+    if (
+        warps not in (1, 2, 4, 8, 16, 32)
+        or not isinstance(stages, Integral)
+        or not 0 <= int(stages) <= 64
+    ):
+        raise KernelError(
+            f"num_warps={warps!r} and num_stages={stages!r} cannot be compiled: warps are a power "
+            "of 2 up to 32, and stages 64 at most"
+        )
+    if options.get("num_ctas", 1) != 1:
+        raise KernelError("clusters (num_ctas) are not modelled")
+    x, y, z = (*map(int, grid), 1, 1)[:3]
+    if not x * y * z:
+        raise NoBlocks
+    at, buffers = Recorder((x, y, z)), dict[int, Buffer]()
+    names = {
+        name: _argument(
+            name, value, "constexpr" in str(signature.parameters[name].annotation), buffers
+        )
+        for name, value in bound.arguments.items()
+    }
+    for place, (name, value) in enumerate(names.items()):
+        if (name in plain or place in plain) and isinstance(value, Tile) and not value.buffer:
+            names[name] = replace(value, divisor=1)
+    with np.errstate(all="ignore"):  # programs that skip a branch still work its indices out
+        Interpreter(at, function, names).run(tree.body)
+    return Launch(
+        function.__name__,
+        x * y * z,
+        int(warps),
+        max(1, int(stages)),
+        options.get("maxnreg"),
+        at.programs,
+        at.body,
+    )
+
+
+def configurations(
+    kernel: Any, configs: Sequence[Any], given: tuple[Any, ...], options: Mapping[str, Any]
+) -> list[tuple[Any, Launch]]:
+    """An autotuner's configurations that compile, each with its launch."""
+    found, refusal = [], None
+    for config in configs:
+        try:
+            found.append((config, follow(kernel.fn, given, {**options, **config.all_kwargs()})))
+        except UncompilableError as error:
+            refusal = error
+    if refusal and not found:
+        raise refusal
+    return found

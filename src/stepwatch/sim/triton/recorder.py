@@ -1,0 +1,54 @@
+"""Where the interpreter is, and the instructions that it has met."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stepwatch.recording.timeline import Floats
+from stepwatch.sim.triton.records import Loop, Op, Programs
+from stepwatch.sim.triton.values import Tile, Uncompilable, Unsupported
+
+T = TypeVar("T", Op, Loop)
+_MOST_INSTRUCTIONS = 20_000
+_MOST_ELEMENTS = 1 << 20
+
+
+class Recorder:
+    """A loop's body is run more than once, and `place` tells that an instruction is the same."""
+
+    def __init__(self, grid: tuple[int, int, int]) -> None:
+        self.grid, self.programs = grid, Programs.of(grid[0] * grid[1] * grid[2])
+        self.body: list[Op | Loop] = []
+        self.runs: Floats = np.ones(len(self.programs.ids))  # of this place, in each program
+        self.is_first_iteration = True  # of every loop round this place
+        self.source = ""
+        self.place: tuple[Hashable, ...] = ()
+        self._met: dict[Hashable, Any] = {}
+        self._dice = np.random.default_rng(0)
+
+    def fractions(self) -> Floats:
+        """One for each program, spread evenly from 0 to 1."""
+        count = len(self.programs.ids)
+        return np.asarray((self._dice.permutation(count) + 0.5) / count)
+
+    def meet(self, new: T, *part: Hashable) -> T:
+        found: T = self._met.setdefault((self.place, part), new)
+        if found is new:
+            self.body.append(new)
+            if len(self._met) > _MOST_INSTRUCTIONS:
+                raise Unsupported(f"this unrolls to over {_MOST_INSTRUCTIONS:,} instructions")
+        return found
+
+    def record(self, new: Op, inputs: Iterable[Tile]) -> Op:
+        if prod(new.shape) > _MOST_ELEMENTS:
+            raise Uncompilable(
+                f"Triton allows a tile {_MOST_ELEMENTS:,} elements, and this is {new.shape}"
+            )
+        op = self.meet(new, new.name)
+        op.runs = op.runs + self.runs
+        op.inputs.update(dict.fromkeys(each for tile in inputs for each in tile.made_by))
+        return op

@@ -1,1 +1,0 @@
-"""Schedules instruction streams on a described machine, and finds their faults."""

@@ -1,1 +1,0 @@
-"""The data that sources produce and analyses read."""

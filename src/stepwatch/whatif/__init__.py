@@ -1,0 +1,1 @@
+"""Replays a run on the scheduler, with a change."""

@@ -1,0 +1,85 @@
+"""Faster or slower kernels, and a loop that does not wait."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from stepwatch.analysis.names import demangled, shortened
+from stepwatch.analysis.traces.graph import Graph, Link
+from stepwatch.analysis.traces.path import operators_of
+from stepwatch.analysis.traces.steps import Steps
+from stepwatch.recording.busy import covered_before, union
+from stepwatch.recording.timeline import Column
+from stepwatch.recording.trace import Kind, Trace
+from stepwatch.whatif.plan import CUT, Plan
+
+_TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost")
+_A_FEW_VALUES_NS = 10_000
+
+
+def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:
+    """The kernels whose name, in full or as reports show it, holds this text. Else the copies."""
+    timeline, name = trace.timeline, graph.nodes.name[: len(graph.work)]
+    matching = [
+        number
+        for number in np.unique(name).tolist()
+        if part in (full := timeline.names[number])
+        or part in demangled(full, from_a_file=True)
+        or part in shortened(full, from_a_file=True)
+    ]
+    found = np.flatnonzero(np.isin(name, matching))
+    kernels = found[timeline.extra["kind"][graph.work.row[found]] == Kind.KERNEL]
+    return kernels if len(kernels) else found
+
+
+def syncs_in(graph: Graph, steps: Steps) -> Column:
+    """The moments at which the host returns from a sync, among the steps' launches."""
+    launches = graph.launch[graph.work.in_launch_order[steps.firsts[0] : steps.firsts[-1]]]
+    edges, launches = graph.edges, launches[launches >= 0]
+    returns = np.unique(edges.target[edges.link == Link.SYNC])
+    return np.asarray(returns[(returns > launches.min()) & (returns < launches.max())])
+
+
+def readbacks(trace: Trace, graph: Graph) -> Column:
+    """The copies to the host that it waits for at once."""
+    edges = graph.edges
+    copies, returns = (each[edges.link == Link.SYNC] for each in (edges.source, edges.target))
+    is_at_once = (graph.launch[copies] >= 0) & (returns - graph.launch[copies] <= 2)
+    return np.unique(
+        copies[is_at_once & trace.timeline.named(_TO_THE_HOST, graph.work.row[copies])]
+    )
+
+
+def _remove_operators(trace: Trace, plan: Plan, calls: Column) -> None:
+    """Takes out the host's time in the operators round these calls, if they launch nothing else."""
+    timeline, nodes, edges = trace.timeline, plan.graph.nodes, plan.edges
+    rows = operators_of(trace, calls)
+
+    def count(times: Column) -> Column:
+        times = np.unique(times)
+        return np.asarray(
+            times.searchsorted(timeline.end[rows]) - times.searchsorted(timeline.start[rows])
+        )
+
+    rows = rows[(count(timeline.start[calls]) == 1) & (count(plan.graph.work.issued) == 1)]
+    spans, own = union(timeline.start[rows], timeline.end[rows]), edges.link == Link.HOST
+    since, until = nodes.start[edges.source[own]], nodes.start[edges.target[own]]
+    covered = covered_before(*spans, until) - covered_before(*spans, since)
+    plan.lag[own] *= 1 - covered / np.maximum(until - since, 1)
+
+
+def remove_syncs(trace: Trace, plan: Plan) -> None:
+    """A readback of a few values goes with its sync, as it does when `.item()` is taken out."""
+    graph, edges = plan.graph, plan.edges
+    copies = readbacks(trace, graph)
+    copies = copies[plan.duration[copies] < _A_FEW_VALUES_NS]
+    returns = np.unique(edges.target[edges.link == Link.SYNC])
+    plan.duration[copies] = 0
+    is_gone = np.isin(edges.target, np.r_[copies, returns]) | np.isin(
+        edges.source, graph.launch[copies]
+    )
+    _remove_operators(trace, plan, graph.work.call[copies])
+    plan.lag[is_gone] = 0
+    plan.lag[(edges.link == Link.SYNC) | (is_gone & (edges.link == Link.LAUNCH))] = CUT
