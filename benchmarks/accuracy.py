@@ -14,7 +14,7 @@ import stepwatch
 
 
 def trace(step, steps):
-    """Busy microseconds a step, and each kernel's."""
+    """Busy microseconds per step, and each kernel's."""
     seconds_a_step(step, range(steps))  # the clocks settle
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         seconds_a_step(step, range(steps))

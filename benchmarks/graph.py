@@ -1,4 +1,4 @@
-"""Two tiny PyTorch ops a step: plain, under `Loop` with and without a graph, and by hand."""
+"""Two tiny PyTorch ops per step: plain, under `Loop` with and without a graph, and by hand."""
 
 import time
 
@@ -64,7 +64,7 @@ def main():
         )
         for name, times in seconds.items()
     ]
-    print_table(("loop", "µs a step", "speed-up"), *rows)
+    print_table(("loop", "µs per step", "speed-up"), *rows)
     print("results:", "all the same" if len(results) == 1 else "DIFFERENT")
 
 

@@ -15,7 +15,7 @@ import stepwatch
 STEPS, ROUNDS = 1_000_000, 10
 
 
-def ns_a_step(w):
+def ns_per_step(w):
     began = time.perf_counter_ns()
     for _ in range(STEPS):
         w.step()
@@ -44,7 +44,7 @@ def main():
         times, peaks = {name: [] for name in marks}, []
         for _ in range(ROUNDS + 1):
             for name, mark in marks.items():
-                times[name].append(ns_a_step(mark))
+                times[name].append(ns_per_step(mark))
             peaks.append(peak_kib())
     rows = []
     for name, values in times.items():

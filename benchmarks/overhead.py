@@ -1,4 +1,4 @@
-"""How much each tool slows a launch-bound loop: two tiny PyTorch ops a step.
+"""How much each tool slows a launch-bound loop: two tiny PyTorch ops per step.
 
 A shared host's speed drifts by far more than the effect, so two processes take turns on one core:
 the subject for 400 steps, and a reference that no tool touches for 100. The slowdown is the ratio

@@ -26,7 +26,7 @@ class Traits:
     tick_ns: float = 1.0
     period_is_known: bool = True
     has_records: bool = True  # otherwise there are only events, in float32 milliseconds
-    zero_every: int = 0  # every nth record has zero stamps
+    zero_every: int = 0  # every nth record has zero timestamps
     drop_every: int = 0  # every nth record is lost
     most_passes: int | None = None  # a submission of more launches is dropped, with no error
 
@@ -55,10 +55,10 @@ class SimulatedQueue:
         ns: int,
         stream: int = 0,
         grid: tuple[int, ...] = (1,),
-        stamps: tuple[int, int] | None = None,
+        timestamps: tuple[int, int] | None = None,
         kind: int = wire.KERNEL,
     ) -> None:
-        """Queues `ns` of device work. `stamps` replaces the ticks that it reports."""
+        """Queues `ns` of device work. `timestamps` replaces the ticks that it reports."""
         recorder, traits = self.recorder, self.traits
         site = recorder.site(name, kind)
         site.launches += 1
@@ -69,13 +69,13 @@ class SimulatedQueue:
         start = max(self.time, self._free_at.get(stream, 0))
         end = self._free_at[stream] = start + ns
         self._ends.append(end)
-        stamps = stamps or (round(start / traits.tick_ns), round(end / traits.tick_ns))
+        timestamps = timestamps or (round(start / traits.tick_ns), round(end / traits.tick_ns))
         if submission := self.submission:
             submission.passes += 1
-            submission.stamps.append(recorder.clock.convert(*stamps, launch.time))
+            submission.state.append(recorder.clock.convert(*timestamps, launch.time))
         if recorder.recording:
             recorder.cost_ns += traits.recording_ns
-            recorder.pending.append((launch, end, stamps, stream))
+            recorder.pending.append((launch, end, timestamps, stream))
         recorder.counted(site)
 
     def blocking_copy(self, ns: int) -> None:
@@ -96,7 +96,7 @@ class SimulatedQueue:
 
 class _SimulatedSource(Recorder):
     backend = "simulated"
-    method = "simulated stamps"
+    method = "simulated timestamps"
 
     def __init__(self, queue: SimulatedQueue) -> None:
         super().__init__(queue.now)
@@ -108,14 +108,14 @@ class _SimulatedSource(Recorder):
     def collect(self, draining: bool) -> int | None:
         traits = self._queue.traits
         while self.pending and self.pending[0][1] <= self.now():
-            launch, _, stamps, stream = self.pending.popleft()
+            launch, _, timestamps, stream = self.pending.popleft()
             self._records += 1
             if traits.drop_every and not self._records % traits.drop_every:
                 self.count_dropped(1)
                 continue
             if traits.zero_every and not self._records % traits.zero_every:
-                stamps = (0, 0)
-            self.emit(launch, self.clock.convert(*stamps, launch.time), 0, stream)
+                timestamps = (0, 0)
+            self.emit(launch, self.clock.convert(*timestamps, launch.time), 0, stream)
         return self.pending[0][0].time if self.pending else None
 
 
@@ -150,7 +150,7 @@ class SimulatedDevice(Device):
     def __init__(self, traits: Traits | None = None) -> None:
         self.queue = SimulatedQueue(traits or Traits())
         self.host_clock = self.queue.now
-        self.clock = "simulated stamps" if self.queue.traits.period_is_known else None
+        self.clock = "simulated timestamps" if self.queue.traits.period_is_known else None
 
     @property
     def native(self) -> SimulatedQueue:
@@ -188,9 +188,9 @@ class SimulatedDevice(Device):
         return submission.fence <= self.queue.time and not self._drops(submission)
 
     def timing(self, submission: Submission) -> Timing | None:
-        if not self.clock or UNTIMED in submission.stamps:
+        if not self.clock or UNTIMED in submission.state:
             return None
-        busy_ns = busy_time(*np.array(submission.stamps, np.int64).reshape(-1, 2).T)
+        busy_ns = busy_time(*np.array(submission.state, np.int64).reshape(-1, 2).T)
         return Timing(busy_ns, busy_ns)
 
     def sources(self) -> Sequence[Source]:

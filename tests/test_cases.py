@@ -10,7 +10,7 @@ import stepwatch
 US, MS = 1_000, 1_000_000
 
 
-def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
+def test_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
     def step(queue, w, i):
         with w.phase("load"):
             queue.host_work(1 * MS)
@@ -24,7 +24,7 @@ def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
     assert record["gpu_wait_spin_us_per_step"] == pytest.approx(8000, rel=0.01)
 
 
-def test_case_2_a_short_kernel_after_a_pause_is_host_bound():
+def test_a_short_kernel_after_a_pause_is_host_bound():
     def step(queue, w, i):
         queue.host_work(200 * US)
         queue.launch("short", 5 * US)
@@ -34,7 +34,7 @@ def test_case_2_a_short_kernel_after_a_pause_is_host_bound():
     assert record["gpu_util_pct"] == pytest.approx(100 * 5 / 204, rel=0.01)
 
 
-def test_case_2_events_alone_claim_no_gpu_time_for_it():
+def test_events_alone_claim_no_gpu_time_for_it():
     def step(queue, w, i):
         queue.host_work(200 * US)
         queue.launch("short", 5 * US)
@@ -45,7 +45,7 @@ def test_case_2_events_alone_claim_no_gpu_time_for_it():
     assert "at least 0%" in record["warnings"][0]
 
 
-def test_case_3_float32_milliseconds_are_still_right_after_an_hour():
+def test_float32_milliseconds_are_still_right_after_an_hour():
     def step(queue, w, i):
         if not i:
             queue.host_work(3600_000 * MS)
@@ -57,7 +57,7 @@ def test_case_3_float32_milliseconds_are_still_right_after_an_hour():
 
 
 @pytest.mark.parametrize("steps", [100, 5000])
-def test_case_4_warm_up_is_shown_apart(steps):
+def test_warm_up_is_shown_apart(steps):
     def step(queue, w, i):
         queue.launch("step", 11_196 * US if i < 14 else 8_796 * US)
         queue.finish()
@@ -70,7 +70,7 @@ def test_case_4_warm_up_is_shown_apart(steps):
     assert record["step_p99_us"] == pytest.approx(8800, rel=0.003)
 
 
-def test_case_5_recording_stays_within_the_budget_and_ends_with_the_watch():
+def test_recording_stays_within_the_budget_and_ends_with_the_watch():
     device = SimulatedDevice(Traits(launch_ns=100 * US, recording_ns=30 * US))
     for _ in (w := stepwatch.watch(range(100_000), device=device)):
         device.queue.launch("tiny", 1 * US)
@@ -89,7 +89,7 @@ def test_case_5_recording_stays_within_the_budget_and_ends_with_the_watch():
     ("traits", "invalid", "dropped"),
     [(Traits(zero_every=10), 100, 0), (Traits(drop_every=10), 0, 100)],
 )
-def test_case_6_lost_records_are_counted_and_left_out_of_averages(traits, invalid, dropped, capsys):
+def test_lost_records_are_counted_and_left_out_of_averages(traits, invalid, dropped, capsys):
     record = simulate(lambda queue, w, i: queue.launch("step", 50 * US), 1000, traits)
     assert (record["invalid_records"], record["dropped_records"]) == (invalid, dropped)
     assert record["kernels_incomplete"]
@@ -98,7 +98,7 @@ def test_case_6_lost_records_are_counted_and_left_out_of_averages(traits, invali
     assert "incomplete" in capsys.readouterr().err
 
 
-def test_case_9_ten_million_steps_and_then_an_exception():
+def test_ten_million_steps_and_then_an_exception():
     result = python(
         """
         import resource, stepwatch
@@ -120,9 +120,9 @@ def test_case_9_ten_million_steps_and_then_an_exception():
     assert int(grown_kib) < 2048
 
 
-def test_case_12_ticks_are_multiplied_by_the_period():
+def test_ticks_are_multiplied_by_the_period():
     def step(queue, w, i):
-        queue.launch("pass", 1 * MS, stamps=(1 + 20_000 * i, 12_001 + 20_000 * i))
+        queue.launch("pass", 1 * MS, timestamps=(1 + 20_000 * i, 12_001 + 20_000 * i))
 
     assert simulate(step, 10, Traits(tick_ns=83.333))["gpu_exec_us_per_step"] == pytest.approx(
         1000, abs=0.01
@@ -132,15 +132,15 @@ def test_case_12_ticks_are_multiplied_by_the_period():
     assert (unknown["gpu_exec_us_per_step"], unknown["kernels"][0]["total_ns"]) == (0, 0)
 
 
-def test_case_13_zero_and_reversed_stamps_are_invalid():
+def test_zero_and_reversed_timestamps_are_invalid():
     pairs = [(100, 200), (0, 0), (300, 250), (0, 900)]
-    record = simulate(lambda queue, w, i: queue.launch("pass", 100, stamps=pairs[i]), 4)
+    record = simulate(lambda queue, w, i: queue.launch("pass", 100, timestamps=pairs[i]), 4)
     assert record["invalid_records"] == 3
     assert mean_us(record["kernels"][0]) == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("has_records", [True, False])
-def test_case_19_a_queue_that_stays_full_is_gpu_bound(has_records):
+def test_a_queue_that_stays_full_is_gpu_bound(has_records):
     record = simulate(
         lambda queue, w, i: queue.launch("big", 1700 * US), 3000, Traits(has_records=has_records)
     )

@@ -29,7 +29,7 @@ def on_fake(fake_cuda):
     return run
 
 
-def test_case_5_a_launch_bound_loop_is_sampled_and_left_detached(on_fake):
+def test_a_launch_bound_loop_is_sampled_and_left_detached(on_fake):
     seen = on_fake(LAUNCH_BOUND)
     record = seen["record"]
     assert seen["after"] == 0
@@ -40,7 +40,7 @@ def test_case_5_a_launch_bound_loop_is_sampled_and_left_detached(on_fake):
     assert 0 < record["kernel_coverage_pct"] < 60
 
 
-def test_case_19_a_full_queue_is_never_detached_from(on_fake):
+def test_a_full_queue_is_never_detached_from(on_fake):
     seen = on_fake("""
         start()
         for _ in (w := stepwatch.watch(range(2500))):
@@ -72,7 +72,7 @@ def test_a_queue_that_fills_between_windows_is_thinned_before_the_next(on_fake):
     assert seen["worst"] < 1024 * 500e-6 / 2
 
 
-def test_case_1_a_blocking_call_is_wait_in_any_phase(on_fake):
+def test_a_blocking_call_is_wait_in_any_phase(on_fake):
     record = on_fake("""
         start()
         work = kernels(work=9_000_000)
@@ -86,7 +86,7 @@ def test_case_1_a_blocking_call_is_wait_in_any_phase(on_fake):
     assert record["load_us_per_step"] < record["gpu_wait_spin_us_per_step"] / 10
 
 
-def test_case_6_zero_stamps_are_counted_and_left_out(on_fake):
+def test_zero_timestamps_are_counted_and_left_out(on_fake):
     record = on_fake("""
         start()
         flag("zero_every").value = 10
@@ -98,7 +98,7 @@ def test_case_6_zero_stamps_are_counted_and_left_out(on_fake):
     assert mean_us(record["kernels"][0]) == pytest.approx(500)
 
 
-def test_case_7_another_tool_is_left_alone_and_events_claim_no_busy_gpu(on_fake):
+def test_another_tool_is_left_alone_and_events_claim_no_busy_gpu(on_fake):
     seen = on_fake('flag("other_tool").value = 1' + LAUNCH_BOUND)
     record = seen["record"]
     assert record["steps"] == 60_000
@@ -115,7 +115,7 @@ def fake_proton(folder):
     )
 
 
-def test_case_7_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
+def test_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
     fake_proton(tmp_path)
     seen = on_fake(
         """
@@ -158,7 +158,7 @@ def test_without_the_sampler_events_time_a_stream_that_never_runs_dry(on_fake, e
     assert (record["bound"], record["kernels"]) == ("gpu", [])
 
 
-def test_case_8_a_graph_from_before_gives_exact_rows(on_fake):
+def test_a_graph_from_before_gives_exact_rows(on_fake):
     seen = on_fake(
         """
         start()
@@ -173,7 +173,7 @@ def test_case_8_a_graph_from_before_gives_exact_rows(on_fake):
 
 
 @pytest.mark.parametrize("other_tool", [0, 1])
-def test_case_10_captures_stay_valid(on_fake, other_tool):
+def test_captures_stay_valid(on_fake, other_tool):
     seen = on_fake(
         f"""
         flag("other_tool").value = {other_tool}
@@ -294,17 +294,17 @@ def test_run_says_when_launches_cannot_be_counted(fake_cuda, tmp_path):
     assert record_of_run(tmp_path, "--kernels", "exact", program, env=fake_cuda)["steps"] == 100_000
 
 
-def test_case_5_the_programs_own_addresses_are_put_back(on_fake):
+def test_the_programs_own_addresses_are_put_back(on_fake):
     seen = on_fake("""
         start()
-        runtime.is_tapped.restype = ctypes.c_bool
+        runtime.is_hooked.restype = ctypes.c_bool
         with stepwatch.watch() as w:
-            in_window = runtime.is_tapped()
-            while runtime.is_tapped():
+            in_window = runtime.is_hooked()
+            while runtime.is_hooked():
                 launch(tiny), w.step()
         with stepwatch.watch():
-            again = runtime.is_tapped()
-        say(in_window=in_window, again=again, after=runtime.is_tapped())
+            again = runtime.is_hooked()
+        say(in_window=in_window, again=again, after=runtime.is_hooked())
     """)
     assert seen == {"in_window": True, "again": True, "after": False}
 
@@ -368,7 +368,7 @@ def test_a_signal_handler_may_ask_for_a_report(on_fake):
     assert seen == {"reports": 200}
 
 
-def test_case_7_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_path):
+def test_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_path):
     fake_proton(tmp_path)
     program = script(
         tmp_path,

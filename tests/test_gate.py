@@ -42,7 +42,7 @@ def bench(tmp_path):
     return Bench(tmp_path / "history.jsonl")
 
 
-def test_case_16_noise_between_runs_passes_and_forty_percent_fails(bench):
+def test_noise_between_runs_passes_and_forty_percent_fails(bench):
     """The 0.3% within a run is part of each run's 5%, and the gate never sees it."""
     failed = caught = 0
     for _ in range(40):
@@ -65,7 +65,7 @@ def record(kernel_ns=400_000, load_ns=50_000):
     return simulate(step, 30, quiet=True)
 
 
-def test_case_16_another_gpus_history_is_refused_and_left_alone(bench, tmp_path, capsys):
+def test_another_gpus_history_is_refused_and_left_alone(bench, tmp_path, capsys):
     bench.gate(record() | {"device": "NVIDIA A100"}, record=True)
     before, other = bench.path.read_bytes(), record() | {"device": "NVIDIA H100"}
     (result := tmp_path / "perf.json").write_text(json.dumps(other))

@@ -20,7 +20,7 @@ from stepwatch.files.writing import write_whole
 SAMPLES = os.path.join(os.path.dirname(__file__), "released")
 # Every write past the limit fails, as it does on a full disk, whoever the user is.
 FILL_THE_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
-MEASURING = ("recorder", "source", "queries", "stamps", "windows", "wire", "decode", "work")
+MEASURING = ("recorder", "source", "queries", "timestamps", "windows", "wire", "decode", "work")
 MEASURING += ("busy", "sample", "summary", "device_time", "estimate", "record", "naming")
 
 

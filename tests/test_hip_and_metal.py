@@ -108,7 +108,7 @@ def test_hip_leaves_a_capture_valid_and_forgets_a_destroyed_stream(run):
 
 
 @needs_hip
-def test_case_15_a_hip_fault_names_the_last_step_that_ran(run):
+def test_a_hip_fault_names_the_last_step_that_ran(run):
     code = """
         import ctypes
         loop = stepwatch.Loop(lambda stream: program.launch(stream, "add", 64), device.native)
@@ -184,7 +184,7 @@ def test_metal_survives_what_would_abort_or_hang_it(run):
 
 
 @pytest.mark.parametrize(("fate", "cause"), [("error", "GPU Timeout"), ("dropped", "dropped")])
-def test_case_15_a_failed_or_dropped_metal_buffer_is_never_a_fast_step(run, fate, cause):
+def test_a_failed_or_dropped_metal_buffer_is_never_a_fast_step(run, fate, cause):
     code = f"""
         import Metal
         Metal.fate["doomed"], numbers = {fate!r}, iter(range(100))

@@ -61,7 +61,7 @@ class Rig(SimulatedDevice):
 
 
 class Stream(Rig):
-    """Like CUDA's: its stamps include the time for which it waited for the host."""
+    """Like CUDA's: its timestamps include the time for which it waited for the host."""
 
     has_checkpoints, counts_passes = True, False
 
@@ -89,7 +89,7 @@ both_kinds = pytest.mark.parametrize("defers", [False, True], ids=["stream", "en
 
 
 @both_kinds
-def test_case_14_two_ms_steps_start_at_one_and_never_queue_more_than_four(defers):
+def test_two_ms_steps_start_at_one_and_never_queue_more_than_four(defers):
     rig = Rig(2 * MS, defers=defers)
     status = rig.run(4096)
     assert (len(rig.sizes[0]), status.batch, rig.most_steps_queued()) == (1, 2, 4)
@@ -102,7 +102,7 @@ def test_case_14_two_ms_steps_start_at_one_and_never_queue_more_than_four(defers
 
 
 @both_kinds
-def test_case_14_with_39_ms_steps_the_budget_is_unreachable(defers):
+def test_with_39_ms_steps_the_budget_is_unreachable(defers):
     rig = Rig(39 * MS, defers=defers)
     status = rig.run(40)
     assert (status.batch, rig.most_steps_queued(), rig.record["mean_batch"]) == (1, 1, 1)
@@ -138,7 +138,7 @@ def test_the_size_settles_within_ten_batches(step_ns, first_ns, seed, defers):
 
 
 @given(st.integers(10_000, 700_000), st.floats(0.3, 0.6), st.booleans(), st.booleans())
-def test_three_batches_after_steps_become_ten_times_dearer_it_is_on_target(
+def test_three_batches_after_steps_become_ten_times_slower_it_is_on_target(
     step_ns, when, defers, has_clock
 ):
     steps = 150 * MS // step_ns
@@ -147,8 +147,8 @@ def test_three_batches_after_steps_become_ten_times_dearer_it_is_on_target(
         lambda n: step_ns * (10 if n >= change else 1), defers=defers, period_is_known=has_clock
     )
     rig.run(steps)
-    first_dear = next(i for i, batch in enumerate(rig.sizes) if change in batch)
-    assert max(rig.backlogs[rig.sizes[first_dear + 3].start :]) <= 8 * MS
+    first_slow = next(i for i, batch in enumerate(rig.sizes) if change in batch)
+    assert max(rig.backlogs[rig.sizes[first_slow + 3].start :]) <= 8 * MS
 
 
 def test_steps_that_become_cheaper_get_large_batches_again():
@@ -168,7 +168,7 @@ def test_a_batch_on_a_stream_goes_on_only_while_the_stream_keeps_up():
     rig = Stream(lambda n: 2_000 if n < 9000 else 40_000, host_ns=15_000)
     rig.run(12_000, max_batch=1000)
     assert max(map(len, rig.sizes)) == 1000
-    assert max(rig.backlogs) < 13 * MS  # a whole batch of dear steps would leave 25 ms
+    assert max(rig.backlogs) < 13 * MS  # a whole batch of slow steps would leave 25 ms
     assert max(rig.backlogs[10_000:]) <= 8 * MS
     assert len(rig.sizes[-2]) == pytest.approx(90, abs=10)
     assert rig.record["submission_count"] >= 12_000 / 64
@@ -179,7 +179,7 @@ def test_a_slow_host_does_not_make_a_streams_budget_unreachable():
     assert not status.budget_unreachable and status.gpu_us_per_step == pytest.approx(5)
 
 
-def test_case_15_checkpoints_say_how_far_a_lost_stream_came():
+def test_checkpoints_say_how_far_a_lost_stream_came():
     rig = Stream(2_000, host_ns=15_000)
 
     def commit(submission):
@@ -191,7 +191,7 @@ def test_case_15_checkpoints_say_how_far_a_lost_stream_came():
         rig.loop(batch=1000).run(steps=1000)
 
 
-def test_one_dear_batch_is_heeded_at_once_and_then_forgotten():
+def test_one_slow_batch_is_heeded_at_once_and_then_forgotten():
     controller, sizes = Controller(8 * MS), []
     for ns in [100_000] * 10 + [300_000] + [100_000] * 3:
         sizes.append(controller.size())
@@ -263,7 +263,7 @@ def test_a_device_that_drops_long_submissions_is_never_tripped_or_is_caught(
             )
 
 
-def test_case_15_a_dropped_submission_is_an_error_and_never_a_fast_step():
+def test_a_dropped_submission_is_an_error_and_never_a_fast_step():
     rig = Rig(MS, most_passes=2000)
 
     def step(queue):
@@ -286,7 +286,7 @@ def test_case_15_a_dropped_submission_is_an_error_and_never_a_fast_step():
     loop.close()
 
 
-def test_case_15_a_lost_device_names_the_last_step_that_ran():
+def test_a_lost_device_names_the_last_step_that_ran():
     rig, ran = Rig(MS), []
 
     def step(queue):
@@ -301,7 +301,7 @@ def test_case_15_a_lost_device_names_the_last_step_that_ran():
 
 
 @pytest.mark.parametrize("method", ["is_done", "has_run"])
-def test_case_15_a_device_that_cannot_say_what_has_run_is_lost(method):
+def test_a_device_that_cannot_say_what_has_run_is_lost(method):
     rig = Rig(MS)
     setattr(rig, method, lambda submission: 1 / 0)
     with pytest.raises(stepwatch.LostWorkError, match="lost"):

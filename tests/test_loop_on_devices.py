@@ -123,7 +123,7 @@ def test_a_step_that_writes_to_the_queue_sees_its_own_value_or_is_warned(webgpu,
     assert every > 1 or gpu.queue.read_buffer(cells).cast("I")[1] == sum(range(40))
 
 
-def test_case_15_a_submission_that_webgpu_silently_drops_is_caught(webgpu, monkeypatch):
+def test_a_submission_that_webgpu_silently_drops_is_caught(webgpu, monkeypatch):
     board, queue, calls = life.new_board(webgpu, 64), webgpu.native.queue, []
 
     def step(encoder):
@@ -137,7 +137,7 @@ def test_case_15_a_submission_that_webgpu_silently_drops_is_caught(webgpu, monke
     vars(queue)["submit"] = None  # for monkeypatch to remove
 
 
-def test_case_15_a_destroyed_webgpu_device_is_an_error(webgpu):
+def test_a_destroyed_webgpu_device_is_an_error(webgpu):
     seen = results_of("""
         import json, stepwatch
         from stepwatch.demos import life

@@ -56,7 +56,7 @@ def test_without_a_clock_dispatches_are_counted_and_the_remedy_is_named(program)
     assert "has no clock" in record["warnings"][0]
 
 
-def test_case_1_a_watch_follows_the_program_and_sees_its_waits(program):
+def test_a_watch_follows_the_program_and_sees_its_waits(program):
     indented = program.replace("\n", "\n    ")
     record = results_of(
         f"import json, stepwatch\nwith stepwatch.watch() as w:\n    {indented}"
@@ -71,7 +71,7 @@ def test_case_1_a_watch_follows_the_program_and_sees_its_waits(program):
 
 
 @pytest.mark.parametrize("name", ["opencl", "webgpu"])
-def test_case_2_pauses_of_the_host_are_not_device_time(request, name):
+def test_pauses_of_the_host_are_not_device_time(request, name):
     device = request.getfixturevalue(name)
     board = life.new_board(device, 16)
     assert life.matches_numpy(device, board)

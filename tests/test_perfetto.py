@@ -84,13 +84,13 @@ def check(load, path):
     assert load(path) == (len(lengths), sum(e["ph"] == "f" for e in events), sum(lengths), "")
 
 
-def test_case_18_overlapping_slices_from_1970_all_load(load, tmp_path):
+def test_overlapping_slices_from_1970_all_load(load, tmp_path):
     dice, p = random.Random(18), Program()
     for _ in range(2_000):
         p.slice("kernel", "k", "@", dice.choice([0, 0.001, 0.007, 1.111, 30.303]), 0, 7)
     text = p.save(tmp_path / "theirs.json").read_text()
-    stamp = lambda _: f"{1712195495519689 + dice.randrange(300)}.{dice.randrange(1000):03}"  # noqa: E731
-    (tmp_path / "theirs.json").write_text(re.sub('"@"', stamp, text))
+    timestamp = lambda _: f"{1712195495519689 + dice.randrange(300)}.{dice.randrange(1000):03}"  # noqa: E731
+    (tmp_path / "theirs.json").write_text(re.sub('"@"', timestamp, text))
     assert load(tmp_path / "theirs.json")[3], "the check must be able to fail"
     before = stepwatch.report(tmp_path / "theirs.json")
     before.write_trace(tmp_path / "ours.json")

@@ -50,22 +50,22 @@ def test_public_traces_give_their_exact_figures(report, name):
     assert status_of("report", CORPUS / name) == 0
 
 
-def test_case_17_stamps_that_count_from_1970_keep_their_nanoseconds(report):
-    stamps = ("1712195495519689.047", '"1712195495519689.5"', "1.712195495519690001e15")
-    events = ",".join(json.dumps(kernel("@", 0.001)).replace('"@"', each) for each in stamps)
+def test_timestamps_that_count_from_1970_keep_their_nanoseconds(report):
+    timestamps = ("1712195495519689.047", '"1712195495519689.5"', "1.712195495519690001e15")
+    events = ",".join(json.dumps(kernel("@", 0.001)).replace('"@"', each) for each in timestamps)
     (device,) = report(f"[{events}]")["devices"]
     assert (device["span_ns"], device["busy_ns"]) == (955, 3)
 
 
 @given(st.lists(st.tuples(st.integers(-3 * 10**18, 3 * 10**18), st.booleans()), min_size=1))
-def test_any_stamp_is_read_exactly(tmp_path_factory, stamps):
+def test_any_timestamp_is_read_exactly(tmp_path_factory, timestamps):
     def written(ns, as_text):
         digits = f"{'-' * (ns < 0)}{abs(ns) // 1000}.{abs(ns) % 1000:03}".rstrip("0").rstrip(".")
         return f'"{digits or 0}"' if as_text else digits or "0"
 
-    events = (json.dumps(kernel("@")).replace('"@"', written(*each)) for each in stamps)
-    (path := tmp_path_factory.getbasetemp() / "stamps.json").write_text(f"[{','.join(events)}]")
-    assert read_trace(path).timeline.start.tolist() == [ns for ns, _ in stamps]
+    events = (json.dumps(kernel("@")).replace('"@"', written(*each)) for each in timestamps)
+    (path := tmp_path_factory.getbasetemp() / "timestamps.json").write_text(f"[{','.join(events)}]")
+    assert read_trace(path).timeline.start.tolist() == [ns for ns, _ in timestamps]
 
 
 def test_devices_that_share_a_thread_stay_apart_and_signatures_are_shortened(

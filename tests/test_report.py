@@ -22,7 +22,7 @@ def explain(tmp_path):
     ).to_dict()
 
 
-def a_step(found, key):
+def per_step(found, key):
     return found["steady"][key] / found["steady"]["steps"] / 1e3
 
 
@@ -43,18 +43,18 @@ def test_a_late_host_is_named_with_its_operator(explain):
 
     found = explain(step)
     assert (found["bound"], found["steps"], found["us_per_step"]) == ("host", 8, 5_005)
-    assert a_step(found, "host_ns") == 4_905
+    assert per_step(found, "host_ns") == 4_905
     assert "speed up enumerate(DataLoader)#next" in found["verdict"]
     assert found["critical_path"]["operators"][0]["name"] == "enumerate(DataLoader)#next"
 
 
 def test_idle_time_after_a_sync_is_the_syncs_only_for_as_long_as_the_host_waited(explain):
     found = explain(read_back)
-    assert a_step(found, "sync_ns") == WAKE_US + 1 + 30 + LATENCY_US
-    assert (a_step(found, "gaps_ns"), a_step(found, "host_ns")) == (GAP_US, 0)
+    assert per_step(found, "sync_ns") == WAKE_US + 1 + 30 + LATENCY_US
+    assert (per_step(found, "gaps_ns"), per_step(found, "host_ns")) == (GAP_US, 0)
     assert found["bound"] == "sync"
     slow = explain(lambda p: (p.think(1_000), read_back(p)))
-    assert a_step(slow, "sync_ns") == LATENCY_US + 111 + WAKE_US - 2 * CALL_US
+    assert per_step(slow, "sync_ns") == LATENCY_US + 111 + WAKE_US - 2 * CALL_US
     assert slow["bound"] == "host"
 
 
@@ -106,12 +106,12 @@ def test_steps_are_found_from_repetition_after_set_up_and_round_an_interruption(
     p.launch("evaluate", 10)
     found = stepwatch.report(p.run(read_back, 30).save(tmp_path / "t.json")).to_dict()
     assert (found["steps"], found["step_source"]) == (60, "a repeating pattern of 2 kernels")
-    assert found["us_per_step"] == pytest.approx(p.us_a_step, rel=0.01)
+    assert found["us_per_step"] == pytest.approx(p.us_per_step, rel=0.01)
 
 
 def test_a_lone_mark_counts_its_idle_edges(explain):
     found = explain(lambda p: (p.think(900), p.launch("k", 10), p.think(96)), 1)
-    assert (found["us_per_step"], a_step(found, "host_ns"), found["bound"]) == (1000, 990, "host")
+    assert (found["us_per_step"], per_step(found, "host_ns"), found["bound"]) == (1000, 990, "host")
 
 
 def test_only_a_trace_that_the_profiler_slowed_gets_the_warning():
@@ -284,7 +284,7 @@ def test_clocks_that_disagree_are_lined_up(tmp_path, skew_us):
     found = stepwatch.report(path := p.save(tmp_path / "t.json")).to_dict()
     assert found["bound"] == "sync"
     assert "clocks disagree" in found["warnings"][0]
-    assert stepwatch.whatif(path, scale={"solve": 0.5}).predicted_us_per_step == p.us_a_step - 50
+    assert stepwatch.whatif(path, scale={"solve": 0.5}).predicted_us_per_step == p.us_per_step - 50
 
 
 def test_gpus_that_take_turns_are_bound_by_that(tmp_path):

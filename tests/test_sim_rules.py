@@ -189,7 +189,7 @@ def test_sixteen_cross_sets_may_be_outstanding():
 
 
 def test_strided_accesses_race_exactly_when_their_bytes_meet(monkeypatch):
-    monkeypatch.setattr(footprints, "_PAIRS_A_LOT", 3)
+    monkeypatch.setattr(footprints, "_PAIRS_PER_LOT", 3)
     outcomes = Counter()
     for seed in range(200):
         random, ops, touched = Random(seed), [], np.zeros(200, int)

@@ -41,13 +41,13 @@ Bound by synchronisation: the host waits for 30% of the time while the GPU is bu
 of the time, so wait and read results back less often.
 1,000 edges in 100.0 ms on simulated device (simulated)
 
-  host               µs/edge       share
-  encode and commit     12.0       12.0%
-  GPU wait              30.0       30.0%
-  drain                 58.0       58.0%
-  total                100.0      100.0%
+  host           µs/edge       share
+  host work         12.0       12.0%
+  GPU wait          30.0       30.0%
+  drain             58.0       58.0%
+  total            100.0      100.0%
 
-  GPU execution         38.0  38.0% busy
+  GPU execution     38.0  38.0% busy
 
   kernel                 dispatches  GPU time     each  share
   advect                      1,000   30.0 ms  30.0 µs  78.9%
@@ -56,7 +56,7 @@ of the time, so wait and read results back less often.
 
 edge time: p50 100.2 µs, p90 100.2 µs, p99 100.2 µs
 warm-up: none seen
-method: simulated stamps, every launch
+method: simulated timestamps, every launch
 overhead of measuring: 0.00%
 """,
     )
@@ -423,7 +423,7 @@ def test_a_watch_has_its_iterables_length():
     assert list(stepwatch.watch(iter("ab"), quiet=True)) == ["a", "b"]
 
 
-def test_quick_batches_are_counted_exactly_and_seldom_stamped():
+def test_quick_batches_are_counted_exactly_and_seldom_timestamped():
     device = SimulatedDevice()
     with stepwatch.watch(device=device) as w:
         for _ in range(5000):
@@ -434,7 +434,7 @@ def test_quick_batches_are_counted_exactly_and_seldom_stamped():
     assert (record["steps"], record["batches"], record["total_us_per_step"]) == (320_000, 5000, 5)
     assert record["step_p50_us"] == pytest.approx(5, rel=0.003)
     assert record["gpu_exec_us_per_step"] == pytest.approx(60 / 64)
-    assert w._session.marks.stamps < 150
+    assert w._session.marks.timestamps < 150
 
 
 def test_steps_that_fill_the_queue_after_the_first_window_are_not_warm_up():

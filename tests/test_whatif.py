@@ -54,7 +54,7 @@ def test_a_replay_agrees_with_running_the_changed_program(predict, seed):
         p.sync()
 
     factors = {"a": dice.choice([0.1, 0.5, 3])}
-    real = Program(factors).run(step, 12).us_a_step
+    real = Program(factors).run(step, 12).us_per_step
     assert predict(step, 12, scale=factors).predicted_us_per_step == pytest.approx(real, rel=0.03)
 
 
@@ -72,7 +72,7 @@ def chain(p):
 @pytest.mark.parametrize("factors", [{"left": 0.5}, {"right": 6}, {"head": 0.2}])
 def test_events_whose_stream_is_not_recorded_are_followed(predict, step, factors):
     found = predict(step, program=Program(names_sources=False), scale=factors)
-    real = Program(factors).run(step).us_a_step
+    real = Program(factors).run(step).us_per_step
     assert found.predicted_us_per_step == pytest.approx(real, rel=0.01)
 
 
@@ -82,7 +82,7 @@ def test_time_in_a_full_queue_is_not_taken_for_the_hosts_work(predict):
 
 
 def test_without_syncs_the_host_runs_ahead(predict):
-    real = Program(syncs=False).run(read_back).us_a_step
+    real = Program(syncs=False).run(read_back).us_per_step
     assert predict(read_back, no_sync=True).predicted_us_per_step == pytest.approx(real, rel=0.01)
 
 
@@ -100,7 +100,7 @@ def test_a_graph_removes_launching_but_not_a_data_loader(predict):
 def test_a_stall_of_the_profilers_does_not_make_kernels_faster(tmp_path):
     p = Program().run(read_back, 4)
     p.think(3_000)
-    path, real = p.run(read_back, 4).save(tmp_path / "t.json"), Program().run(read_back).us_a_step
+    path, real = p.run(read_back, 4).save(tmp_path / "t.json"), Program().run(read_back).us_per_step
     found = stepwatch.whatif(path, step_us=real - 15, no_sync=True)
     assert found.predicted_us_per_step == pytest.approx(112, rel=0.02)
 
@@ -124,7 +124,7 @@ def test_with_no_change_named_the_likely_ones_are_ranked(capsys):
     [
         ("kernel", [], "holds no device work: record"),
         ("cuda_runtime", [], "lacks the calls that launched 16 of its 16 activities: record"),
-        ("", ["--scale", "gemm=2"], "The dearest: solve, reduce"),
+        ("", ["--scale", "gemm=2"], "The slowest: solve, reduce"),
         ("", ["--scale", "solve"], "NAME=FACTOR"),
         ("", ["--scale", "solve=nan"], "must be from 0"),
         ("", ["--step-us", "0"], "above 0"),
@@ -145,7 +145,7 @@ def test_polling_is_waiting(predict):
             p.think(10)
             p.call("cudaEventQuery")
 
-    real = Program({"solve": 0.5}).run(step).us_a_step
+    real = Program({"solve": 0.5}).run(step).us_per_step
     assert predict(step, scale={"solve": 0.5}).predicted_us_per_step == pytest.approx(
         real, rel=0.03
     )

@@ -91,7 +91,7 @@ class Program:
         return self
 
     @property
-    def us_a_step(self):
+    def us_per_step(self):
         return (self.step_ends[-1] - self.step_ends[0]) / (len(self.step_ends) - 1)
 
     def save(self, path, **header):

@@ -69,7 +69,7 @@ def step_of(make, flags):
     return step, loop.steps
 
 
-def us_a_step(step, steps):
+def us_per_step(step, steps):
     torch.cuda.synchronize()
     began = time.perf_counter()
     for _ in range(steps):
@@ -80,8 +80,10 @@ def us_a_step(step, steps):
 
 def truth_of(steps):
     """Variants take turns, since the host's speed drifts."""
-    counts = {flags: 10 + int(1e6 * ROUND_SECONDS / us_a_step(s, 10)) for flags, s in steps.items()}
-    rounds = [{f: us_a_step(s, counts[f]) for f, s in steps.items()} for _ in range(ROUNDS)]
+    counts = {
+        flags: 10 + int(1e6 * ROUND_SECONDS / us_per_step(s, 10)) for flags, s in steps.items()
+    }
+    rounds = [{f: us_per_step(s, counts[f]) for f, s in steps.items()} for _ in range(ROUNDS)]
     return {flags: round(statistics.median(each[flags] for each in rounds), 2) for flags in steps}
 
 

@@ -29,7 +29,7 @@ def enabled() -> bool:
 
 
 def report() -> list[tuple[str, int, float]]:
-    """(name, dispatches, GPU seconds) for each kernel, dearest first. Waits for queued work."""
+    """(name, dispatches, GPU seconds) for each kernel, slowest first. Waits for queued work."""
     rows = _profile.table().kernels if _profile else []
     return [(row.label, row.count, row.total_ns / 1e9) for row in rows]
 

@@ -92,7 +92,7 @@ class _Collector:
         if self._records:
             terminalreporter.section("stepwatch")
         for series, record in sorted(self._records.items()):
-            pace = f"{record['total_us_per_step']:,.1f} us a step"
+            pace = f"{record['total_us_per_step']:,.1f} us per step"
             terminalreporter.line(f"{series}: {pace}, bound: {record['bound']}")
 
 

@@ -111,7 +111,7 @@ NOTHING(cuThreadExchangeStreamCaptureMode) NOTHING(cuCtxPushCurrent_v2) NOTHING(
 NOTHING(cuptiUnsubscribe)
 
 int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
-int cuptiGetTimestamp(int64_t *stamp) { return *stamp = now(), 0; }
+int cuptiGetTimestamp(int64_t *timestamp) { return *timestamp = now(), 0; }
 int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id < IDS ? *name = NAMES[id], 0 : 1; }
 int cuptiEnableCallback(uint32_t on, void *subscriber, int domain, uint32_t id) { return enabled[id] = on, 0; }
 int cuptiEnableDomain(uint32_t on) { for (int id = 0; id < IDS; id++) enabled[id] = on; return 0; }

@@ -19,7 +19,7 @@ void start(void) {
 void launch(const Kernel *kernel) { launch_kernel(kernel, 8); }
 void replay(const Kernel *graph) { launch_graph(graph); }
 void finish(void) { synchronize(0); }
-_Bool is_tapped(void) { return (void *)launch_kernel != dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"); }
+_Bool is_hooked(void) { return (void *)launch_kernel != dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"); }
 
 int main(int count, char **words) {
     Kernel fill = {"_Z4fillPf", 3000}, advect = {"_Z6advectPfi", atoi(words[2])}, clamp = {"_Z5clampPf", 500};

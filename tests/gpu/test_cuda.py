@@ -57,7 +57,7 @@ def with_torch(code, **env):
     return results_of(TORCH + textwrap.dedent(code), env=env)
 
 
-def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
+def test_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
     record = with_torch("""
         batch = torch.ones(1000)
         batch.cuda(), torch.cuda._sleep(1)
@@ -73,7 +73,7 @@ def test_case_1_the_wait_in_a_blocking_copy_is_not_blamed_on_loading():
     assert record["load_us_per_step"] < 1500 < 6000 < record["gpu_wait_spin_us_per_step"]
 
 
-def test_case_2_a_short_kernel_after_a_pause_is_host_bound():
+def test_a_short_kernel_after_a_pause_is_host_bound():
     record = with_cupy("""
         for _ in (w := stepwatch.watch(range(3000))):
             pause(200), spin(5)
@@ -83,7 +83,7 @@ def test_case_2_a_short_kernel_after_a_pause_is_host_bound():
     assert record["gpu_exec_us_per_step"] == pytest.approx(5.5, abs=1)
 
 
-def test_case_5_and_7_we_detach_so_a_later_profiler_works_and_then_we_leave_it_alone():
+def test_we_detach_so_a_later_profiler_works_and_then_we_leave_it_alone():
     seen = with_torch("""
         x = torch.ones(256, device="cuda")
 
@@ -117,7 +117,7 @@ def test_case_5_and_7_we_detach_so_a_later_profiler_works_and_then_we_leave_it_a
         assert (record["steps"], record["gpu_util_pct"]) == (1000, 0)
 
 
-def test_case_7_under_run_the_programs_own_trace_is_intact(tmp_path):
+def test_under_run_the_programs_own_trace_is_intact(tmp_path):
     program = script(
         tmp_path,
         """
@@ -137,7 +137,7 @@ def test_case_7_under_run_the_programs_own_trace_is_intact(tmp_path):
     assert "handed over" in record["warnings"][0]
 
 
-def test_case_8_a_graph_captured_before_we_attach_gives_three_rows_of_100():
+def test_a_graph_captured_before_we_attach_gives_three_rows_of_100():
     record = with_torch("""
         x, graph = torch.ones(256, device="cuda"), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
@@ -178,13 +178,13 @@ CAPTURES = """
 """
 
 
-def test_case_10_graphs_are_captured_and_replayed_through_200_windows():
+def test_graphs_are_captured_and_replayed_through_200_windows():
     seen = with_cupy(CAPTURES.format(more='w.report().to_dict()["gpu_windows"] < 200'), **SOAK)
     assert seen["total"] == 20 * seen["rounds"]
     assert seen["invalid_records"] == 0
 
 
-def test_case_10_captures_stay_valid_when_events_do_the_timing():
+def test_captures_stay_valid_when_events_do_the_timing():
     seen = with_cupy(CAPTURES.format(more="rounds < 1000"), STEPWATCH_CUPTI="/none")
     assert seen["total"] == 20 * seen["rounds"]
 
@@ -236,7 +236,7 @@ A_QUEUES_LENGTH = 1024 * 1000e-6
     [{}, {"STEPWATCH_CUPTI": "/none"}, {"CC": "none", "XDG_CACHE_HOME": "/proc/none"}],
     ids=["records", "no CUPTI", "no compiler"],
 )
-def test_case_19_a_full_queue_is_gpu_bound_and_no_launch_waits_for_it(env):
+def test_a_full_queue_is_gpu_bound_and_no_launch_waits_for_it(env):
     loop = FULL_QUEUE.format(steps="(w := stepwatch.watch(range(2000)))")
     seen = with_cupy(loop + "say(worst=worst, **w.report().to_dict())", **env)
     assert (seen["bound"], seen["gpu_util_pct"] >= 97) == ("gpu", True)
@@ -244,7 +244,7 @@ def test_case_19_a_full_queue_is_gpu_bound_and_no_launch_waits_for_it(env):
     assert seen["worst"] < A_QUEUES_LENGTH / 4
 
 
-def test_case_19_under_run(tmp_path):
+def test_under_run(tmp_path):
     check = f"assert worst < {A_QUEUES_LENGTH / 4}"
     record = record_of_run(
         tmp_path, script(tmp_path, SPIN + FULL_QUEUE.format(steps="range(1999)") + check)
@@ -252,7 +252,7 @@ def test_case_19_under_run(tmp_path):
     assert (record["bound"], record["gpu_util_pct"] >= 97, record["steps"]) == ("gpu", True, 2000)
 
 
-def test_case_19_when_the_queue_fills_between_windows():
+def test_when_the_queue_fills_between_windows():
     loop = textwrap.indent(FULL_QUEUE.format(steps="range(2500)") + "    w.step()\n", "    ")
     opening = "with stepwatch.watch() as w:\n    for _ in range(10_000):\n        spin(0), w.step()"
     seen = with_cupy(
@@ -307,7 +307,7 @@ def test_a_graph_that_ends_in_a_copy_survives_a_window():
 
 
 @pytest.mark.xfail(reason="Proton loads a second copy of CUPTI, whose subscribe returns error 39")
-def test_case_7_proton_started_inside_a_watch_gets_its_profile(tmp_path):
+def test_proton_started_inside_a_watch_gets_its_profile(tmp_path):
     seen = with_torch(f"""
         import triton.profiler as proton
         x = torch.ones(256, device="cuda")
@@ -324,7 +324,7 @@ def test_case_7_proton_started_inside_a_watch_gets_its_profile(tmp_path):
     assert kernel["metrics"]["count"] == 100
 
 
-def test_case_7_the_jax_profiler_started_inside_a_watch_gets_its_trace(tmp_path):
+def test_the_jax_profiler_started_inside_a_watch_gets_its_trace(tmp_path):
     pytest.importorskip("jax")
     code = f"""
         import json, jax, stepwatch

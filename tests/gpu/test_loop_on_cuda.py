@@ -115,7 +115,7 @@ def test_a_step_that_cannot_be_replayed_names_the_cause_and_still_runs_once():
     assert_replayed(seen["afterwards"])
 
 
-def test_ordinary_pytorch_steps_replay_though_their_arguments_hold_litter():
+def test_ordinary_pytorch_steps_replay_though_their_arguments_hold_garbage():
     seen = run(
         TORCH,
         """
@@ -216,7 +216,7 @@ def test_frames_on_the_same_stream_stay_out_of_the_graph_and_modes_reach_the_ste
     assert seen["modes"] == [[False, True]]
 
 
-def test_case_15_a_fault_names_the_last_step_that_ran():
+def test_a_fault_names_the_last_step_that_ran():
     seen = run(
         PRELUDE,
         """

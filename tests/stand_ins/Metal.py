@@ -126,7 +126,7 @@ class ComputeEncoder(_Encoder):
 class CommandBuffer(_Labelled):
     def __init__(self, owner):
         self._queue, self._status, self._is_encoding = owner, 0, False
-        self._work, self._handlers, self._stamps = [], [], (0.0, 0.0)
+        self._work, self._handlers, self._timestamps = [], [], (0.0, 0.0)
         self._done = threading.Event()
 
     def computeCommandEncoder(self):
@@ -156,17 +156,17 @@ class CommandBuffer(_Labelled):
         return failure if self._status == _ERROR else None
 
     def GPUStartTime(self):
-        return self._stamps[0]
+        return self._timestamps[0]
 
     def GPUEndTime(self):
-        return self._stamps[1]
+        return self._timestamps[1]
 
     def _run(self):
         start, end = time.monotonic() + 86_400, fate.get(self._label)
         for each in [] if end else self._work:
             each()
         if self._work:
-            self._stamps = (start, time.monotonic() + 86_400)
+            self._timestamps = (start, time.monotonic() + 86_400)
         self._status = _ERROR if end == "error" else _COMPLETED
         for handler in self._handlers:
             handler(self)

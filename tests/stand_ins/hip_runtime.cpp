@@ -52,8 +52,8 @@ struct Stream {
     }
 };
 
-struct Stamp { std::atomic<bool> reached{false}; Clock::time_point time; };
-struct Event { int device = current_device; std::shared_ptr<Stamp> stamp; };
+struct Timestamp { std::atomic<bool> reached{false}; Clock::time_point time; };
+struct Event { int device = current_device; std::shared_ptr<Timestamp> timestamp; };
 struct Program { std::string source, path; };
 
 static std::vector<Stream *> &streams = *new std::vector<Stream *>;
@@ -113,17 +113,17 @@ int hipEventDestroy(Event *event) { return delete event, OK; }
 int hipEventRecord(Event *event, Stream *stream) {
     if (event->device != hipGetStreamDeviceId(stream)) return BAD_HANDLE;
     if (or_null(stream)->capturing) capture_was_broken = 1;
-    auto stamp = event->stamp = std::make_shared<Stamp>();
-    return or_null(stream)->add([stamp] { stamp->time = Clock::now(), stamp->reached = true; });
+    auto timestamp = event->timestamp = std::make_shared<Timestamp>();
+    return or_null(stream)->add([timestamp] { timestamp->time = Clock::now(), timestamp->reached = true; });
 }
 int hipEventQuery(Event *event) {
     if (captures) capture_was_broken = 1;
-    return !event->stamp || event->stamp->reached ? OK : sticky_error ? FAULT : NOT_READY;
+    return !event->timestamp || event->timestamp->reached ? OK : sticky_error ? FAULT : NOT_READY;
 }
 int hipEventElapsedTime(float *ms, Event *start, Event *stop) {
-    if (!start->stamp || !stop->stamp || start->device != stop->device) return BAD_HANDLE;
-    if (!start->stamp->reached || !stop->stamp->reached) return NOT_READY;
-    *ms = std::chrono::duration<float, std::milli>(stop->stamp->time - start->stamp->time).count();
+    if (!start->timestamp || !stop->timestamp || start->device != stop->device) return BAD_HANDLE;
+    if (!start->timestamp->reached || !stop->timestamp->reached) return NOT_READY;
+    *ms = std::chrono::duration<float, std::milli>(stop->timestamp->time - start->timestamp->time).count();
     return OK;
 }
 

@@ -30,7 +30,7 @@ class Boundaries:
 
     times: Column
     steps: Column
-    kernels_a_step: int
+    kernels_per_step: int
     exact: bool = True
     single_steps: bool = False
 
@@ -56,7 +56,7 @@ def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Bound
     found = found or [_from_windows_alone(steps[-1], captures)]
     longest = max(each.times[-1] - each.times[0] for each in found)
     rivals = [each for each in found if each.times[-1] - each.times[0] >= 0.8 * longest]
-    return max(rivals, key=lambda each: each.kernels_a_step)  # a short window may see only layers
+    return max(rivals, key=lambda each: each.kernels_per_step)  # a short window may see only layers
 
 
 def _find_step(spans: Timeline) -> _Step | None:
@@ -78,16 +78,16 @@ def _find_step(spans: Timeline) -> _Step | None:
 
 
 def _choose_anchor(step: _Step, launches: Counter[int]) -> tuple[int, Fraction] | None:
-    """A site and its launches a step. Set-up may use a kernel too, so the sites vote."""
+    """A site and its launches per step. Set-up may use a kernel too, so the sites vote."""
     sites, ordinals = step.kernels.extra["site"], step.kernels.extra["ordinal"]
     rates: dict[int, Fraction] = {}
     for site in dict.fromkeys(sites[sites > 0].tolist()):
         rows = np.flatnonzero(sites == site)
         firsts = rows[np.unique(ordinals[rows], return_index=True)[1]]
-        a_step = np.median(np.unique(firsts // step.period, return_counts=True)[1])
+        per_step = np.median(np.unique(firsts // step.period, return_counts=True)[1])
         apart = np.diff(np.unique(firsts // step.period)).tolist()  # a graph can hold many steps
         if len(apart) and launches[site]:
-            rates[site] = Fraction(int(a_step), median_low(apart))
+            rates[site] = Fraction(int(per_step), median_low(apart))
     votes = Counter(launches[site] // rate for site, rate in rates.items())
     if not votes:
         return None
@@ -188,11 +188,11 @@ def _end_of_wait(time: int, ticks: Sequence[Tick]) -> int:
 def _from_windows_alone(step: _Step, captures: Sequence[Capture]) -> Boundaries:
     """No kernel of the step is counted between windows, so gaps are filled at the windows' pace."""
     names, counts = np.unique(step.kernels.name[: step.period], return_counts=True)
-    name, a_step = names[counts.argmin()], int(counts.min())
+    name, per_step = names[counts.argmin()], int(counts.min())
     times: list[int] = []
     steps: list[int] = []
     for capture in captures:
-        begun = capture.spans.extra["launched"][capture.spans.name == name][::a_step]
+        begun = capture.spans.extra["launched"][capture.spans.name == name][::per_step]
         launched, done = np.unique(begun, return_index=True)
         if len(launched) > 1:
             pace = (launched[-1] - launched[0]) / done[-1]

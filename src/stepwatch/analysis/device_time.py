@@ -1,4 +1,4 @@
-"""One device's share of a measurement: its time a step, its kernel table, and the doubts."""
+"""One device's share of a measurement: its time per step, its kernel table, and the warnings."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def device_time(
         busy_ns = None
     if table.untimed:
         warnings.append(
-            f"{table.untimed} of {seen:.0f} records had no valid stamps, "
+            f"{table.untimed} of {seen:.0f} records had no valid timestamps, "
             "and are left out of averages"
         )
     if table.dropped:

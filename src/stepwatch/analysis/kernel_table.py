@@ -28,7 +28,7 @@ class KernelTable:
     kernels: list[KernelRow]
     transfers: list[KernelRow]
     coverage: float = 1.0  # the share of the steps whose launches were recorded
-    untimed: int = 0  # records with zero or reversed stamps
+    untimed: int = 0  # records with zero or reversed timestamps
     dropped: int = 0
 
     @property
@@ -37,7 +37,7 @@ class KernelTable:
 
     @property
     def rows(self) -> list[KernelRow]:
-        """Kernels and transfers together, dearest first."""
+        """Kernels and transfers together, slowest first."""
         return sorted(self.kernels + self.transfers, key=lambda row: -row.total_ns)
 
     @property
@@ -46,14 +46,14 @@ class KernelTable:
 
 
 def whole_time(tally: Tally) -> float:
-    """Dispatches with no valid stamps count at the mean of the others."""
+    """Dispatches with no valid timestamps count at the mean of the others."""
     return tally.total_ns * tally.dispatches / tally.timed if tally.timed else 0
 
 
 def rows(
     tallies: Iterable[tuple[Kernel, Tally]], shapes: bool
 ) -> tuple[list[KernelRow], list[KernelRow]]:
-    """The kernels and the transfers, dearest first."""
+    """The kernels and the transfers, slowest first."""
     merged: dict[Kernel, Tally] = {}
     for kernel, tally in tallies:
         grid = tuple(size for size in kernel.grid if size) if shapes else ()

@@ -90,16 +90,18 @@ def _pacing(record: Mapping[str, Any], fields: _Fields) -> Pacing | None:
         unreachable=fields.get("budget_unreachable", bool, False),
         by_device_clock=record.get("paced_by") == "device clock",
         graph=fields.get("graph", bool, False),
-        busy_ns_a_step=None,
+        busy_ns_per_step=None,
         notes=[],
     )
 
 
 def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summary:
     check_format(record.get("format"), file)
-    fields, a_step = _Fields(record, file), f"_us_per_{unit}"
+    fields, per_step = _Fields(record, file), f"_us_per_{unit}"
     times = {
-        key.removesuffix(a_step): fields.number(key, 1e3) for key in record if key.endswith(a_step)
+        key.removesuffix(per_step): fields.number(key, 1e3)
+        for key in record
+        if key.endswith(per_step)
     }
     gpu, steps = times.get("gpu_exec", 0), fields.number(f"{unit}s")
     percentiles = {p: fields.number(f"{unit}_p{p}_us", 1e3) for p in PERCENTILES}
@@ -114,7 +116,7 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
         warmup_ns=round(fields.number("warmup_us", 1e3)),
         warmup_holds_window=False,
         total=times["total"],
-        encode=times.get("cpu_encode", 0),
+        host=times.get("cpu_encode", 0),
         wait=times.get("gpu_wait_spin", 0),
         phases={name: ns for name, ns in times.items() if name not in OWN_PHASES},
         gpu=gpu if fields.get("gpu_exec_recorded", bool, gpu > 0) else None,

@@ -19,7 +19,7 @@ from stepwatch.recording.steps import BUCKETS_PER_E, Row, StepLog
 from stepwatch.recording.work import WorkLog
 
 Bound = Literal["host", "gpu", "sync", "unknown"]
-ENCODE, WAIT = "encode and commit", "GPU wait"
+HOST_WORK, WAIT = "host work", "GPU wait"
 PERCENTILES = (50, 90, 99)
 GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
 _EVENTS_ARE_RIGHT = 0.9
@@ -31,7 +31,7 @@ _HICCUP_NS = 20_000_000  # and once a run, for a thread that the host woke late
 
 @dataclass(frozen=True)
 class Summary:
-    """Times are nanoseconds a steady step. `encode`, `wait` and the phases add up to `total`."""
+    """Times are nanoseconds per steady step. `host`, `wait` and the phases add up to `total`."""
 
     device: DeviceId
     steps: float
@@ -41,7 +41,7 @@ class Summary:
     warmup_ns: int
     warmup_holds_window: bool
     total: float
-    encode: float
+    host: float
     wait: float
     phases: dict[str, float]
     gpu: float | None
@@ -90,7 +90,7 @@ class Summary:
             steps=self.wall_ns / 1e9,
             batches=0,
             total=self.total * scale,
-            encode=self.encode * scale,
+            host=self.host * scale,
             wait=self.wait * scale,
             gpu=self.gpu and self.gpu * scale,
             percentiles={},
@@ -170,10 +170,10 @@ def _best_device_time(
 
 
 def _fall_back_on_submissions(found: DeviceTime, pacing: Pacing | None, steps: int) -> None:
-    """A paced loop stamps every submission, which is better than a guess."""
-    if pacing and pacing.busy_ns_a_step and (found.busy_ns is None or found.partial):
-        found.busy_ns, found.partial = pacing.busy_ns_a_step * steps, False
-        found.method = "each submission's own stamps, which include the gaps between launches"
+    """A paced loop timestamps every submission, which is better than a guess."""
+    if pacing and pacing.busy_ns_per_step and (found.busy_ns is None or found.partial):
+        found.busy_ns, found.partial = pacing.busy_ns_per_step * steps, False
+        found.method = "each submission's own timestamps, which include the gaps between launches"
         found.warnings = []
         if found.table.kernels:
             found.warnings = ["the kernel table comes from a sample that is unlike the whole run"]
@@ -257,7 +257,7 @@ def _summary(
         warmup_ns=max(steady.time, round(end.time - total)) - start.time,  # with its queued work
         warmup_holds_window=any(start.time < w.first_window_until < steady.time for w in logs),
         total=total * per_step,
-        encode=max(0, total - wait - sum(phases.values())) * per_step,
+        host=max(0, total - wait - sum(phases.values())) * per_step,
         wait=wait * per_step,
         phases={name: ns * per_step for name, ns in phases.items()},
         gpu=None if found.busy_ns is None else found.busy_ns * per_step,

@@ -46,7 +46,7 @@ def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()
         notes.append(_NO_PATTERN)
     elif not exact:
         notes.append(_LATE if began_late else _UNCOUNTED)
-    kernels = counted(boundaries.kernels_a_step, "kernel")
+    kernels = counted(boundaries.kernels_per_step, "kernel")
     facts, end = totals.facts, log.rows[-1]
     measurement = Measurement(
         log,

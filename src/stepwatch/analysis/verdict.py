@@ -37,7 +37,7 @@ def verdict(summary: Summary, unit: str) -> str:
             "so see the warnings below."
         )
     phase = max(summary.phases, key=summary.phases.__getitem__, default=None)
-    if phase is not None and summary.phases[phase] > summary.encode:
+    if phase is not None and summary.phases[phase] > summary.host:
         advice = f"speed up '{phase}' ({summary.phases[phase] / summary.total:.0%} of the time)"
     elif summary.gpu is None and summary.step_source != BY_MARKS:
         advice = "a profiler for the CPU will say more"

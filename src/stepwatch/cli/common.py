@@ -16,7 +16,7 @@ from stepwatch.errors import BadArgumentError, StepwatchError
 
 if TYPE_CHECKING:
     from stepwatch.files.writing import Destination
-    from stepwatch.report.base import Shown
+    from stepwatch.report.base import RunReport
 
 FINDING, BAD_INPUT = 1, 2
 
@@ -53,7 +53,7 @@ def destinations(
     return found
 
 
-def write_outputs(report: Shown, trace: Path | None, html: Path | None) -> None:
+def write_outputs(report: RunReport, trace: Path | None, html: Path | None) -> None:
     if html:
         report.write_html(html)
     if trace:

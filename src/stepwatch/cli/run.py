@@ -82,8 +82,8 @@ def run(
 ) -> None:
     """Measure an unchanged program and its children, and exit as it does."""
     from stepwatch.collect.devices.protocol import Mode, overhead_budget
-    from stepwatch.collect.run import supervisor as api
+    from stepwatch.collect.run import supervisor
 
     overhead_budget()
-    outputs = api.Outputs(*destinations(perf_json, trace, html, inputs=map(Path, command)))
-    _exit_as(api.run(command, Mode.parse(kernels.value), shapes, outputs))
+    outputs = supervisor.Outputs(*destinations(perf_json, trace, html, inputs=map(Path, command)))
+    _exit_as(supervisor.run(command, Mode.parse(kernels.value), shapes, outputs))

@@ -39,7 +39,7 @@ def whatif(
         ),
     ] = None,
     step_us: Annotated[
-        float | None, typer.Option(metavar="T", help="The loop's time a step with no profiler.")
+        float | None, typer.Option(metavar="T", help="The loop's time per step with no profiler.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

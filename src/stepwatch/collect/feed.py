@@ -135,14 +135,14 @@ def join(source: Source, listener: Listener) -> Feed:
 
 
 class _Collector:
-    """Runs chores a few times a second, on a thread that lives only while there are any."""
+    """Runs tasks a few times a second, on a thread that lives only while there are any."""
 
     def __init__(self) -> None:
         self.cpu_ns = 0
-        self._chores: list[Callable[[], None]] = []
+        self._tasks: list[Callable[[], None]] = []
         self._running = False
 
-    def add(self, chore: Callable[[], None]) -> bool:
+    def add(self, task: Callable[[], None]) -> bool:
         """False if the process can have no more threads."""
         with lock:
             if not self._running:
@@ -150,30 +150,30 @@ class _Collector:
                     threading.Thread(target=self._run, name="stepwatch", daemon=True).start()
                 except RuntimeError:
                     return False
-            self._chores, self._running = [*self._chores, chore], True
+            self._tasks, self._running = [*self._tasks, task], True
             return True
 
-    def remove(self, chore: Callable[[], None]) -> None:
+    def remove(self, task: Callable[[], None]) -> None:
         with lock:
-            self._chores = [each for each in self._chores if each != chore]
+            self._tasks = [each for each in self._tasks if each != task]
 
     def _run(self) -> None:
         while True:
             time.sleep(TURN_SECONDS)
             with lock:
-                self._running = bool(self._chores)
+                self._running = bool(self._tasks)
                 if not self._running:
                     return
                 began = time.thread_time_ns()
-                for chore in self._chores:
-                    self._attempt(chore)
+                for task in self._tasks:
+                    self._attempt(task)
                 self.cpu_ns += time.thread_time_ns() - began
 
-    def _attempt(self, chore: Callable[[], None]) -> None:
+    def _attempt(self, task: Callable[[], None]) -> None:
         try:
-            chore()
+            task()
         except Exception as error:
-            self.remove(chore)
+            self.remove(task)
             with suppress(OSError, ValueError):
                 print(f"stepwatch: background updates stopped: {error}", file=sys.stderr)
 
@@ -189,7 +189,7 @@ def _forget_parent() -> None:
     """A forked child has none of the threads, and its parent's work is not its own."""
     global lock
     lock = threading.RLock()
-    collector._chores, collector._running = [], False
+    collector._tasks, collector._running = [], False
     while _feeds:
         source, feed = _feeds.popitem()
         feed._listeners = []

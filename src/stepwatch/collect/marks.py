@@ -18,35 +18,35 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.steps import Row, StepLog
 
-_ALWAYS_STAMPED = 32
+_ALWAYS_TIMESTAMPED = 32
 _ROUND_NS, _SHORT_ROUND_NS = 60_000_000, 4_000_000
-_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_A_ROUND = 4, 1 << 18, 8
+_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_PER_ROUND = 4, 1 << 18, 8
 _OVERDUE_NS, _RECENT_NS = 100_000_000, 250_000_000
 
 
 class Marks:
-    """Counts every step, and stamps a boundary about twenty times a second.
+    """Counts every step, and timestamps a boundary about twenty times a second.
 
-    Slow steps are all stamped. Fast ones go in rounds: most are only counted, the last few are
-    timed one by one for the percentiles, and the very last is stamped. Batches are all timed.
+    Slow steps are all timestamped. Fast ones go in rounds: most are only counted, the last few are
+    timed one by one for the percentiles, and the very last is timestamped. Batches are all timed.
     """
 
     def __init__(
         self,
         now: Clock,
         wait_cell: Callable[[], Sequence[int] | None],
-        on_stamp: Callable[[int, int], bool],
+        on_timestamp: Callable[[int, int], bool],
     ) -> None:
         """`wait_cell` is the calling thread's in a source that keeps its own.
 
-        `on_stamp` gets the time and the steps, and says whether the next is wanted soon.
+        `on_timestamp` gets the time and the steps, and says whether the next is wanted soon.
         """
-        self.now, self._wait_cell, self._on_stamp = now, wait_cell, on_stamp
+        self.now, self._wait_cell, self._on_timestamp = now, wait_cell, on_timestamp
         self.fault: Exception | None = None
         self.lock = threading.RLock()
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
         self.phases_on_other_threads = False
-        self.stamps = self.switches = 0
+        self.timestamps = self.switches = 0
         self._phases: dict[str, Phase] = {}
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
@@ -58,8 +58,8 @@ class Marks:
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
         self._last_timed = (0, self._switched)  # a mark's number, and its time
-        self._durations: deque[float] = deque(maxlen=_TIMED_A_ROUND)
-        self._batch_due = (0, 0)  # batches are stamped from this mark or this time on
+        self._durations: deque[float] = deque(maxlen=_TIMED_PER_ROUND)
+        self._batch_due = (0, 0)  # batches are timestamped from this mark or this time on
         self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
 
     def _plan(self, free: int, timed: int) -> None:
@@ -88,7 +88,7 @@ class Marks:
                 return
         try:
             if not self.fault:
-                self._stamp(in_batches=steps != 1)
+                self._timestamp(in_batches=steps != 1)
         except Exception as error:
             self.fault = error  # steps are still counted
 
@@ -118,7 +118,7 @@ class Marks:
             if get_ident() == (self.thread or self._creator):
                 self._wait_base -= self.now() - began - (self.waited() - before)
 
-    def stamp_next(self) -> None:
+    def timestamp_next(self) -> None:
         """Ends a round that is overdue: the steps may have become slow."""
         if self.now() - self.log.rows[-1].time > _OVERDUE_NS:
             with unless_stuck(self.lock) as held:
@@ -141,30 +141,30 @@ class Marks:
         marks = self._count()
         return Row(now, marks + self._extra_steps, marks, self.waited(), tuple(phases[1:]))
 
-    def _stamp(self, in_batches: bool) -> None:
+    def _timestamp(self, in_batches: bool) -> None:
         with self.lock:
             now = self.now()
             self.is_loop_thread()
             before, row = self.log.rows[-1], self.row(now)
             marks = row.batches - before.batches
             if not marks:
-                return  # another thread's stamp took this mark in
+                return  # another thread's timestamp took this mark in
             self.log.add(row, self._durations)
             self._durations.clear()
-            self.stamps += 1
-        round_ns = _SHORT_ROUND_NS if self._on_stamp(now, row.steps) else _ROUND_NS
+            self.timestamps += 1
+        round_ns = _SHORT_ROUND_NS if self._on_timestamp(now, row.steps) else _ROUND_NS
         length = self._round_length(row.batches, round_ns * marks / max(1, now - before.time))
-        skipped = 0 if in_batches else max(0, length - _TIMED_A_ROUND)
+        skipped = 0 if in_batches else max(0, length - _TIMED_PER_ROUND)
         self._plan(skipped, length - skipped)
         self._batch_due = (row.batches + length, now + round_ns)
         self._last_timed = (row.batches, self.now())
 
     def _round_length(self, marks: int, fit: float) -> int:
         length = min(fit, _LONGEST_ROUND, marks / 8)  # short at first, to show where warm-up ends
-        if marks < _ALWAYS_STAMPED or length < _SHORTEST_ROUND:
+        if marks < _ALWAYS_TIMESTAMPED or length < _SHORTEST_ROUND:
             return 1
         # An uneven round cannot fall in time with something that happens every nth step.
-        return int(length * (0.5 + self.stamps * 0.6180339887 % 1))
+        return int(length * (0.5 + self.timestamps * 0.6180339887 % 1))
 
     def settle(self, log: StepLog, with_tail: bool = False) -> None:
         """Adds the marks of an unfinished round to `log`: this one's, or a copy of it."""
@@ -176,11 +176,11 @@ class Marks:
         if mark == row.batches:
             ended = timed_at
         elif now - last.time > _RECENT_NS and last.steps:
-            # They came soon after the last stamp, or `stamp_next` would have caught one.
+            # They came soon after the last timestamp, or `timestamp_next` would have caught one.
             pace = (last.time - log.mark_times[-2]) / (last.steps - log.mark_steps[-2])
             ended = min(now, last.time + round(pace * (row.steps - last.steps)))
         if with_tail:
-            # Any of the waits and phases since the last stamp may have come after that mark.
+            # Any of the waits and phases since the last timestamp may have come after that mark.
             ended += row.accounted_since(last)
         log.add(row._replace(time=min(now, ended)), self._durations.copy())
 
@@ -228,7 +228,7 @@ class Phase:
 
 @cache
 def unit_costs() -> tuple[float, float, float]:
-    """What a mark, a stamp and a phase cost on this machine, in nanoseconds."""
+    """What a mark, a timestamp and a phase cost on this machine, in nanoseconds."""
     marks = Marks(time.perf_counter_ns, lambda: None, lambda now, steps: False)
     phase = marks.add_phase("calibration")
 
@@ -246,10 +246,10 @@ def unit_costs() -> tuple[float, float, float]:
             timings.append((time.perf_counter_ns() - began) / 20)
         return min(timings)
 
-    def timed_steps_and_stamp() -> None:
-        marks._plan(0, _TIMED_A_ROUND)
-        for _ in range(_TIMED_A_ROUND):
+    def timed_steps_and_timestamp() -> None:
+        marks._plan(0, _TIMED_PER_ROUND)
+        for _ in range(_TIMED_PER_ROUND):
             marks.step()
 
     with closing(marks.counter):
-        return cost(marks.step), cost(timed_steps_and_stamp), cost(enter_and_exit)
+        return cost(marks.step), cost(timed_steps_and_timestamp), cost(enter_and_exit)

@@ -16,7 +16,7 @@ from stepwatch.collect.subscription import Subscription, drain
 from stepwatch.recording.work import WorkLog
 from stepwatch.report import terminal
 
-_PATIENCE_NS, _PATIENCE_AT_EXIT_NS = 60_000_000_000, 5_000_000_000
+_TIMEOUT_NS, _TIMEOUT_AT_EXIT_NS = 60_000_000_000, 5_000_000_000
 
 
 class Profile:
@@ -37,9 +37,9 @@ class Profile:
         for each in self._subscriptions:
             each.begin(time.perf_counter_ns())
 
-    def table(self, patience_ns: int = _PATIENCE_NS) -> KernelTable:
+    def table(self, timeout_ns: int = _TIMEOUT_NS) -> KernelTable:
         finished = drain(
-            self._subscriptions, time.perf_counter_ns, lambda ns: time.sleep(ns / 1e9), patience_ns
+            self._subscriptions, time.perf_counter_ns, lambda ns: time.sleep(ns / 1e9), timeout_ns
         )
         self._unfinished = not finished
         with feed.lock:
@@ -54,14 +54,16 @@ class Profile:
     def print_table(self) -> None:
         if os.getpid() != self._pid:
             return
-        table = self.table(_PATIENCE_AT_EXIT_NS)
+        table = self.table(_TIMEOUT_AT_EXIT_NS)
         if table.kernels or table.transfers:
             terminal.show(terminal.text("stepwatch: every kernel of this process", "bold"))
             terminal.show(terminal.kernel_table(table, most_rows=None))
         else:
             terminal.show(terminal.text("stepwatch: no kernel was recorded"))
         notes = [note for each in self._subscriptions for note in each.log().facts.notes]
-        for note in notes + ["work that was still queued is left out"] * self._unfinished:
+        for note in notes + (
+            ["work that was still queued is left out"] if self._unfinished else []
+        ):
             terminal.show(terminal.warning(note))
 
 

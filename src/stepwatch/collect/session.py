@@ -20,7 +20,7 @@ from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.window import Capture
 from stepwatch.recording.work import WorkLog
 
-_PATIENCE_NS, _HURRIED_PATIENCE_NS = 10_000_000_000, 2_000_000_000
+_TIMEOUT_NS, _HURRIED_TIMEOUT_NS = 10_000_000_000, 2_000_000_000
 _COLLECTING_NS = 30_000_000
 _TURN_NS = round(feed.TURN_SECONDS * 1e9)
 
@@ -60,11 +60,11 @@ class Session:
                 each.feed.pump()
             self._cpu_before = feed.collector.cpu_ns
             self._has_collector = self._in_real_time and feed.collector.add(self._take_turn)
-            self.marks = Marks(clock, self._wait_cell, self._on_stamp)
+            self.marks = Marks(clock, self._wait_cell, self._on_timestamp)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
-        self._on_stamp(self._start, 0)
+        self._on_timestamp(self._start, 0)
 
     def _leave(self) -> None:
         feed.collector.remove(self._take_turn)
@@ -82,7 +82,7 @@ class Session:
         with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
             log.add(self.pauses.cut_out_of(capture), self.marks.log)
 
-    def _on_stamp(self, now: int, steps: int) -> bool:
+    def _on_timestamp(self, now: int, steps: int) -> bool:
         real = self._device.host_clock() if self._pacing else now
         wanted_soon = [each.feed.mark(real, steps) for each in self._subscriptions]
         if not self._has_collector and now - self._last_turn > _TURN_NS:
@@ -91,7 +91,7 @@ class Session:
         return any(wanted_soon)
 
     def _take_turn(self, is_asked: bool = False) -> None:
-        self.marks.stamp_next()
+        self.marks.timestamp_next()
         for each in self._subscriptions:
             each.feed.pump(may_hold=self._pacing is not None and not is_asked)
 
@@ -112,7 +112,7 @@ class Session:
         for each in self._subscriptions:
             each.feed.guarded(each.source.use_empty_queue, None)
 
-    def recorded_busy_ns_a_step(self) -> float | None:
+    def recorded_busy_ns_per_step(self) -> float | None:
         """The device's time for the latest steps that a window recorded."""
         with feed.lock:
             logs = self._final.work if self._final else [s.log() for s in self._subscriptions]
@@ -159,14 +159,14 @@ class Session:
             last_busy = marks.now()
 
         try:
-            self._on_stamp(row.time, row.steps)
-            patience = _HURRIED_PATIENCE_NS if interrupted else _PATIENCE_NS
+            self._on_timestamp(row.time, row.steps)
+            timeout = _HURRIED_TIMEOUT_NS if interrupted else _TIMEOUT_NS
             if self._pacing:
                 # Its own work has run. The rest is others', and need never end.
                 drain(self._subscriptions, marks.now, self._device.pause, _COLLECTING_NS, True)
                 finished = True
             else:
-                finished = drain(self._subscriptions, marks.now, pause, patience, interrupted)
+                finished = drain(self._subscriptions, marks.now, pause, timeout, interrupted)
         finally:
             if not finished:
                 self._notes.append(
@@ -186,11 +186,11 @@ class Session:
         marks, notes, own_ns = self.marks, self._notes.copy(), 0
         pacing = self._pacing() if self._pacing else None
         notes += pacing.notes if pacing else []
-        notes += [f"timing steps stopped: {marks.fault!r}"] * bool(marks.fault)
+        notes += [f"timing steps stopped: {marks.fault!r}"] if marks.fault else []
         if marks.phases_on_other_threads:
             notes.append("phases on threads other than the loop's overlap it, and were not timed")
         if self._in_real_time:
-            uses = (end.batches, marks.stamps, marks.switches)
+            uses = (end.batches, marks.timestamps, marks.switches)
             own_ns = round(sum(n * cost for n, cost in zip(uses, unit_costs(), strict=True)))
             # The collector holds the loop up only while the loop wants the interpreter.
             active = max(0, 1 - end.waited / max(1, now - self._start))

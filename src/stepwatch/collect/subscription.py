@@ -65,13 +65,13 @@ def drain(
     subscriptions: Sequence[Subscription],
     now: Clock,
     pause: Callable[[int], None],
-    patience_ns: float,
+    timeout_ns: float,
     hurry: bool = False,
 ) -> bool:
     """Waits for the work launched so far, and says whether it finished.
 
     Work may be waiting for something that the program does later, so this gives up once none has
-    finished for `patience_ns` or, in a `hurry`, after that long in all.
+    finished for `timeout_ns` or, in a `hurry`, after that long in all.
     """
     began = progressed = now()
     waiting, covered = list(subscriptions), 0
@@ -84,7 +84,7 @@ def drain(
             waiting = [each for each in waiting if each.covered_until() < began]
             before, covered = covered, sum(each.covered_until() for each in waiting)
             progressed = progressed if hurry or covered == before else now()
-        if not waiting or now() - progressed > patience_ns:
+        if not waiting or now() - progressed > timeout_ns:
             break
         pause(min(_SHORTEST_PAUSE_NS + (now() - began) // 200, _LONGEST_PAUSE_NS))
     for each in subscriptions:

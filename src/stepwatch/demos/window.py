@@ -76,7 +76,7 @@ class Window:
             self._canvas.close()  # the loop raises it as it closes
             return
         figures, _, notes = f"{self._frame_rate:.3g} frames/s, {status}".partition("; ")
-        self._canvas.set_title(f"stepwatch {self._name}: {figures}{'; ' * bool(notes)}{notes}")
+        self._canvas.set_title(f"stepwatch {self._name}: {figures}{'; ' if notes else ''}{notes}")
         self._gpu.queue.write_buffer(self._panel_pixels, 0, self._panel.pixels(figures, notes))
 
     def _draw(self) -> None:

@@ -64,7 +64,7 @@ def _tags(owners: Sequence[Owner]) -> list[str]:
     def tag(owner: Owner, detail: int) -> str:
         rank = owner.rank and "rank" + re.sub(r"\W", "_", owner.rank[:_LONGEST_RANK])
         process = f"{rank}.pid{owner.pid}" if rank and detail > 1 else rank or f"pid{owner.pid}"
-        return f"{process}{f'.{owner.backend}' * (detail > 0)}.gpu{owner.gpu}"
+        return f"{process}{f'.{owner.backend}' if detail else ''}.gpu{owner.gpu}"
 
     for detail in range(3):
         tags = [tag(owner, detail) for owner in owners]

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from stepwatch.files.formats import FORMAT
 from stepwatch.gate.comparison import Compared, Difference
 from stepwatch.report import markdown
-from stepwatch.report.base import Printed
+from stepwatch.report.base import TextReport
 from stepwatch.report.terminal import grid, text, warning
 from stepwatch.words import duration
 
@@ -28,7 +28,7 @@ def _row(each: Difference) -> tuple[str, ...]:
     return name, duration(1e3 * each.base_us), duration(1e3 * each.new_us), change, clear
 
 
-class Comparison(Printed):
+class Comparison(TextReport):
     """`verdict` is "slower", "faster", "same" or "inconclusive". `ratio` is new over base."""
 
     def __init__(self, compared: Compared) -> None:
@@ -52,7 +52,7 @@ class Comparison(Printed):
 
     def _sentences(self) -> list[str]:
         (base, new), method = self._compared.labels, self._compared.method
-        return [f"Base: {base}", f"New: {new}", *[f"Method: {method}."] * bool(method)]
+        return [f"Base: {base}", f"New: {new}", *([f"Method: {method}."] if method else [])]
 
     def _rows(self) -> list[tuple[str, ...]]:
         if not (total := self._compared.total):
@@ -89,7 +89,7 @@ class Comparison(Printed):
     def __rich__(self) -> RenderableType:
         rows, table = self._rows(), grid(*_HEADINGS)
         for number, row in enumerate(rows[:_MOST_ROWS]):
-            table.add_row(*map(text, row), style="bold" * (not number))
+            table.add_row(*map(text, row), style=("bold" if not number else ""))
         if len(rows) > _MOST_ROWS:
             table.add_row(f"({len(rows) - _MOST_ROWS:,} smaller changes)")
         lines = (*map(text, self._sentences()), *map(warning, self._compared.warnings))

@@ -16,7 +16,7 @@ from stepwatch.report.inputs import FilePath, Record, as_path, open_file
 def _load(path: Path) -> Record | TraceSummary:
     if isinstance(found := open_file(path), Record):
         if not found.summary.total or found.summary.step_source == BY_THE_CLOCK:
-            raise BadFileError(f"{path} has no time a step: no steps were found in its run")
+            raise BadFileError(f"{path} has no time per step: no steps were found in its run")
         return found
     summary = summarise_trace(found)
     if not (summary.step_ns or (summary.steady and not summary.steps)):

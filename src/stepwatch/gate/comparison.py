@@ -21,15 +21,15 @@ _KERNEL_NOISE_US, _TWO_SIDED_95, _P90 = 0.05, 1.96, 1.28
 
 
 class Side(NamedTuple):
-    """One run. Times are microseconds a step."""
+    """One run. Times are microseconds per step."""
 
     label: str
     kind: Literal["perf record", "trace"]
     device: str
     step_us: float
-    doubt: float  # the standard error of that, as a share, from the steps' own spread
+    standard_error: float  # the standard error of that, as a share, from the steps' own spread
     parts: Parts
-    counts: dict[str, float]  # launches a step, by kernel
+    counts: dict[str, float]  # launches per step, by kernel
     guessed: frozenset[str] = frozenset()  # kernels whose time is a share of a pass
     has_steps: bool = True
 
@@ -42,7 +42,7 @@ class Side(NamedTuple):
     def noise_us(self) -> float:
         gpu = min(self.parts.gpu or 0, self.step_us)
         between = self.gpu_noise * gpu + HOST_NOISE * (self.step_us - gpu)
-        return hypot(between, self.doubt * self.step_us)
+        return hypot(between, self.standard_error * self.step_us)
 
 
 class Difference(NamedTuple):
@@ -100,13 +100,13 @@ def sides_of_traces(labels: tuple[str, ...], *summaries: TraceSummary) -> list[S
     for label, summary in zip(labels, summaries, strict=True):
         parts, counts, steady = Parts({}, None, {}), {}, summary.steady
         if steady:
-            a_step = 1e3 * steady.steps
-            idle = {f"idle: {cause}": ns / a_step for cause, ns in steady.idle._asdict().items()}
-            kernels = {names[k.name]: ns / a_step for k, (_, ns) in steady.kernels.items()}
+            per_step = 1e3 * steady.steps
+            idle = {f"idle: {cause}": ns / per_step for cause, ns in steady.idle._asdict().items()}
+            kernels = {names[k.name]: ns / per_step for k, (_, ns) in steady.kernels.items()}
             counts = {names[k.name]: n / steady.steps for k, (n, _) in steady.kernels.items()}
-            parts = Parts(idle, steady.busy_ns / a_step, kernels)
+            parts = Parts(idle, steady.busy_ns / per_step, kernels)
         step_ns, times = summary.step_ns or (steady.length if steady else 0), summary.step_times[1:]
-        doubt = (
+        standard_error = (
             float(np.std(times, ddof=1) / sqrt(len(times)) / step_ns) if len(times) > 1 else 0.05
         )
         sides.append(
@@ -115,7 +115,7 @@ def sides_of_traces(labels: tuple[str, ...], *summaries: TraceSummary) -> list[S
                 "trace",
                 "",
                 step_ns / 1e3,
-                doubt,
+                standard_error,
                 parts,
                 counts,
                 has_steps=bool(summary.steps),
@@ -131,7 +131,7 @@ def differences(base: Side, new: Side) -> list[Difference]:
     found, of_the_gpu = [], max(base.gpu_noise, new.gpu_noise)
     for name in {**base.parts.host, **new.parts.host} if base.kind == new.kind else ():
         times = base.parts.host.get(name, 0), new.parts.host.get(name, 0)
-        share = hypot(HOST_NOISE, base.doubt, new.doubt)
+        share = hypot(HOST_NOISE, base.standard_error, new.standard_error)
         bound = min(
             noise(share, *times), noise(1, base.noise_us, new.noise_us) + noise(share, min(times))
         )

@@ -75,10 +75,10 @@ def _decimal_mark(rows: Sequence[Row], delimiter: str, path: Path) -> tuple[str,
         return ".", []
     line, cell = doubtful
     mark = "," if "," in cell else "."
-    doubt = f"{path}, line {line}: the {mark!r} in {cell!r} may mark decimals or thousands"
+    problem = f"{path}, line {line}: the {mark!r} in {cell!r} may mark decimals or thousands"
     if delimiter != ";":
-        raise BadFileError(f"{doubt}: write {cell.replace(',', '.')} or {cell.replace(',', '')}")
-    return mark, [f"{doubt}, and is taken for decimals"]
+        raise BadFileError(f"{problem}: write {cell.replace(',', '.')} or {cell.replace(',', '')}")
+    return mark, [f"{problem}, and is taken for decimals"]
 
 
 def read_csv(text: str, path: Path) -> tuple[list[Entry], list[str]]:
@@ -121,6 +121,6 @@ def read_csv(text: str, path: Path) -> tuple[list[Entry], list[str]]:
         if len(runs) > MOST_RUNS:
             raise BadFileError(f"{path}, line {line}: over the limit of {MOST_RUNS:,} runs")
     entries = [Entry(Results(runs[index]), f"run {index:.15g}") for index in sorted(runs)]
-    return entries, warnings + [f"{path}: rows with no value are left out ({blanks:,})"] * bool(
-        blanks
+    return entries, warnings + (
+        [f"{path}: rows with no value are left out ({blanks:,})"] if blanks else []
     )

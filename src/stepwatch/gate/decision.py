@@ -178,7 +178,7 @@ def _badness(series: Series) -> tuple[bool, bool, float]:
     return series.status not in _FAILED, series.status == "too new", -nearness
 
 
-def _doubts(series: Sequence[Series], run: _Occasion) -> Iterator[str]:
+def _warnings(series: Sequence[Series], run: _Occasion) -> Iterator[str]:
     if run.accepts and run.is_mature and not any(each.status == "accepted" for each in series):
         yield "nothing is beyond its limit in this run, so nothing was accepted"
     far = [e.name for e in series if not 1 / _OTHER_UNIT < 1 + (e.change or 0) < _OTHER_UNIT]
@@ -208,5 +208,5 @@ def decide(
     verdict: Verdict = "inconclusive" if not mature or (is_odd and not accepts) else "pass"
     if any(each.status == "regression" for each in ranked):
         verdict = "regression"
-    runs, warnings = max(each.runs for each in ranked), [*warnings, *_doubts(ranked, run)]
+    runs, warnings = max(each.runs for each in ranked), [*warnings, *_warnings(ranked, run)]
     return Decision(verdict, ranked, runs, results.unit, expm1(found.runner), is_odd, warnings)

@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from stepwatch.files.formats import FORMAT
 from stepwatch.gate.decision import ENOUGH_RUNS, SLOW_RUNS_IN_A_ROW, Decision, Series
 from stepwatch.report import markdown
-from stepwatch.report.base import Paged, Printed
+from stepwatch.report.base import PageReport, TextReport
 from stepwatch.report.terminal import grid, text, warning
 from stepwatch.words import counted, duration, first_few
 
@@ -39,7 +39,7 @@ def _percent(share: float | None) -> float | None:
     return None if share is None else 100 * share
 
 
-class GateReport(Printed, Paged):
+class GateReport(TextReport, PageReport):
     """`verdict` is "pass", "regression" or "inconclusive". `str(report)` is the printed text."""
 
     def __init__(self, decision: Decision) -> None:
@@ -52,7 +52,7 @@ class GateReport(Printed, Paged):
             others = counted(len(self.regressions) - 1, "other") + " too"
             return (
                 f"Regression: {worst.name} is {worst.change:,.1%} slower"
-                + f", and {others}" * (len(self.regressions) > 1)
+                + (f", and {others}" if len(self.regressions) > 1 else "")
                 + "."
             )
         if accepted := decision.named("accepted"):
@@ -80,10 +80,10 @@ class GateReport(Printed, Paged):
         for each in decision.series:
             grown = (
                 f"{cause.kind} {cause.name}, from {duration(1e3 * cause.before_us)} to "
-                f"{duration(1e3 * cause.after_us)} a step"
+                f"{duration(1e3 * cause.after_us)} per step"
                 for cause in each.causes
             )
-            found += [f"What grew in {each.name}: {'; '.join(grown)}."] * bool(each.causes)
+            found += [f"What grew in {each.name}: {'; '.join(grown)}."] if each.causes else []
         if not limits:
             found.append("No slowdown could have been detected yet.")
         else:
@@ -177,12 +177,14 @@ class GateReport(Printed, Paged):
             : len(self.regressions) + len(self._decision.named("accepted")) + _QUIET_ROWS
         ]
         for each in shown:
-            table.add_row(*map(text, self._row(each)), style="red" * (each.status == "regression"))
+            table.add_row(
+                *map(text, self._row(each)), style=("red" if each.status == "regression" else "")
+            )
         if len(shown) < len(series):
             table.add_row(f"({len(series) - len(shown):,} more, further from their limits)")
         warnings = [*map(warning, self._warnings())]
         lines = (text(self._headline(), "bold"), *map(text, self._sentences()))
-        return Group(*lines, "", table, *[""] * bool(warnings), *warnings)
+        return Group(*lines, "", table, *([""] if warnings else []), *warnings)
 
     def __repr__(self) -> str:
         return f"<GateReport: {self.verdict}, {counted(len(self.regressions), 'regression')}>"

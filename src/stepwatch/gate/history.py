@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from stepwatch.analysis.summary import HOST_WORK
 from stepwatch.errors import BadArgumentError, BadFileError
 from stepwatch.files.decoding import (
     BYTE_PLACE,
@@ -32,6 +33,7 @@ from stepwatch.gate.series import Entry, Parts, Results
 from stepwatch.words import first_few
 
 _KERNELS_KEPT = 200
+_STORED_HOST_WORK = "encode and commit"  # format 1's name for it
 _MOST_LINES = 1_000_000
 _COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT")
 
@@ -87,6 +89,10 @@ def _is_csv(text: str) -> bool:
     return next((line.strip(" \t\0")[:1] for line in lines if line.strip(" \t\0")), "{") != "{"
 
 
+def _renamed(times: dict[str, float], old: str, new: str) -> dict[str, float]:
+    return {new if name == old else name: us for name, us in times.items()}
+
+
 def _entry(document: Any, where: str, number: int) -> Entry:
     if not (isinstance(document, dict) and isinstance(document.get("series"), dict)):
         return Entry(results_of(document, where), f"line {number}")
@@ -95,10 +101,13 @@ def _entry(document: Any, where: str, number: int) -> Entry:
     check_series(line.series, where)
     if bad := [name for name, value in line.series.items() if not is_a_time(value)]:
         raise BadFileError(f"{where}: {bad[0]!r} should be a time above 0")
-    parts = {name: Parts(each.host, each.gpu, each.kernels) for name, each in line.parts.items()}
+    parts = {
+        name: Parts(_renamed(each.host, _STORED_HOST_WORK, HOST_WORK), each.gpu, each.kernels)
+        for name, each in line.parts.items()
+    }
     return Entry(
         Results(line.series, line.unit, line.hardware, parts),
-        f"line {number}" + f" ({(line.commit or '')[:10]})" * bool(line.commit),
+        f"line {number}" + (f" ({(line.commit or '')[:10]})" if line.commit else ""),
         frozenset(line.regressions),
         frozenset(line.accepted),
         line.slow_all_over,
@@ -139,7 +148,7 @@ def _read_lines(text: str, path: Path) -> tuple[list[Entry], list[str]]:
         else:
             entries.append(_entry(document, where, number))
     places = first_few([*map(str, torn)], 5)
-    return entries, [f"{path}: lines that are cut short are left out ({places})"] * bool(torn)
+    return entries, ([f"{path}: lines that are cut short are left out ({places})"] if torn else [])
 
 
 def read_history(path: Path) -> tuple[list[Entry], list[str]]:
@@ -147,7 +156,7 @@ def read_history(path: Path) -> tuple[list[Entry], list[str]]:
     with within_memory(path):
         check_size(text := _text(path), path)
         entries, warnings = (read_csv if _is_csv(text) else _read_lines)(text, path)
-    return entries, warnings + [f"{path} does not exist yet"] * (not path.exists())
+    return entries, warnings + ([f"{path} does not exist yet"] if not path.exists() else [])
 
 
 def check_recordable(path: Path) -> None:
@@ -171,8 +180,8 @@ def current_commit() -> str | None:
 
 
 def _rounded(times: dict[str, float]) -> dict[str, float]:
-    dearest = sorted(times.items(), key=lambda item: -item[1])[:_KERNELS_KEPT]
-    return {name: round(us, 4) for name, us in dearest}
+    slowest = sorted(times.items(), key=lambda item: -item[1])[:_KERNELS_KEPT]
+    return {name: round(us, 4) for name, us in slowest}
 
 
 def record(path: Path, results: Results, decision: Decision, commit: str | None) -> None:
@@ -187,7 +196,9 @@ def record(path: Path, results: Results, decision: Decision, commit: str | None)
         unit=results.unit,
         series=results.times,
         parts={
-            k: _Parts(_rounded(p.host), p.gpu, _rounded(p.kernels))
+            k: _Parts(
+                _rounded(_renamed(p.host, HOST_WORK, _STORED_HOST_WORK)), p.gpu, _rounded(p.kernels)
+            )
             for k, p in results.parts.items()
         },
     )
@@ -208,7 +219,7 @@ def _append(path: Path, line: str) -> None:
         encoding = marks.get(file.read(2), "utf-8")
         newline = "\n".encode(encoding)
         file.seek(max(0, size - len(newline)))
-        lead = b"\0" * (size % len(newline)) + newline * (size > 0 and file.read() != newline)
+        lead = b"\0" * (size % len(newline)) + (newline if size and file.read() != newline else b"")
         data = lead + line.encode(encoding) + newline
         try:
             while data:

@@ -115,7 +115,7 @@ def interleave(commands: tuple[str, str], seconds: float, read: Callable[[Path],
         Difference("step", name, base_us, new_us, base_us * (high - low) / 2),
         differences(base, new) if base and new else [],
         f"{len(logs):,} pairs of runs in random order, after one to warm up"
-        + "; the parts are of each side's median run, with assumed noise" * by_steps,
+        + ("; the parts are of each side's median run, with assumed noise" if by_steps else ""),
         [],
         len(logs),
     )

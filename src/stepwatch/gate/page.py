@@ -56,7 +56,8 @@ def _plot(series: Series, unit: str) -> _Plot:
             round(_MARGIN + (i + 0.5) * room, 1),
             y(log(point.value)),
             kind,
-            f"{point.label}: {amount(point.value, unit)}" + ", left out" * point.is_left_out,
+            f"{point.label}: {amount(point.value, unit)}"
+            + (", left out" if point.is_left_out else ""),
         )
         for i, (point, kind) in enumerate(zip(points, kinds, strict=True))
     ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from stepwatch.analysis.summary import ENCODE, WAIT, Summary
+from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.gate.series import Parts
 
 _WORTH_NAMING, _MOST_NAMED = 0.2, 3
@@ -24,7 +24,7 @@ class Growth(NamedTuple):
 
 
 def parts_of(summary: Summary) -> Parts:
-    host = {ENCODE: summary.encode, WAIT: summary.wait, **summary.phases}
+    host = {HOST_WORK: summary.host, WAIT: summary.wait, **summary.phases}
     kernels: dict[str, float] = {}
     for row in summary.table.rows:
         kernels[row.label] = kernels.get(row.label, 0) + row.total_ns / 1e3 / (summary.steps or 1)
@@ -53,7 +53,7 @@ def what_grew(before: Sequence[Parts], after: Parts) -> list[Growth]:
             kernels = _grown("kernel", [each.kernels for each in timed], after.kernels)
             total = min(total, on_the_gpu)
         if kernels and on_the_gpu >= sum(each.change_us for each in phases) / 2:
-            phases = [each for each in phases if each.name not in (ENCODE, WAIT)]
+            phases = [each for each in phases if each.name not in (HOST_WORK, WAIT)]
         elif kernels:
             phases, kernels = phases + kernels, []
     found = kernels + phases

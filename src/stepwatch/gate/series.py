@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Parts(NamedTuple):
-    """Microseconds a step."""
+    """Microseconds per step."""
 
     host: dict[str, float]  # phases that add up to the step
     gpu: float | None

@@ -11,11 +11,11 @@ _RATE_PERIOD_NS = 250_000_000
 _SMOOTHING = 0.25
 
 
-class Ledger:
+class BatchStats:
     def __init__(self, now: int) -> None:
         self.last: Batch | None = None
         self.steps_per_second = 0.0
-        self.busy_ns_a_step: float | None = None
+        self.busy_ns_per_step: float | None = None
         self.restart_rate(now)
         self.restart_totals()
 
@@ -44,11 +44,11 @@ class Ledger:
 
     def _add_busy_time(self, batch: Batch) -> None:
         if batch.busy_ns is None:
-            self.busy_ns_a_step = None
+            self.busy_ns_per_step = None
             return
         self.busy_ns += batch.busy_ns
         self.timed_steps += batch.steps
         latest = batch.busy_ns / batch.steps
-        smoothed = self.busy_ns_a_step or latest
+        smoothed = self.busy_ns_per_step or latest
         is_alike = smoothed / 2 < latest < smoothed * 2
-        self.busy_ns_a_step = smoothed + _SMOOTHING * (latest - smoothed) if is_alike else latest
+        self.busy_ns_per_step = smoothed + _SMOOTHING * (latest - smoothed) if is_alike else latest

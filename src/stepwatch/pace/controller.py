@@ -14,14 +14,14 @@ _AIM, _LEAST_SHARE, _MOST_SHARE = 0.45, 0.38, 0.475
 _GROWTH = 8
 _SAMPLES, _SAMPLES_OF_A_CHANGE, _CHANGE = 8, 3, 1.5
 LONGEST_ENCODE_NS = 50_000_000  # so that a loop bound by the host still answers its controls
-_ALIKE, _ALIKE_A_SAMPLE = 0.8, 4
+_ALIKE, _ALIKE_PER_SAMPLE = 0.8, 4
 _WAKE_UP_NS = 1_000_000
 
 
 class _Sample(NamedTuple):
     steps: int
-    held_ns: float  # a step
-    host_ns: float  # a step
+    held_ns: float  # per step
+    host_ns: float  # per step
 
 
 class Controller:
@@ -50,10 +50,10 @@ class Controller:
         if steps == self._settled_steps and _ALIKE * self.typical_ns < cost <= self.safe_ns:
             # Nothing new, which is the usual case. Only some of these are worth the sums.
             self._alike += 1
-            if self._alike % _ALIKE_A_SAMPLE:
+            if self._alike % _ALIKE_PER_SAMPLE:
                 return
         latest = _Sample(steps, cost, host_ns / steps)
-        # Much smaller batches look dearer than they are, for each has a fixed cost.
+        # Much smaller batches look slower than they are, for each has a fixed cost.
         samples = [each for each in self._samples if 2 * each.steps > steps]
         samples.append(latest)
         if _has_changed([each.held_ns for each in samples]):
@@ -62,7 +62,7 @@ class Controller:
         costs = sorted(each.held_ns for each in self._samples)
         self.typical_ns = costs[(len(costs) - 1) // 2]
         self.soonest_ns = min(self.typical_ns, latest.held_ns)
-        # A dear batch counts at once. If it stays the only one, it is forgotten at once too.
+        # A slow batch counts at once. If it stays the only one, it is forgotten at once too.
         self.safe_ns = max(latest.held_ns, costs[max(0, len(costs) - 2)])
         self._host_ns = min(latest.host_ns, median(each.host_ns for each in self._samples))
         self._most_measured = max(each.steps for each in self._samples)

@@ -105,7 +105,7 @@ class Flight:
             if not has_run:
                 passes = part.submission.passes
                 size = counted(part.steps, "step")
-                size += f" and {passes:,} passes" * (passes > part.steps)
+                size += f" and {passes:,} passes" if passes > part.steps else ""
                 self.fail(f"the device dropped a submission of {size}")
             self._retire(self._parts.popleft(), self._timing(part.submission))
 

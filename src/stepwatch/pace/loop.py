@@ -22,7 +22,7 @@ from stepwatch.collect.standby import Standby
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.writing import Destination
 from stepwatch.pace.controller import LARGEST_BATCH, Controller
-from stepwatch.pace.future import Promise
+from stepwatch.pace.future import Future
 from stepwatch.pace.pacer import Hook, Pacer
 from stepwatch.pace.runner import Run, Runner
 from stepwatch.pace.status import Status, pacing_of, status_of
@@ -30,7 +30,7 @@ from stepwatch.recording.measurement import DeviceId
 from stepwatch.report import record, terminal
 from stepwatch.report.report import Report
 
-_PATIENCE_SECONDS = 2  # for the queue to empty, after Ctrl-C and at exit
+_TIMEOUT_SECONDS = 2  # for the queue to empty, after Ctrl-C and at exit
 
 
 class Loop:
@@ -155,9 +155,9 @@ class Loop:
             run.ended.wait()
         except BaseException as error:
             self._runner.stop(run)
-            run.ended.wait(_PATIENCE_SECONDS)
+            run.ended.wait(_TIMEOUT_SECONDS)
             has_limit = min(run.steps, run.ns) < inf
-            if has_limit or not isinstance(error, KeyboardInterrupt) or not run.ended.is_kept:
+            if has_limit or not isinstance(error, KeyboardInterrupt) or not run.ended.done:
                 raise
         return _report_of(run)
 
@@ -168,7 +168,7 @@ class Loop:
             await run.ended.wait_async()
         except BaseException:
             self._runner.stop(run)
-            await run.ended.wait_async(_PATIENCE_SECONDS)
+            await run.ended.wait_async(_TIMEOUT_SECONDS)
             raise
         return _report_of(run)
 
@@ -201,7 +201,7 @@ class Loop:
     async def wait_async(self) -> None:
         """`wait`, for asyncio. `await loop` is the same."""
         await self._runner.emptied().wait_async()
-        self._runner.raise_untold()
+        self._runner.raise_pending()
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.wait_async().__await__()
@@ -212,12 +212,12 @@ class Loop:
         if not (self._runner.is_own_thread() or self._runner.would_deadlock()):
             closed.wait()
             atexit.unregister(self._at_exit)
-            self._runner.raise_untold()
+            self._runner.raise_pending()
 
-    def _finish(self, emptied: Promise, wait: bool) -> None:
+    def _finish(self, emptied: Future, wait: bool) -> None:
         if wait and not self._runner.would_deadlock():
             emptied.wait()
-        self._runner.raise_untold()
+        self._runner.raise_pending()
 
     def status(self) -> Status:
         """The loop at this moment. It is cheap enough for every frame."""
@@ -239,7 +239,7 @@ class Loop:
         if kind is None:
             self.close()
         else:
-            self._runner.close().wait(_PATIENCE_SECONDS)
+            self._runner.close().wait(_TIMEOUT_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -247,8 +247,8 @@ class Loop:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        patience = None if kind is None else _PATIENCE_SECONDS
-        await self._runner.close().wait_async(patience)
+        timeout = None if kind is None else _TIMEOUT_SECONDS
+        await self._runner.close().wait_async(timeout)
         if kind is None:
             self.close()
 
@@ -262,7 +262,7 @@ def _report_of(run: Run[Measured]) -> Report:
 
 def _close_unless_playing(runner: Runner[Measured], at_exit: Callable[[], None]) -> None:
     def forget() -> None:
-        if not runner.error:  # which may be untold, and is then told at exit
+        if not runner.error:  # which is raised at exit if it has not been
             atexit.unregister(at_exit)
 
     if runner.state != "playing":
@@ -271,8 +271,8 @@ def _close_unless_playing(runner: Runner[Measured], at_exit: Callable[[], None])
 
 def _close_at_exit(runner: Runner[Measured], pid: int) -> None:
     if pid == os.getpid():
-        runner.close().wait(_PATIENCE_SECONDS)
-        runner.raise_untold()
+        runner.close().wait(_TIMEOUT_SECONDS)
+        runner.raise_pending()
 
 
 def _check_function(name: str, function: object) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from stepwatch.collect.devices.ceiling import Filler
 from stepwatch.collect.devices.protocol import Device, Replayer, StepFunction
 from stepwatch.collect.session import Session
-from stepwatch.pace.batch_stats import Ledger
+from stepwatch.pace.batch_stats import BatchStats
 from stepwatch.pace.controller import LONGEST_ENCODE_NS, Controller
 from stepwatch.pace.flight import Batch, Flight
 from stepwatch.pace.submitter import Order, Submitter
@@ -47,7 +47,7 @@ class Pacer:
         self.filler = Filler(device, step, replayer)
         self.filler.most_steps -= self.filler.most_steps % controller.multiple
         self.flight = Flight(device, self._take_in)
-        self.ledger = Ledger(self._now())
+        self.stats = BatchStats(self._now())
         self.submitter = Submitter(device, self.filler, self.flight)
         self.notes: list[str] = []
         self.tell: Callable[[str], None] | None = None  # hears each of the `surprises` once
@@ -63,7 +63,7 @@ class Pacer:
 
     def _take_in(self, batch: Batch) -> None:
         self.controller.observe(batch.steps, batch.held_ns, batch.host_ns)
-        self.ledger.add(batch, self._now())
+        self.stats.add(batch, self._now())
         if self._hook:
             self._unhooked.append(range(batch.first, batch.first + batch.steps))
 
@@ -97,8 +97,8 @@ class Pacer:
         return lambda: halted() or self._now() > until
 
     def _may_stretch(self, steps: int) -> bool:
-        """A stream that waits for the host has stamps that show the host's time, not its own."""
-        last, controller = self.ledger.last, self.controller
+        """The timestamps of a stream that waits for the host show the host's time."""
+        last, controller = self.stats.last, self.controller
         if not self.device.has_checkpoints or controller.fixed or not last:
             return False
         return last.busy_ns is None and controller.lead_ns(steps, steps) == inf

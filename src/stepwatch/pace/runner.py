@@ -12,7 +12,7 @@ from stepwatch.collect import feed
 from stepwatch.collect.session import Session
 from stepwatch.collect.standby import Standby
 from stepwatch.errors import LostWorkError, StepwatchError
-from stepwatch.pace.future import Promise
+from stepwatch.pace.future import Future
 from stepwatch.pace.pacer import Pacer
 from stepwatch.pace.status import State
 from stepwatch.pace.thread_state import ThreadState
@@ -35,14 +35,14 @@ class Run(Generic[M]):
 
     steps: float = inf
     ns: float = inf
-    ended: Promise = field(default_factory=Promise)
+    ended: Future = field(default_factory=Future)
     is_stopping: bool = False
     measured: M | None = None
     error: BaseException | None = None
 
 
 class Runner(Generic[M]):
-    """An order returns a promise, which is kept when the queue has next been emptied."""
+    """An order returns a future, which is done when the queue has next been emptied."""
 
     def __init__(
         self, pacer: Pacer, measure: Callable[[Run[M] | None], M], standby: Standby
@@ -54,8 +54,8 @@ class Runner(Generic[M]):
         self._playing = self._closing = self._ended = self._wants_measuring = False
         self._owed_steps = 0
         self._run: Run[M] | None = None
-        self._waiters: list[Promise] = []
-        self._untold: BaseException | None = None
+        self._waiters: list[Future] = []
+        self._pending: BaseException | None = None
         self.error: BaseException | None = None
         self.measured: M | None = None  # the latest, open or not
         self._is_measuring = False
@@ -75,10 +75,10 @@ class Runner(Generic[M]):
         locks: tuple[Any, ...] = (self._changed, feed.lock)
         return any(lock._is_owned() for lock in locks)
 
-    def raise_untold(self) -> None:
+    def raise_pending(self) -> None:
         """Raises, once, what went wrong while nobody was waiting."""
         with self._changed:
-            error, self._untold = self._untold, None
+            error, self._pending = self._pending, None
         if error:
             raise error
 
@@ -96,19 +96,19 @@ class Runner(Generic[M]):
             self._playing = True
             return run
 
-    def step_once(self) -> Promise:
+    def step_once(self) -> Future:
         with self._changed:
             self._prepare_to_step()
             self._owed_steps += 1
             return self.pause()
 
-    def pause(self) -> Promise:
+    def pause(self) -> Future:
         with self._changed:
             self._playing = False
             self._pacer.filler.interrupt()
             return self.emptied()
 
-    def stop(self, run: Run[M] | None = None) -> Promise:
+    def stop(self, run: Run[M] | None = None) -> Future:
         """Pauses and ends the run. With `run`, only if that one is still going on."""
         with self._changed:
             if run and run is not self._run:
@@ -117,28 +117,28 @@ class Runner(Generic[M]):
                 self._run.is_stopping = True
             return self.pause()
 
-    def close(self) -> Promise:
+    def close(self) -> Future:
         with self._changed:
             self._closing = True
             return self.stop()
 
-    def begin_measuring(self) -> Promise:
+    def begin_measuring(self) -> Future:
         with self._changed:
             self._check_is_open()
             self._wants_measuring = True
             self._wake()
             return self.emptied()
 
-    def emptied(self) -> Promise:
+    def emptied(self) -> Future:
         with self._changed:
-            promise = Promise()
+            future = Future()
             is_running = self._thread and self._thread.is_alive() and not self._ended
             if not is_running or self.is_own_thread():
-                promise.keep()
+                future.set_result()
             else:
-                self._waiters.append(promise)
+                self._waiters.append(future)
             self._changed.notify()
-            return promise
+            return future
 
     def _check_is_open(self) -> None:
         if self._closing:
@@ -147,7 +147,7 @@ class Runner(Generic[M]):
             raise StepwatchError("this loop's thread did not survive a fork: make a new loop")
 
     def _prepare_to_step(self) -> None:
-        self.raise_untold()
+        self.raise_pending()
         if lost := self._pacer.flight.lost:
             raise LostWorkError(str(lost), lost.last_step)
         self._check_is_open()
@@ -194,7 +194,7 @@ class Runner(Generic[M]):
                 if self._run:
                     self._run.error, self._run.is_stopping = self._run.error or error, True
                 else:
-                    self._untold = self._untold or error
+                    self._pending = self._pending or error
 
     def _work(self) -> None:
         run, state = self._run, self._thread_state
@@ -206,7 +206,7 @@ class Runner(Generic[M]):
             if not self._is_measuring:
                 self._begin_measuring(run)
             self._pacer.session.pauses.resume()
-            self._pacer.ledger.restart_rate(self._pacer.device.host_clock())
+            self._pacer.stats.restart_rate(self._pacer.device.host_clock())
             try:
                 state.run(lambda: self._step_until_told(run, state))
             finally:
@@ -264,7 +264,7 @@ class Runner(Generic[M]):
 
     def _begin_measuring(self, run: Run[M] | None) -> None:
         self._wants_measuring = False
-        self._pacer.ledger.restart_totals()
+        self._pacer.stats.restart_totals()
         self._first_step = self._pacer.filler.steps
         self.measured = self._measure(run)
         self._pacer.session, self._is_measuring = self.measured.session, True
@@ -311,9 +311,9 @@ class Runner(Generic[M]):
         with self._changed:
             if run and ends_run:
                 self._run = None
-                run.ended.keep()
+                run.ended.set_result()
             if ends_loop:
                 self._ended = True
                 waiters, self._waiters = waiters + self._waiters, []
         for waiter in waiters:
-            waiter.keep()
+            waiter.set_result()

@@ -37,7 +37,7 @@ class Status:
             f"{self.state} at step {self.steps:,}",
             f"{self.steps_per_second:,.{0 if self.steps_per_second >= 100 else 1}f} steps/s",
             f"{'adaptive' if self.adaptive else 'fixed'} batch {self.batch:,}",
-            f"GPU {'time unknown' if gpu is None else f'{_about(1e3 * gpu)} a step'}",
+            f"GPU {'time unknown' if gpu is None else f'{_about(1e3 * gpu)} per step'}",
         )
         error = [f"{type(self.error).__name__}: {self.error}"] if self.error else []
         return "; ".join([", ".join(figures), *self.notes, *error])
@@ -50,11 +50,11 @@ def _about(ns: float) -> str:
 
 def _blocks_for_ns(pacer: Pacer, steps: int) -> float | None:
     """How long a batch of this size holds the queue. None before the first measurement."""
-    last = pacer.ledger.last
+    last = pacer.stats.last
     if last is None:
         return None
     if last.by_device_clock and last.busy_ns is None:
-        # The stream kept up with the host, so its stamps are mostly the host's time.
+        # The stream kept up with the host, so its timestamps are mostly the host's time.
         return steps * last.delay_ns / last.steps
     return steps * pacer.controller.typical_ns
 
@@ -84,17 +84,17 @@ def _limits(pacer: Pacer, by_device_clock: bool, live: bool) -> list[str]:
 
 
 def status_of(pacer: Pacer, state: State, error: BaseException | None) -> Status:
-    controller, ledger = pacer.controller, pacer.ledger
-    fixed, target_ns, last = controller.fixed, controller.target_ns, ledger.last
+    controller, stats = pacer.controller, pacer.stats
+    fixed, target_ns, last = controller.fixed, controller.target_ns, stats.last
     by_device_clock = last.by_device_clock if last else pacer.device.clock is not None
-    busy_ns = ledger.busy_ns_a_step
+    busy_ns = stats.busy_ns_per_step
     is_stretched = busy_ns is None and pacer.device.has_checkpoints
     if busy_ns is None and last:
-        busy_ns = pacer.session.recorded_busy_ns_a_step()
+        busy_ns = pacer.session.recorded_busy_ns_per_step()
     return Status(
         state=state,
         steps=pacer.flight.confirmed_steps,
-        steps_per_second=ledger.steps_per_second if state == "playing" else 0.0,
+        steps_per_second=stats.steps_per_second if state == "playing" else 0.0,
         batch=fixed or max(controller.adaptive_size, last.steps if is_stretched and last else 0),
         adaptive=fixed is None,
         target_ms=None if target_ns is None else target_ns / 1e6,
@@ -109,18 +109,18 @@ def status_of(pacer: Pacer, state: State, error: BaseException | None) -> Status
 
 
 def pacing_of(pacer: Pacer) -> Pacing:
-    ledger = pacer.ledger
-    by_device_clock = 2 * ledger.clocked_steps >= ledger.steps and pacer.device.clock is not None
-    is_all_timed = ledger.timed_steps > 0.9 * ledger.steps
+    stats = pacer.stats
+    by_device_clock = 2 * stats.clocked_steps >= stats.steps and pacer.device.clock is not None
+    is_all_timed = stats.timed_steps > 0.9 * stats.steps
     return Pacing(
         target_ns=pacer.controller.target_ns,
-        submissions=ledger.submissions,
-        delays=dict(ledger.delays),
-        worst_delay_ns=ledger.worst_delay_ns,
+        submissions=stats.submissions,
+        delays=dict(stats.delays),
+        worst_delay_ns=stats.worst_delay_ns,
         unreachable=_is_unreachable(pacer),
         by_device_clock=by_device_clock,
         graph=bool(pacer.replayer and pacer.replayer.replaying),
-        busy_ns_a_step=ledger.busy_ns / ledger.timed_steps if is_all_timed else None,
+        busy_ns_per_step=stats.busy_ns / stats.timed_steps if is_all_timed else None,
         notes=_limits(pacer, by_device_clock, live=False)
-        + [str(pacer.flight.lost)] * bool(pacer.flight.lost),
+        + ([str(pacer.flight.lost)] if pacer.flight.lost else []),
     )

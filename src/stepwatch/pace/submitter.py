@@ -12,7 +12,7 @@ from stepwatch.errors import LostWorkError
 from stepwatch.pace.controller import LONGEST_ENCODE_NS
 from stepwatch.pace.flight import Batch, Flight
 
-_CHECKPOINTS_A_PART = 31
+_CHECKPOINTS_PER_PART = 31
 
 
 class Order(NamedTuple):
@@ -62,9 +62,9 @@ class Submitter:
         flight.poll()
 
     def _fill_past_checkpoints(self, part: _OpenPart, order: Order) -> None:
-        """On a stream, stamps cost a launch-bound loop more than proofs do, so they are rarer."""
+        """On a stream, timestamps cost a launch-bound loop more than fences, so they are rarer."""
         device, filler = self._device, self._filler
-        while len(part.checkpoints) < _CHECKPOINTS_A_PART and not order.halted():
+        while len(part.checkpoints) < _CHECKPOINTS_PER_PART and not order.halted():
             done = filler.steps - part.batch.first
             more = order.steps - done
             if more <= 0 and done < order.stretched and self._keeps_up(part):

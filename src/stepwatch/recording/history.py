@@ -8,7 +8,7 @@ from stepwatch.recording.timeline import Timeline, concatenate
 from stepwatch.recording.window import Capture, SourceFacts, Tick
 from stepwatch.recording.work import WorkLog
 
-_SPANS_A_STRETCH = 50_000
+_SPANS_PER_STRETCH = 50_000
 _MOST_SPANS = 250_000
 _MOST_TICKS = 4096
 _LOOSE_PARTS = 64
@@ -35,7 +35,7 @@ class History:
 
     def add_capture(self, capture: Capture) -> None:
         follows_on = capture.window == self.totals.window
-        if not follows_on or self._stretches[-1].size >= _SPANS_A_STRETCH:
+        if not follows_on or self._stretches[-1].size >= _SPANS_PER_STRETCH:
             since = self.totals.until if follows_on else capture.window
             self._stretches.append(Stretch(since, since))
         self.totals.add(capture)

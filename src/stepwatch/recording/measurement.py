@@ -29,7 +29,7 @@ class Pacing:
     unreachable: bool
     by_device_clock: bool
     graph: bool
-    busy_ns_a_step: float | None  # from the submissions' own stamps
+    busy_ns_per_step: float | None  # from the submissions' own timestamps
     notes: list[str]
 
 

@@ -48,10 +48,10 @@ class Timeline:
         found[used] = [bool(pattern.search(self.names[i])) for i in used]
         return found[name]
 
-    def in_nanoseconds(self, ticks_a_ns: float) -> Timeline:
+    def in_nanoseconds(self, ticks_per_ns: float) -> Timeline:
         """Rounded, which keeps the order of all starts and ends."""
         start, end = (
-            np.rint(each / ticks_a_ns).astype(np.int64) for each in (self.start, self.end)
+            np.rint(each / ticks_per_ns).astype(np.int64) for each in (self.start, self.end)
         )
         return replace(self, start=start, end=end, unit="ns")
 

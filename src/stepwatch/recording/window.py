@@ -13,7 +13,7 @@ class Capture:
     """All the device work launched between two host times, in the order of launch.
 
     The spans have these extra columns: `launched` (host time), `device`, `thread`, `timed` (the
-    stamps are sound), `shared` (one stamp pair served several), `transfer` (a copy or fill),
+    timestamps are sound), `shared` (one pair of them served several), `transfer` (a copy or fill),
     `grid` (an index into `grids`, 0 for none), and `site` and `ordinal`: this was the launch with
     that number at that site, a kernel or graph. `site` is 0 unless it is counted between windows.
     """

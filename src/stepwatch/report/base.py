@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stepwatch.report.page.model import Page
 
 
-class Printed(ABC):
+class TextReport(ABC):
     @abstractmethod
     def __rich__(self) -> RenderableType: ...
 
@@ -25,7 +25,7 @@ class Printed(ABC):
         return as_text(self.__rich__())
 
 
-class Paged(ABC):
+class PageReport(ABC):
     @abstractmethod
     def to_html(self) -> str:
         """One page that needs no network."""
@@ -39,7 +39,7 @@ class Paged(ABC):
         return in_a_notebook(self.to_html())
 
 
-class Shown(Paged):
+class RunReport(PageReport):
     """A report of one run."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from stepwatch.recording.trace import Kind, Trace
 from stepwatch.report.nesting import nest
 
 Event = dict[str, Any]
-_EVENTS_A_PIECE = 20_000
+_EVENTS_PER_PIECE = 20_000
 # Kineto's words, which other tools know too.
 _CATEGORIES = {
     Kind.HOST: "cpu_op",
@@ -54,7 +54,7 @@ def file_pieces(parts: Iterable[Part], remarks: dict[str, Any]) -> Iterator[byte
     for part in parts:
         events = _events(part, ids, arrows)
         arrows += len(part.timeline.dependencies)
-        while piece := list(islice(events, _EVENTS_A_PIECE)):
+        while piece := list(islice(events, _EVENTS_PER_PIECE)):
             yield separator + msgspec.json.encode(piece)[1:-1]
             separator = b",\n"
     yield b"\n]}\n"
@@ -117,17 +117,20 @@ def _events(part: Part, ids: Iterator[int], first_arrow: int) -> Iterator[Event]
 
 
 def _part_of(trace: Trace, zero: int, is_one_of_many: bool) -> Part:
-    timeline, lead = trace.timeline, f"rank {trace.rank}: " * is_one_of_many
+    timeline, lead = trace.timeline, (f"rank {trace.rank}: " if is_one_of_many else "")
     seen: Counter[tuple[str, str]] = Counter()
     places = []
     for thread, _, process in trace.tracks:
         seen[process, thread] += 1
         places.append(
             Place(
-                lead + process, thread + f" ({seen[process, thread]})" * (seen[process, thread] > 1)
+                lead + process,
+                thread + (f" ({seen[process, thread]})" if seen[process, thread] > 1 else ""),
             )
         )
-    devices = [f"{trace.rank}/" * is_one_of_many + str(track.device) for track in trace.tracks]
+    devices = [
+        (f"{trace.rank}/" if is_one_of_many else "") + str(track.device) for track in trace.tracks
+    ]
     calls, launched = timeline.dependencies.T
     links = np.full(len(timeline), -1)
     links[calls] = np.arange(len(calls))
@@ -148,5 +151,5 @@ def _part_of(trace: Trace, zero: int, is_one_of_many: bool) -> Part:
 def trace_pieces(
     traces: Iterable[Trace], began_ns: int, remarks: dict[str, Any], several: bool = False
 ) -> Iterator[bytes]:
-    """Stamps count from `began_ns`, so that they keep their nanoseconds as floats."""
+    """Timestamps count from `began_ns`, so that they keep their nanoseconds as floats."""
     return file_pieces((_part_of(trace, began_ns, several) for trace in traces), remarks)

@@ -17,7 +17,7 @@ from stepwatch.recording.readers.chrome import read_trace
 from stepwatch.recording.readers.dialects import rank_in_name
 from stepwatch.recording.trace import Trace
 from stepwatch.report import terminal
-from stepwatch.report.base import Printed, Shown
+from stepwatch.report.base import RunReport, TextReport
 from stepwatch.report.chrome_trace import trace_pieces
 from stepwatch.report.inputs import FilePath, Record, as_path, files_of, open_file, open_job
 from stepwatch.report.page.model import Page
@@ -28,7 +28,7 @@ from stepwatch.words import duration
 _NO_TIMELINE = "a perf record keeps no timeline: use --trace with `stepwatch run` or `demo`"
 
 
-class TraceReport(Printed, Shown):
+class TraceReport(TextReport, RunReport):
     """What holds a trace back, or the traces of a job. `str(report)` is the printed text."""
 
     def __init__(self, ranks: Sequence[TraceSummary], trace: Trace | None, shapes: bool) -> None:
@@ -65,7 +65,7 @@ class TraceReport(Printed, Shown):
         return f"<TraceReport: {record['steps']} steps, bound: {record['bound']}>"
 
 
-class RecordReport(Printed, Shown):
+class RecordReport(TextReport, RunReport):
     """One perf record, or those of a job, read back."""
 
     def __init__(self, records: Sequence[Record], warnings: Sequence[str] = ()) -> None:
@@ -119,7 +119,7 @@ class RecordReport(Printed, Shown):
         from stepwatch.report.page.measured import measured_page
 
         slowest, count = self._slowest, len(self._records)
-        whose = f"{slowest.file.name}, the slowest of {count}" * (count > 1)
+        whose = f"{slowest.file.name}, the slowest of {count}" if count > 1 else ""
         page = measured_page(slowest.summary, slowest.unit, whose)
         return replace(page, warnings=[*page.warnings, *self._warnings])
 
@@ -132,11 +132,11 @@ class RecordReport(Printed, Shown):
     def __rich__(self) -> RenderableType:
         slowest, parts = self._slowest, list[RenderableType]()
         if len(self._records) > 1:
-            pace = f"{duration(slowest.summary.total)} a {slowest.unit}"
+            pace = f"{duration(slowest.summary.total)} per {slowest.unit}"
             parts.append(terminal.text(f"The slowest is {slowest.file.name}, at {pace}.", "bold"))
         for each in self._records:
             parts += [
-                *[""] * bool(parts),
+                *([""] if parts else []),
                 terminal.render(each.summary, each.unit, self._whose(each)),
             ]
         return Group(*parts, *map(terminal.warning, self._warnings))
@@ -145,7 +145,7 @@ class RecordReport(Printed, Shown):
         return f"<RecordReport: {', '.join(each.file.name for each in self._records)}>"
 
 
-def report(*sources: FilePath | Shown, shapes: bool = False) -> TraceReport | RecordReport:
+def report(*sources: FilePath | RunReport, shapes: bool = False) -> TraceReport | RecordReport:
     """Says what holds a run back.
 
     Args:
@@ -156,7 +156,7 @@ def report(*sources: FilePath | Shown, shapes: bool = False) -> TraceReport | Re
     """
     if not sources:
         raise BadArgumentError("report needs a trace, a perf record or a folder of them")
-    if len(sources) == 1 and isinstance(sources[0], Shown):
+    if len(sources) == 1 and isinstance(sources[0], RunReport):
         found: Trace | Record = sources[0]._trace()
     elif len(files := files_of(map(as_path, sources))) == 1:
         found = open_file(next(iter(files)), shapes)

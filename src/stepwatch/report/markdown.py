@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from stepwatch.analysis.summary import ENCODE, WAIT, Summary
+from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.verdict import verdict
 from stepwatch.report import terminal
 from stepwatch.words import duration
@@ -20,9 +20,9 @@ _SPECIAL = re.compile(
 
 def escaped(words: str) -> str:
     """Links are also found after entities are read, so a word joiner breaks those."""
-    words = terminal.printable(words[:_LONGEST] + "…" * (len(words) > _LONGEST))
+    words = terminal.printable(words[:_LONGEST] + ("…" if len(words) > _LONGEST else ""))
     return _SPECIAL.sub(
-        lambda found: f"&#{ord(found[0])};" + "&#8288;" * (found[0] in ":.@#"), words
+        lambda found: f"&#{ord(found[0])};" + ("&#8288;" if found[0] in ":.@#" else ""), words
     )
 
 
@@ -32,7 +32,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
     lines = [line(map(escaped, headings)), line([":--", *["--:"] * (len(headings) - 1)])]
     lines += [line(map(escaped, row)) for row in rows[:_MOST_ROWS]]
-    more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." * (len(rows) > _MOST_ROWS)
+    more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
     return "\n".join(lines) + more if rows else ""
 
 
@@ -45,12 +45,16 @@ def document(
 
 
 def measured(summary: Summary, unit: str, process: str) -> str:
-    times = {ENCODE: summary.encode, WAIT: summary.wait, **summary.phases}.items()
-    rows = [*times, ("total", summary.total), *[("GPU execution", summary.gpu)] * bool(summary.gpu)]
+    times = {HOST_WORK: summary.host, WAIT: summary.wait, **summary.phases}.items()
+    rows = [
+        *times,
+        ("total", summary.total),
+        *([("GPU execution", summary.gpu)] if summary.gpu else []),
+    ]
     kernels = summary.table.rows
     tables = (
         table(
-            ("", f"a {unit}", "share"),
+            ("", f"per {unit}", "share"),
             [
                 (name, duration(ns or 0), f"{(ns or 0) / summary.total:.1%}")
                 for name, ns in rows
@@ -59,7 +63,10 @@ def measured(summary: Summary, unit: str, process: str) -> str:
         ),
         table(
             ("kernel", "dispatches", "GPU time"),
-            [(k.label, f"{k.count:,}", "~" * k.estimated + duration(k.total_ns)) for k in kernels],
+            [
+                (k.label, f"{k.count:,}", ("~" if k.estimated else "") + duration(k.total_ns))
+                for k in kernels
+            ],
         ),
     )
     notes = "; ".join(terminal.footnotes(summary, unit)[-2:])

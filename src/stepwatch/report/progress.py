@@ -14,7 +14,7 @@ from typing import Any
 from stepwatch.locks import unless_stuck
 
 _WIDTH = 24
-_PATIENCE_SECONDS = 0.01
+_TIMEOUT_SECONDS = 0.01
 _ERASE = "\r\x1b[K"
 
 
@@ -43,7 +43,7 @@ class ProgressBar:
 
     def _make_way(self, write: Callable[[str], int], text: str) -> int:
         """The program's own output goes on a clean line, and the bar waits for that line's end."""
-        with unless_stuck(self._lock, _PATIENCE_SECONDS):
+        with unless_stuck(self._lock, _TIMEOUT_SECONDS):
             self._erase()
             if text:
                 self._mid_line = not text.endswith("\n")
@@ -68,7 +68,7 @@ class ProgressBar:
         )
         with suppress(OSError, ValueError):
             line = line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
-        with unless_stuck(self._lock, _PATIENCE_SECONDS) as held:
+        with unless_stuck(self._lock, _TIMEOUT_SECONDS) as held:
             if held and not self._mid_line:
                 self._drawn = True
                 self._write(f"{_ERASE}{line}\r")

@@ -67,7 +67,7 @@ def perf_record(summary: Summary, unit: str) -> dict[str, Any]:
         f"warmup_{unit}s": summary.warmup_steps,
         "warmup_us": summary.warmup_ns / 1e3,
         f"total{per_unit}": summary.total / 1e3,
-        f"cpu_encode{per_unit}": summary.encode / 1e3,
+        f"cpu_encode{per_unit}": summary.host / 1e3,
         f"gpu_wait_spin{per_unit}": summary.wait / 1e3,
         **{f"{name}{per_unit}": ns / 1e3 for name, ns in summary.phases.items()},
         f"gpu_exec{per_unit}": (summary.gpu or 0) / 1e3,

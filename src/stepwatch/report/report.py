@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from stepwatch.analysis.summary import Summary
 from stepwatch.report import markdown, terminal
-from stepwatch.report.base import Printed, Shown
+from stepwatch.report.base import RunReport, TextReport
 from stepwatch.report.record import perf_record
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stepwatch.report.page.model import Page
 
 
-class Report(Printed, Shown):
+class Report(TextReport, RunReport):
     """Where the time of a loop went, on one device. `str(report)` is the text that is printed."""
 
     def __init__(self, summary: Summary, unit: str, process: str = "") -> None:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
-from stepwatch.analysis.summary import ENCODE, WAIT, Summary
+from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.verdict import verdict
 from stepwatch.recording.measurement import BY_THE_CLOCK, Pacing
 from stepwatch.words import counted, duration, number
@@ -46,7 +46,7 @@ def _breakdown(summary: Summary, unit: str) -> Table:
     def add(name: str, ns: float, style: str = "") -> None:
         table.add_row(text(name), number(ns / 1e3), f"{ns / summary.total:.1%}", style=style)
 
-    add(ENCODE, summary.encode)
+    add(HOST_WORK, summary.host)
     add(WAIT, summary.wait)
     for name, ns in summary.phases.items():
         add(name, ns)
@@ -71,7 +71,7 @@ def kernel_table(table: KernelTable, most_rows: int | None = _MOST_ROWS) -> Grou
     for row in shown:
         times = ["-"] * 3
         if row.total_ns:
-            about = "~" * row.estimated
+            about = "~" if row.estimated else ""
             times = [about + duration(ns) for ns in (row.total_ns, row.total_ns / row.count)]
             times.append(f"{row.total_ns / table.total_ns:.1%}")
         lines.add_row(text(row.label), f"{row.count:,}", *times)
@@ -97,7 +97,8 @@ def _pacing(summary: Summary, pacing: Pacing) -> str:
     target = "" if pacing.target_ns is None else f" (target {pacing.target_ns / 1e6:g} ms)"
     return (
         f"delay to other work: {', '.join(f'{name} {duration(ns)}' for name, ns in delays)}{target}"
-        f"; mean batch {summary.steps / summary.batches:,.1f}{', from a graph' * pacing.graph}"
+        f"; mean batch {summary.steps / summary.batches:,.1f}"
+        + (", from a graph" if pacing.graph else "")
     )
 
 
@@ -108,7 +109,7 @@ def warning(words: str) -> Text:
 def subject(summary: Summary, unit: str, process: str = "") -> str:
     run = duration(summary.wall_ns)
     if summary.step_source != BY_THE_CLOCK:
-        run = f"{'about ' * (not summary.steps_exact)}{counted(summary.steps, unit)} in {run}"
+        run = f"{'' if summary.steps_exact else 'about '}{counted(summary.steps, unit)} in {run}"
     if 0 < summary.batches < summary.steps:
         run += f" ({counted(summary.batches, 'batch', 'batches')})"
     return f"{run} on {summary.device.name} ({summary.device.backend}{process and ', '}{process})"
@@ -126,14 +127,14 @@ def footnotes(summary: Summary, unit: str) -> list[str]:
         lines.append(_pacing(summary, summary.pacing))
     if summary.warmup_steps:
         warmup = f"{counted(summary.warmup_steps, unit)} in {duration(summary.warmup_ns)}"
-        warmup += " with our first window" * summary.warmup_holds_window
-        lines.append(f"warm-up: {warmup}, left out of the times a {unit}")
+        warmup += " with our first window" if summary.warmup_holds_window else ""
+        lines.append(f"warm-up: {warmup}, left out of the times per {unit}")
     elif summary.percentiles:
         lines.append("warm-up: none seen")
     found = f"; a {unit} is {summary.step_source}" if "pattern" in summary.step_source else ""
     lines.append(f"method: {summary.method}{found}")
-    attached = "; the profiler is still attached" * summary.still_attached
-    attached += ", until a second after the loop" * bool(attached and summary.pacing)
+    attached = "; the profiler is still attached" if summary.still_attached else ""
+    attached += ", until a second after the loop" if attached and summary.pacing else ""
     return [*lines, f"overhead of measuring: {summary.overhead:.2%}{attached}"]
 
 

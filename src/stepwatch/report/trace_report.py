@@ -20,7 +20,7 @@ def _share(part: float, whole: float) -> str:
 
 
 def _ranks(ranks: Sequence[TraceSummary]) -> Table:
-    table = grid("rank", "steps", "a step", "own work", "exposed communication", "busy")
+    table = grid("rank", "steps", "per step", "own work", "exposed communication", "busy")
     for each in ranks:
         steady = each.steady
         exposed = steady.communication.exposed_ns / steady.steps if steady else None
@@ -54,7 +54,7 @@ def _devices(summary: TraceSummary) -> Table:
 
 def render_trace(ranks: Sequence[TraceSummary]) -> Group:
     summary = leading_rank(ranks)
-    pace = f": {duration(summary.step_ns)} a step" if summary.step_ns else ""
+    pace = f": {duration(summary.step_ns)} per step" if summary.step_ns else ""
     parts: list[RenderableType] = [
         text(job_verdict(ranks), "bold"),
         text(f"{words.subject(ranks)}, {words.steps(summary)}{pace}"),
@@ -72,8 +72,8 @@ def render_trace(ranks: Sequence[TraceSummary]) -> Group:
         path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
         lines = (f"Critical path: {path}.", words.on_the_path(steady), words.communication(steady))
         parts += ["", _breakdown(summary, steady), "", *(text(line) for line in lines if line)]
-        parts += ["", _devices(summary), "", *["All ranks:"] * (len(ranks) > 1)]
+        parts += ["", _devices(summary), "", *(["All ranks:"] if len(ranks) > 1 else [])]
         parts.append(kernel_table(table_of(each.kernels for each in ranks)))
     notes = [text(f"skipped {each}") for each in words.skipped(ranks)]
     notes += map(warning, words.warnings(ranks))
-    return Group(*parts, *[""] * bool(notes), *notes)
+    return Group(*parts, *([""] if notes else []), *notes)

@@ -55,13 +55,13 @@ def on_the_path(steady: Steady) -> str:
         *steady.path.work.items(),
         *((f"{n} on the host", ns) for n, ns in steady.path.operators.items()),
     ]
-    dearest = [(name, ns / steady.length) for name, ns in sorted(times, key=lambda each: -each[1])]
+    slowest = [(name, ns / steady.length) for name, ns in sorted(times, key=lambda each: -each[1])]
     names = [
         f"{shortened(name, True)} {share:.0%}"
-        for name, share in dearest[:_MOST_NAMES]
+        for name, share in slowest[:_MOST_NAMES]
         if share >= 0.01
     ]
-    return f"Dearest on it: {', '.join(names)}." if names else ""
+    return f"Slowest on it: {', '.join(names)}." if names else ""
 
 
 def communication(steady: Steady) -> str:
@@ -88,5 +88,6 @@ def warnings(ranks: Sequence[TraceSummary]) -> list[str]:
         for warning in each.warnings:
             whose.setdefault(warning, []).append(str(each.rank))
     return [*ranks[0].job_warnings] + [
-        f"rank{'s' * (len(own) > 1)} {', '.join(own)}: {warning}" for warning, own in whose.items()
+        f"{'ranks' if len(own) > 1 else 'rank'} {', '.join(own)}: {warning}"
+        for warning, own in whose.items()
     ]

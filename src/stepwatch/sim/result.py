@@ -14,7 +14,7 @@ from stepwatch.files.defaults import TRACE_EVENTS
 from stepwatch.files.formats import FORMAT
 from stepwatch.files.writing import write_whole, writing
 from stepwatch.recording.trace import Trace
-from stepwatch.report.base import Shown
+from stepwatch.report.base import RunReport
 from stepwatch.report.page.model import Page
 from stepwatch.sim.analysis.advice import advise
 from stepwatch.sim.analysis.explanation import Explanation, explain
@@ -26,7 +26,7 @@ from stepwatch.sim.tile.program import Program
 from stepwatch.sim.tile.streams import stream_lines
 
 
-class Result(Shown):
+class Result(RunReport):
     """One simulated launch. `str(result)` is the report."""
 
     def __init__(self, program: Program | None, simulation: Simulation) -> None:

@@ -23,7 +23,7 @@ from stepwatch.sim.simulation import Problem, Trial
 
 Grid = list[dict[str, Any]]
 _CANNOT_RUN = ("deadlock", "overflow", "invalid")
-_TASKS_A_THREAD, _CONNECT_SECONDS, _WORKER_SECONDS = 16, 10, 300
+_TASKS_PER_THREAD, _CONNECT_SECONDS, _WORKER_SECONDS = 16, 10, 300
 _job: tuple[Function | Path, Settings]  # a local worker's
 
 
@@ -100,7 +100,7 @@ def on_a_cluster(
     with client:
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-            size = -(-len(grid) // (_TASKS_A_THREAD * max(1, sum(client.nthreads().values()))))
+            size = -(-len(grid) // (_TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))))
             sweep = uuid.uuid4().hex
             pending = {
                 client.submit(

@@ -16,7 +16,7 @@ from stepwatch.whatif.plan import Plan
 
 # How far each usually is from its expected value: the host's by profilers and drift, the
 # device's by its clock.
-HOST_DOUBT, DEVICE_DOUBT = 0.5, 0.012
+HOST_ERROR, DEVICE_ERROR = 0.5, 0.012
 _LAUNCH_SHARE, _LONGEST_LAUNCH_NS = 0.4, 10_000
 _FURTHEST, _CLOSE_ENOUGH = 32, 0.0005
 _HICCUP_NS = 100_000
@@ -25,7 +25,7 @@ _HICCUP_NS = 100_000
 class Fit(NamedTuple):
     host: float = 1  # how many times the estimated cost is taken out of the host's time
     device: float = 1  # the factor on the device's time
-    surprise: float = 0  # the distance from (1, 1), in doubts
+    surprise: float = 0  # the distance from (1, 1), in errors
 
 
 class Unprofiler:
@@ -74,7 +74,7 @@ class Unprofiler:
         for host, device in ((1, 0), (0, 1), (0.7, 0.7)):
 
             def at(z: float, host: float = host, device: float = device) -> Fit:
-                return Fit(1 + HOST_DOUBT * host * z, exp(-DEVICE_DOUBT * device * z), abs(z))
+                return Fit(1 + HOST_ERROR * host * z, exp(-DEVICE_ERROR * device * z), abs(z))
 
             reach = best.surprise if best else _FURTHEST if device else 8
             z = _root(lambda z: self(at(z)).step_ns() / step_ns - 1, reach)

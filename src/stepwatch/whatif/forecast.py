@@ -18,7 +18,7 @@ from stepwatch.recording.busy import busy_time
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 from stepwatch.whatif import changes
-from stepwatch.whatif.calibration import DEVICE_DOUBT, HOST_DOUBT, Fit, Unprofiler
+from stepwatch.whatif.calibration import DEVICE_ERROR, HOST_ERROR, Fit, Unprofiler
 from stepwatch.whatif.graphs import SLOWER_COSTS, GraphCosts, as_graphs
 from stepwatch.whatif.outcome import Change, Forecast, Outcome
 from stepwatch.whatif.plan import Plan
@@ -64,9 +64,9 @@ class _Forecaster:
             raise BadFileError(f"the steps in {trace.file} take no time: {HOW_TO_RECORD}")
         self.baseline_ns, self._is_calibrated = step_ns or self.traced_ns, step_ns is not None
         self.warnings, self._assumptions = list(trace.warnings), list[str]()
-        self._doubts, self._without = [_LEAST_ERROR], Unprofiler(trace, self._traced)
+        self._errors, self._without = [_LEAST_ERROR], Unprofiler(trace, self._traced)
         fit = Fit(0) if step_ns is None else self._calibrate(step_ns)
-        hosts = (fit.host - HOST_DOUBT, fit.host + HOST_DOUBT) if step_ns else (1,)
+        hosts = (fit.host - HOST_ERROR, fit.host + HOST_ERROR) if step_ns else (1,)
         self._plan = self._without(fit)
         self._ends = self._plan.ends()
         self._replayed_ns = self._plan.step_ns(self._ends)
@@ -75,14 +75,14 @@ class _Forecaster:
         if step_ns is None and (added := 1 - self._rivals[0][1] / self._replayed_ns) > 0.03:
             self.warnings.append(
                 f"the profiler probably added about {added:.0%} of the baseline, which distorts "
-                "every gain: give the loop's unprofiled time a step with --step-us"
+                "every gain: give the loop's unprofiled time per step with --step-us"
             )
         self._note_guesses()
 
     def _calibrate(self, step_ns: float) -> Fit:
         if self._without.drop_hiccups(step_ns):
             self._assumptions.append("rare stalls of the host in the trace were the profiler's")
-        times = f"{self.traced_ns / 1e3:,.1f} µs a step"
+        times = f"{self.traced_ns / 1e3:,.1f} µs per step"
         if not (fit := self._without.fit(step_ns)):
             raise BadArgumentError(
                 f"--step-us {step_ns / 1e3:g} cannot be this loop's: the trace takes {times}, and "
@@ -90,11 +90,15 @@ class _Forecaster:
             )
         self._assumptions.append(
             f"the trace's {times} differs from the given time by the profiler's cost"
-            + f", and by kernels that run {abs(fit.device - 1):.1%} "
-            f"{'slower' if fit.device > 1 else 'faster'} without it" * (abs(fit.device - 1) > 0.005)
+            + (
+                f", and by kernels that run {abs(fit.device - 1):.1%} "
+                f"{'slower' if fit.device > 1 else 'faster'} without it"
+                if abs(fit.device - 1) > 0.005
+                else ""
+            )
         )
         if fit.surprise > _SURPRISING:
-            self._doubts.append(min(0.5, DEVICE_DOUBT * fit.surprise))
+            self._errors.append(min(0.5, DEVICE_ERROR * fit.surprise))
             self.warnings.append(
                 "--step-us is further from the trace than a profiler usually puts it: check that "
                 "it is the same loop on the same machine"
@@ -104,7 +108,7 @@ class _Forecaster:
     def _note_guesses(self) -> None:
         graph, waits = self.graph, self.graph.stream_waits
         if waits.guessed_streams:
-            self._doubts.append(_GUESSED)
+            self._errors.append(_GUESSED)
             self.warnings.append(
                 f"the trace does not say which streams its {waits.guessed_streams:,} event waits "
                 f"join, so they are guessed: on CUDA, {_FOR_EVENTS}"
@@ -116,7 +120,7 @@ class _Forecaster:
         if graph.ignored_waits:
             self._assumptions.append("other threads keep up with the main one")
         if len(self.steps.sizes) == 1:
-            self._doubts.append(_GUESSED)
+            self._errors.append(_GUESSED)
             self.warnings.append(
                 f"only one step was found, so it is replayed alone: {HOW_TO_RECORD}"
             )
@@ -127,7 +131,7 @@ class _Forecaster:
         steady = graph.work.in_launch_order[self.steps.firsts[1] : self.steps.firsts[-1]]
         odd = graph.lag[graph.binding[steady[graph.is_unexplained[steady]]]].sum()
         if (share := min(1, odd / self.traced_ns / self.steps.found)) > 0.02:
-            self._doubts.append(share)
+            self._errors.append(share)
             self.warnings.append(
                 f"streams stall for {share:.0%} of the time with no cause in the trace"
             )
@@ -151,14 +155,14 @@ class _Forecaster:
         plan, outside_ns = self._changed(self._plan, change, GraphCosts())
         ends = plan.ends()
         step_ns = max(plan.step_ns(ends), 1)
-        doubts, shifts = self._doubts.copy(), []
+        errors, shifts = self._errors.copy(), []
         for rival, baseline_ns in self._rivals:
             shift = self._changed(rival, change, GraphCosts())[0].step_ns() / step_ns
-            doubts.append(_HOST_DRIFT * min(1, 4 * abs(shift - 1)) / len(self._rivals))
+            errors.append(_HOST_DRIFT * min(1, 4 * abs(shift - 1)) / len(self._rivals))
             # Where the host's cost moves the baseline too, the given time has pinned it.
             pinned = abs(baseline_ns / self._replayed_ns - 1) * self._is_calibrated
             shifts.append(max(0, abs(shift - 1) - pinned))
-        doubts.append(float(np.mean(shifts)))
+        errors.append(float(np.mean(shifts)))
         if change.no_sync:
             syncs = len(changes.syncs_in(self.graph, self.steps))
             assumptions.append(
@@ -169,33 +173,36 @@ class _Forecaster:
         if change.graph and self._has_graphs:
             assumptions.append("--graph changes nothing, since this work comes from graphs already")
         elif change.graph:
-            doubts.append(
+            errors.append(
                 self._changed(self._plan, change, SLOWER_COSTS)[0].step_ns() / step_ns - 1
             )
             assumptions.append(
                 "each stretch of launches between syncs is one graph, which costs what it does on "
                 "an H100; the host's work among and just before them goes"
-                + f", and {outside_ns / 1e3:,.0f} µs a step between them stays"
-                * (outside_ns > 0)
+                + (
+                    f", and {outside_ns / 1e3:,.0f} µs per step between them stays"
+                    if outside_ns > 0
+                    else ""
+                )
             )
         if len(possible := self.graph.stream_waits.possible):
             stricter = plan.with_edges(Edges.of(possible[:, 0], possible[:, 1], Link.EVENT))
-            doubts.append((stricter.step_ns() / step_ns - 1) / 2)
+            errors.append((stricter.step_ns() / step_ns - 1) / 2)
         crowding = abs(
             self._overlapped_ns(plan, ends) - self._overlapped_ns(self._plan, self._ends)
         )
         if crowding > 0.02 * step_ns:
-            doubts.append(_CROWDING * crowding / step_ns)
+            errors.append(_CROWDING * crowding / step_ns)
             assumptions.append("kernels that run side by side do not slow each other")
         if self._is_calibrated:
             step_ns *= self.baseline_ns / self._replayed_ns
-        return Outcome(change, step_ns, hypot(*doubts), assumptions + self._assumptions)
+        return Outcome(change, step_ns, hypot(*errors), assumptions + self._assumptions)
 
     def _scaled(self, name: str, factor: float) -> str:
         found = changes.kernels_named(self._trace, self.graph, name)
         if not len(found):
             raise BadArgumentError(
-                f"no kernel's name has {name!r} in it. The dearest: {', '.join(self._dearest(5))}"
+                f"no kernel's name has {name!r} in it. The slowest: {', '.join(self._slowest(5))}"
             )
         kinds = len(np.unique(self.graph.nodes.name[found]))
         return (
@@ -203,7 +210,7 @@ class _Forecaster:
             f"name take {factor:g} times as long, and the others as long as they did"
         )
 
-    def _dearest(self, most: int) -> list[str]:
+    def _slowest(self, most: int) -> list[str]:
         """Templates of one kernel count together."""
         timeline, work = self._trace.timeline, self.graph.work
         is_kernel = timeline.extra["kind"][work.row] == Kind.KERNEL
@@ -220,7 +227,7 @@ class _Forecaster:
         if len(changes.syncs_in(self.graph, self.steps)):
             found += [Change(no_sync=True), Change(graph=True, no_sync=True)]
         found = [each for each in found if not (each.graph and self._has_graphs)]
-        return found + [Change(scale=((name, 0.5),)) for name in self._dearest(_KERNELS_TRIED)]
+        return found + [Change(scale=((name, 0.5),)) for name in self._slowest(_KERNELS_TRIED)]
 
 
 def forecast(trace: Trace, change: Change, step_ns: float | None) -> Forecast:

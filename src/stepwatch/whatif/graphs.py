@@ -24,7 +24,7 @@ _LONG_KERNEL_NS, _SHORTEST_NODE_NS = 3_500, 900
 class GraphCosts(NamedTuple):
     """Nanoseconds, with no profiler, on an H100 or H200 with a host of the usual speed."""
 
-    stamps: float = 110  # what being traced adds to each activity
+    timestamps: float = 110  # what being traced adds to each activity
     drain: float = 280  # after a long kernel, before the next node. Less after a short one
     event: float = 400
     between_graphs: float = 1_500
@@ -63,14 +63,17 @@ def _own_work(trace: Trace, plan: Plan, outside: Mask, inside: Mask) -> Floats:
     rows = trace.rows(Kind.HOST, Kind.CALL, Kind.LABEL, Kind.STEP)
     threads = np.unique(timeline.track[nodes.extra["row"][len(plan.graph.work) :]])
     rows = rows[np.isin(timeline.track[rows], threads)]
-    stamps = np.unique(np.r_[timeline.start[rows], timeline.end[rows]])
+    timestamps = np.unique(np.r_[timeline.start[rows], timeline.end[rows]])
     among = union(nodes.start[edges.source[inside]], nodes.start[edges.target[inside]])
-    usual = np.sort(np.r_[0, np.diff(covered_before(*among, stamps))])[-len(plan.steps.sizes) :]
+    usual = np.sort(np.r_[0, np.diff(covered_before(*among, timestamps))])[-len(plan.steps.sizes) :]
     longest = max(_QUIET_NS * host_slowness(trace, plan.graph), 3 * usual[0])
-    quiet, loaders = np.flatnonzero(np.diff(stamps) > longest), rows[timeline.named(LOADER, rows)]
+    quiet, loaders = (
+        np.flatnonzero(np.diff(timestamps) > longest),
+        rows[timeline.named(LOADER, rows)],
+    )
     spans = union(
-        np.r_[stamps[quiet], timeline.start[loaders]],
-        np.r_[stamps[quiet + 1], timeline.end[loaders]],
+        np.r_[timestamps[quiet], timeline.start[loaders]],
+        np.r_[timestamps[quiet + 1], timeline.end[loaders]],
     )
     own = np.zeros(len(plan.lag))
     since, until = nodes.start[edges.source[outside]], nodes.start[edges.target[outside]]
@@ -147,7 +150,7 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]
         ],
         costs.between_graphs,
     )
-    duration = np.maximum(plan.duration - costs.stamps, _SHORTEST_NODE_NS) * (plan.duration > 0)
+    duration = np.maximum(plan.duration - costs.timestamps, _SHORTEST_NODE_NS) * (plan.duration > 0)
     return replace(plan, lag=lag, duration=duration), float(own.sum()) / max(
         1, plan.steps.found - 1
     )

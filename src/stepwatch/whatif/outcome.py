@@ -15,7 +15,13 @@ class Change(NamedTuple):
     def flags(self) -> str:
         """As they would be typed. Empty for no change."""
         scales = (f"--scale {shlex.quote(f'{name}={factor:g}')}" for name, factor in self.scale)
-        return " ".join([*["--no-sync"] * self.no_sync, *["--graph"] * self.graph, *scales])
+        return " ".join(
+            [
+                *(["--no-sync"] if self.no_sync else []),
+                *(["--graph"] if self.graph else []),
+                *scales,
+            ]
+        )
 
 
 class Outcome(NamedTuple):
@@ -28,7 +34,7 @@ class Outcome(NamedTuple):
 class Forecast(NamedTuple):
     steps: int
     step_source: str
-    traced_ns: float  # the trace's own time a step
+    traced_ns: float  # the trace's own time per step
     baseline_ns: float  # that, or the unprofiled time if it was given
     outcome: Outcome
     candidates: list[Outcome]  # if no change was named, the likely ones, best first

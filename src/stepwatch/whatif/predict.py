@@ -29,7 +29,7 @@ def whatif(
         graph: Launch the work from CUDA graphs.
         no_sync: Do not wait for the device, or read values back.
         scale: A factor for the time of the kernels whose names contain each key.
-        step_us: The loop's time a step with no profiler, to take the profiler's cost out first.
+        step_us: The loop's time per step with no profiler, to take the profiler's cost out first.
     """
     if not isinstance(scale, Mapping | None):
         raise BadArgumentError(f"scale must be like {{'gemm': 0.5}}, not {scale!r}")

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from stepwatch.files.formats import FORMAT
-from stepwatch.report.base import Printed
+from stepwatch.report.base import TextReport
 from stepwatch.report.terminal import grid, text, warning
 from stepwatch.whatif.outcome import Forecast, Outcome
 from stepwatch.words import counted, duration
@@ -15,7 +15,7 @@ from stepwatch.words import counted, duration
 _WORTH_IT = 1.02
 
 
-class Prediction(Printed):
+class Prediction(TextReport):
     """What a change would do to a step's time. `str(prediction)` is the text that is printed."""
 
     def __init__(self, forecast: Forecast) -> None:
@@ -75,7 +75,7 @@ class Prediction(Printed):
             ),
         ]
         if ranked:
-            table = grid("change", "a step", "error", "speed-up")
+            table = grid("change", "per step", "error", "speed-up")
             for each in (*ranked, forecast.outcome):
                 figures = (
                     duration(each.step_ns),
@@ -86,7 +86,7 @@ class Prediction(Printed):
             parts += ["", table]
         assumed = dict.fromkeys(words for each in ranked or [best] for words in each.assumptions)
         parts += ["", "It assumes that:", *(text(f"  - {words}") for words in assumed)]
-        return Group(*parts, *[""] * bool(forecast.warnings), *map(warning, forecast.warnings))
+        return Group(*parts, *([""] if forecast.warnings else []), *map(warning, forecast.warnings))
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -94,5 +94,5 @@ class Prediction(Printed):
         return f"<pre>{escape(str(self))}</pre>"
 
     def __repr__(self) -> str:
-        times = f"{self.baseline_us_per_step:.1f} to {self.predicted_us_per_step:.1f} µs a step"
+        times = f"{self.baseline_us_per_step:.1f} to {self.predicted_us_per_step:.1f} µs per step"
         return f"<Prediction: {times}>"

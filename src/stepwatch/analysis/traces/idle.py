@@ -33,7 +33,7 @@ def idle_time(graph: Graph, activities: Column, since: int | None = None) -> Idl
     unknown = np.where(link == UNKNOWN, gap, np.clip(lag, 0, gap) * graph.is_unexplained[ending])
     gap -= unknown
     late = link == Link.LAUNCH
-    sync = _for_want_of_a_lead(graph, graph.launch[ending[late]], gap[late])
+    sync = _idle_after_syncs(graph, graph.launch[ending[late]], gap[late])
     return Idle(
         int(gap[late].sum()) - sync,
         sync,
@@ -43,7 +43,7 @@ def idle_time(graph: Graph, activities: Column, since: int | None = None) -> Idl
     )
 
 
-def _for_want_of_a_lead(graph: Graph, launches: Column, gaps: Column) -> int:
+def _idle_after_syncs(graph: Graph, launches: Column, gaps: Column) -> int:
     """A host that had not waited would have been ahead by that long, and hidden as much idling."""
     returns = np.flatnonzero(graph.link_into(slice(None)) == Link.SYNC)
     waited = graph.nodes.start[returns] - graph.nodes.start[returns - 1]

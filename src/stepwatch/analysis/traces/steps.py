@@ -43,7 +43,7 @@ class Steps(NamedTuple):
         return int(start[own].min() if self.was_queued else issued[own][0] - self.margins[0])
 
     def time_ns(self, issued: Column, start: Column, end: Column) -> float:
-        """The steady time a step, at the pace of the slower of host and device.
+        """The steady time per step, at the pace of the slower of host and device.
 
         The first step only sets the start, unless it is the only one.
         """

@@ -131,11 +131,13 @@ def _steady(trace: Trace, graph: Graph, steps: Steps, device: str, own: Column) 
     )
 
 
-def _doubts(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: float) -> list[str]:
+def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: float) -> list[str]:
     work, found = graph.work, []
     if (added := steady.path.profiler_ns / steady.length) >= _DISTORTED:
-        stacks = "; Python stacks are dear, so record without them" * bool(
-            len(trace.rows(Kind.FRAME))
+        stacks = (
+            "; Python stacks are slow, so record without them"
+            if len(trace.rows(Kind.FRAME))
+            else ""
         )
         found.append(
             f"the profiler probably makes up about {added:.0%} of the critical path, so the loop "
@@ -241,7 +243,7 @@ def summarise_trace(trace: Trace) -> TraceSummary:
         step_times=np.diff(ends, prepend=steps.begin(issued, start)) // sizes,
         steady=steady,
         skipped=trace.skipped,
-        warnings=[*trace.warnings, *_doubts(trace, graph, steady, steps, pace)],
+        warnings=[*trace.warnings, *_warnings(trace, graph, steady, steps, pace)],
         clock_shift_ns=shift_ns,
         uses_graphs=uses_graphs(trace, graph),
     )

@@ -54,7 +54,7 @@ def bound(summary: TraceSummary) -> TraceBound:
     return max(causes, key=causes.__getitem__)
 
 
-def _dearest(times: dict[str, int], steady: Steady) -> tuple[str, float]:
+def _slowest(times: dict[str, int], steady: Steady) -> tuple[str, float]:
     name, ns = next(iter(times.items()), ("", 0))
     return shortened(name, from_a_file=True), ns / steady.length
 
@@ -64,7 +64,7 @@ def trace_verdict(summary: TraceSummary) -> str:
         return f"No device work was found among {summary.slices:,} slices."
     busy, idle = steady.busy_ns / steady.length, steady.idle
     evidence, found = f"the GPU is busy {busy:.0%} of the time", bound(summary)
-    kernel, kernel_share = _dearest(steady.path.work, steady)
+    kernel, kernel_share = _slowest(steady.path.work, steady)
     if summary.origin == "simulated":
         return f"Simulated: {kernel} takes {kernel_share:.0%} of the critical path."
     if found == "communication":
@@ -92,7 +92,7 @@ def trace_verdict(summary: TraceSummary) -> str:
         return f"No verdict: {evidence}, and the trace does not show why it idles."
     if not summary.sees_waits:
         return f"Bound by the host: {evidence}, and the host is late or has been waiting for it."
-    operator, share = _dearest(steady.path.operators, steady)
+    operator, share = _slowest(steady.path.operators, steady)
     advice = "try a graph, fused kernels or more work in each launch"
     if summary.uses_graphs:
         advice = "put more steps in each graph, or do less between them"
@@ -115,7 +115,7 @@ def job_verdict(ranks: Sequence[TraceSummary]) -> str:
     is_shared = sum(each.rank == slowest.summary.rank for each in ranks) > 1
     return (
         f"Rank {slowest.summary.rank}"
-        + f" ({Path(slowest.summary.file).name})" * is_shared
+        + (f" ({Path(slowest.summary.file).name})" if is_shared else "")
         + " holds the job back: its own work takes "
         f"{slowest.over_median:.2f} times as long as the others'. {own}"
     )

@@ -68,6 +68,6 @@ def measured_trace(summary: Summary) -> Trace:
             "grid": np.r_[extra["grid"], np.zeros(sum(sizes), np.int64)],
         },
     )
-    warnings = [_SHARED] * bool(extra["shared"].any())
+    warnings = [_SHARED] if extra["shared"].any() else []
     grids = [tuple(filter(None, grid)) for grid in sample.grids] if summary.shapes else []
     return Trace(summary.device.name, timeline, tracks, {}, warnings, "measured", grids=grids)

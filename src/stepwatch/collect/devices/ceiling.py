@@ -9,7 +9,7 @@ from stepwatch.collect.devices.protocol import Device, Replayer, StepFunction, S
 
 MOST_STEPS = 64
 MOST_PASSES = 512
-_LONGEST_FILL_NS = 50_000_000  # so that controls are heard while dear steps are encoded
+_LONGEST_FILL_NS = 50_000_000  # so that controls are heard while slow steps are encoded
 TOO_MANY_PASSES = (
     f"a submission held more than {MOST_PASSES} passes, and some devices drop one of about 2,000 "
     "without an error: put fewer in each"
@@ -72,7 +72,7 @@ class Filler:
 
 
 def submit(device: Device, step: StepFunction, steps: int) -> None:
-    """Submits steps back to back, with no pacing and no stamps."""
+    """Submits steps back to back, with no pacing and no timestamps."""
     filler = Filler(device, step)
     while filler.steps < steps:
         submission = device.open(timed=False)

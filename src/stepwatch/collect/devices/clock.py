@@ -1,4 +1,4 @@
-"""Raw device stamps, turned into nanoseconds near the host's clock."""
+"""Raw device timestamps, turned into nanoseconds near the host's clock."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class DeviceClock:
         """A span in nanoseconds, or UNTIMED for a zero or reversed pair or an unknown period."""
         if not self.period_ns or not 0 < start <= end:
             return UNTIMED
-        # Counting from the first stamp keeps large tick counts out of floating point.
+        # Counting from the first timestamp keeps large tick counts out of floating point.
         ticks, host = self._origin = self._origin or (start, launched)
         began = host + round((start - ticks) * self.period_ns)
         length = round((end - start) * self.period_ns)

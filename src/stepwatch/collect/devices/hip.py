@@ -260,7 +260,7 @@ class _HipSource(EventSource):
             _seen.streams = ()  # unseen, it may now be destroyed
 
 
-class _Stamps:
+class _Events:
     def __init__(self, stream: _Stream) -> None:
         self._stream, self._began = stream, perf_counter_ns()
         self._start = stream.record(_NO_SYSTEM_FENCE)
@@ -288,25 +288,25 @@ class HipDevice(Device):
     def open(self, timed: bool = True) -> Submission:
         with ExitStack() as scope:
             scope.enter_context(self._stream.made_current())
-            stamps = _Stamps(self._stream) if timed else None
-            return Submission(self.native, stamps, scope.pop_all())
+            timestamps = _Events(self._stream) if timed else None
+            return Submission(self.native, timestamps, scope.pop_all())
 
     def abandon(self, submission: Submission) -> None:
         submission.fence.close()
 
     def commit(self, submission: Submission) -> None:
         with submission.fence:
-            if submission.stamps:
-                submission.stamps.close()
+            if submission.state:
+                submission.state.close()
 
     def wait(self, submission: Submission | None = None) -> None:
-        if submission and submission.stamps:
-            waits.poll_until(submission.stamps.end.query)
+        if submission and submission.state:
+            waits.poll_until(submission.state.end.query)
         else:
             self._stream.synchronize()
 
     def is_done(self, submission: Submission) -> bool:
-        return bool(submission.stamps.end.query())
+        return bool(submission.state.end.query())
 
     def has_run(self, submission: Submission) -> bool:
         """A stream runs in order, and an event behind a fault reports that fault."""
@@ -316,8 +316,8 @@ class HipDevice(Device):
             return False
 
     def timing(self, submission: Submission) -> Timing | None:
-        stamps: _Stamps = submission.stamps
-        return stamps.timing()
+        timestamps: _Events = submission.state
+        return timestamps.timing()
 
     def sources(self) -> Sequence[Source]:
         return [_HipSource(self._stream)]

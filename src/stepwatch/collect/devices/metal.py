@@ -24,7 +24,7 @@ from stepwatch.errors import BadArgumentError, DeviceUnavailableError
 SPLIT = "STEPWATCH_METAL_SPLIT"
 SHARED_STORAGE = 0
 _COMPLETED, _FAILED = 4, 5
-_PROOF_BYTES, _PROOF_VALUES = 4, 127
+_FENCE_BYTES, _FENCE_VALUES = 4, 127
 _FOR_THE_LAST_BUFFER = ("addCompletedHandler_", "addScheduledHandler_", "presentDrawable_")
 _INFLATED = (
     f"{SPLIT} gives each dispatch a command buffer and waits for it, which lets the GPU's clocks "
@@ -44,7 +44,7 @@ def _failure_of(buffer: Any) -> str:
     return str(error.localizedDescription()) if error else "Metal gave no reason"
 
 
-def _stamps_ns(buffer: Any) -> tuple[int, int]:
+def _timestamps_ns(buffer: Any) -> tuple[int, int]:
     return round(1e9 * buffer.GPUStartTime()), round(1e9 * buffer.GPUEndTime())
 
 
@@ -93,7 +93,7 @@ class MetalSource(Recorder):
                 if (status := part.buffer.status()) < _COMPLETED:
                     self._parts.append(part)
                     continue
-                span = self._clock.convert(*_stamps_ns(part.buffer), part.first_recorded or 0)
+                span = self._clock.convert(*_timestamps_ns(part.buffer), part.first_recorded or 0)
                 if status == _FAILED:
                     span = UNTIMED
                     self.note(f"a command buffer failed ({_failure_of(part.buffer)})")
@@ -298,22 +298,22 @@ class CommandBuffer(_StandIn):
         self._real.commit()
 
 
-class _Proof:
+class _Fence:
     """A few bytes that the command buffer fills last. Each use has a new value."""
 
     def __init__(self, gpu: Any) -> None:
-        self._buffer = gpu.newBufferWithLength_options_(_PROOF_BYTES, SHARED_STORAGE)
+        self._buffer = gpu.newBufferWithLength_options_(_FENCE_BYTES, SHARED_STORAGE)
         self._value = 0
 
     def encode(self, buffer: Any) -> None:
-        self._value = self._value % _PROOF_VALUES + 1
+        self._value = self._value % _FENCE_VALUES + 1
         with _pool():
             blit = buffer.blitCommandEncoder()
-            blit.fillBuffer_range_value_(self._buffer, (0, _PROOF_BYTES), self._value)
+            blit.fillBuffer_range_value_(self._buffer, (0, _FENCE_BYTES), self._value)
             blit.endEncoding()
 
     def has_arrived(self) -> bool:
-        return bytes(self._buffer.contents().as_buffer(_PROOF_BYTES))[0] == self._value
+        return bytes(self._buffer.contents().as_buffer(_FENCE_BYTES))[0] == self._value
 
 
 class MetalDevice(Device):
@@ -327,7 +327,7 @@ class MetalDevice(Device):
         self.index: int = SOURCE.device_index(gpu.registryID(), self.name)
         self.splits = os.environ.get(SPLIT, "0") not in ("", "0")
         self.defers = not self.splits
-        self._spare: deque[_Proof] = deque()
+        self._spare: deque[_Fence] = deque()
         self._last: Any = None
 
     @property
@@ -336,14 +336,14 @@ class MetalDevice(Device):
 
     def open(self, timed: bool = True) -> Submission:
         commands = CommandBuffer(self)
-        commands._submission = Submission(commands, self._take_proof() if timed else None)
+        commands._submission = Submission(commands, self._take_fence() if timed else None)
         return commands._submission
 
-    def _take_proof(self) -> _Proof:
+    def _take_fence(self) -> _Fence:
         try:
             return self._spare.pop()
         except IndexError:
-            return _Proof(self._queue.device())
+            return _Fence(self._queue.device())
 
     def abandon(self, submission: Submission) -> None:
         commands: CommandBuffer = submission.native
@@ -355,8 +355,8 @@ class MetalDevice(Device):
     def commit(self, submission: Submission) -> None:
         commands: CommandBuffer = submission.native
         commands._end_encoding()
-        if submission.stamps:
-            submission.stamps.encode(commands._real)
+        if submission.state:
+            submission.state.encode(commands._real)
         commands._commit()
         self._last = SOURCE.last_committed = submission.fence = commands._real
 
@@ -381,11 +381,11 @@ class MetalDevice(Device):
 
     def has_run(self, submission: Submission) -> bool:
         completed = all(each.status() == _COMPLETED for each in self._buffers(submission))
-        return completed and bool(submission.stamps.has_arrived())
+        return completed and bool(submission.state.has_arrived())
 
     def timing(self, submission: Submission) -> Timing | None:
-        self._spare.append(submission.stamps)
-        spans = [_stamps_ns(each) for each in self._buffers(submission)]
+        self._spare.append(submission.state)
+        spans = [_timestamps_ns(each) for each in self._buffers(submission)]
         if not all(0 < start <= end for start, end in spans):
             return None
         busy_ns = sum(end - start for start, end in spans)

@@ -48,7 +48,7 @@ def overhead_budget() -> float:
 @dataclass
 class Submission:
     native: Any  # what the user records work into
-    stamps: Any = None  # the device's own bookkeeping
+    state: Any = None  # the device's own bookkeeping
     fence: Any = None
     passes: int = 0  # so far, on a device that `counts_passes`
     jumped: bool = False  # something was put on the queue directly, ahead of what is recorded here
@@ -58,7 +58,7 @@ class Timing(NamedTuple):
     """A submission by the device's clock."""
 
     held_ns: int  # how long it occupied the queue, or at most did
-    busy_ns: int | None  # how long it executed, if the stamps can tell that from waiting
+    busy_ns: int | None  # how long it executed, if the timestamps can tell that from waiting
 
 
 class Replayer(Protocol):
@@ -160,7 +160,7 @@ class Device(Protocol):
         """Asked once, when it has run. None if the device's clock cannot say."""
 
     def checkpoint(self, submission: Submission) -> None:
-        """Ends a submission with a proof of its own, and begins the next inside the same stamps."""
+        """Ends a submission with its own fence, and begins the next inside the same timestamps."""
         return
 
     def checkpoints_passed(self, submission: Submission) -> int:

@@ -24,7 +24,7 @@ from stepwatch.locks import unless_stuck
 P = ParamSpec("P")
 R = TypeVar("R", bound="Recorder")
 T = TypeVar("T")
-_COST_A_TURN_NS = 2_500_000
+_COST_PER_TURN_NS = 2_500_000
 _MOST_SITES = 4096
 _LARGEST_GRID = 0xFFFF_FFFF
 
@@ -62,7 +62,7 @@ def harmless(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, 
 
 
 class Recorder(Source):
-    """Hooks count every launch, and time it while `recording`. Subclasses collect the stamps."""
+    """Hooks count every launch, and time it while `recording`. Subclasses read the times."""
 
     patches: Patches | None = None  # its hooks
 
@@ -116,7 +116,7 @@ class Recorder(Source):
             self.mark_used()
             with self.lock:
                 self._tick()
-        if self.cost_ns > _COST_A_TURN_NS and self.recording and self._mode is Mode.SAMPLED:
+        if self.cost_ns > _COST_PER_TURN_NS and self.recording and self._mode is Mode.SAMPLED:
             # A fast loop would overspend before the collector's next turn.
             with self.lock:
                 self._take_turn(in_the_loop=True)
@@ -175,7 +175,7 @@ class Recorder(Source):
     def emit_shared(
         self, launches: Sequence[Launch | None], span: tuple[int, int], device: int
     ) -> None:
-        """One pair of stamps served them all. None is a launch that no window saw."""
+        """One pair of timestamps served them all. None is a launch that no window saw."""
         (start, end), count = span, len(launches)
         for i, launch in enumerate(launches):
             share = (start + (end - start) * i // count, start + (end - start) * (i + 1) // count)

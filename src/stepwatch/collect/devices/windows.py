@@ -4,8 +4,8 @@ from __future__ import annotations
 
 _TOLERATED_DEBT_NS = 10_000_000
 _HOPELESS_DEBT_NS = 2_000_000_000
-_MARKS_A_WINDOW = 3
-_SPANS_A_WINDOW = 500  # enough to see a step repeat where nobody marks it
+_MARKS_PER_WINDOW = 3
+_SPANS_PER_WINDOW = 500  # enough to see a step repeat where nobody marks it
 _PERIOD_NS = 80_000_000
 _CHANGE = 2
 
@@ -34,7 +34,7 @@ class WindowPolicy:
     def should_close(self, marked: bool, elapsed_ns: int) -> bool:
         self._open_ns += elapsed_ns
         self._window_rate = self.spans / max(1, self._open_ns)
-        enough = self.spans >= _SPANS_A_WINDOW and (self.marks >= _MARKS_A_WINDOW or not marked)
+        enough = self.spans >= _SPANS_PER_WINDOW and (self.marks >= _MARKS_PER_WINDOW or not marked)
         return self._debt > (_TOLERATED_DEBT_NS if enough else _HOPELESS_DEBT_NS)
 
     def should_open(self, now: int, launches: int, unseen_launches: int) -> bool:

@@ -24,7 +24,7 @@ from stepwatch.collect.devices.recorder import Recorder
 from stepwatch.collect.devices.webgpu.source import SOURCE as WEBGPU
 
 SPOOL, KERNELS = "STEPWATCH_SPOOL", "STEPWATCH_KERNELS"
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 class _Stream:
@@ -47,7 +47,7 @@ class _Stream:
         self._written += 1
 
     def end(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         self.feed.pump()
         while not self.feed.drain():
             if time.monotonic() > deadline:

@@ -35,7 +35,7 @@ def environment(folder: Path, mode: Mode) -> tuple[dict[str, str], list[str]]:
 def blind_spots() -> list[str]:
     """Notes on this machine's GPUs whose work no source under `run` can see."""
     unseen = "Metal" if sys.platform == "darwin" else "HIP" if os.path.exists("/dev/kfd") else None
-    return [f"`run` cannot see {unseen} work: use stepwatch.watch in the program"] * bool(unseen)
+    return [f"`run` cannot see {unseen} work: use stepwatch.watch in the program"] if unseen else []
 
 
 @dataclass

@@ -104,7 +104,7 @@ def a_watch_counts_its_batches_and_its_phases_add_up(device: Device, board: Boar
     counts = [row["count"] for row in record["kernels"]]
     _require(counts in ([], [5], [20]), f"20 launches in 5 batches were counted as {counts}")
     for words in record["warnings"]:
-        _require("stopped" not in words and "no valid stamps" not in words, words)
+        _require("stopped" not in words and "no valid timestamps" not in words, words)
 
 
 def an_exception_in_a_batch_leaves_the_device_working(device: Device, board: Board) -> None:

@@ -14,7 +14,7 @@ from stepwatch.demos import life
 from stepwatch.demos.contract.checks import CHECKS, BrokenContractError, Check
 from stepwatch.errors import DeviceUnavailableError
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _GPU_SIZE, _CPU_SIZE = 1024, 128
 
 
@@ -35,12 +35,12 @@ def outcomes(backend: str, position: int) -> list[Outcome]:
         command = [sys.executable, "-P", "-m", __name__, backend, str(position), str(log)]
         try:
             ended = subprocess.run(
-                command, capture_output=True, errors="replace", timeout=_PATIENCE_SECONDS
+                command, capture_output=True, errors="replace", timeout=_TIMEOUT_SECONDS
             )
             last_words = "".join(ended.stderr.strip().splitlines()[-1:])
             fate = f"the process ended with status {ended.returncode}: {last_words}".rstrip(": ")
         except subprocess.TimeoutExpired:
-            fate = f"no answer in {_PATIENCE_SECONDS} s"
+            fate = f"no answer in {_TIMEOUT_SECONDS} s"
         failures = [json.loads(line) for line in log.read_text().splitlines()]
     if failures and isinstance(failures[0], dict):
         raise DeviceUnavailableError(failures[0]["unchecked"])

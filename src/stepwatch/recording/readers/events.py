@@ -86,7 +86,7 @@ def _decode(text: bytes) -> Lot:
         sound = [each for each in texts if _is_an_event(each)]
         text, malformed = b"[" + b",".join(sound) + b"]", len(texts) - len(sound)
         events = _EVENTS.decode(text)
-    start = _stamps([each.ts for each in events])
+    start = _timestamps([each.ts for each in events])
     return Lot(events, start, _nanoseconds([each.dur for each in events]), malformed)
 
 
@@ -113,8 +113,8 @@ def _float(text: Raw) -> float:
         return float("nan")
 
 
-def _stamps(texts: list[Raw]) -> Column:
-    """A float holds the microseconds of any stamp, but its decimals must come from the text."""
+def _timestamps(texts: list[Raw]) -> Column:
+    """A float holds the microseconds of any timestamp, but its decimals must come from the text."""
     joined = b"[" + b",".join(texts) + b"]"
     try:
         values = _FLOATS.decode(joined)

@@ -58,19 +58,19 @@ def _breakdowns(summary: TraceSummary, steady: Steady) -> list[Breakdown]:
 def _figures(ranks: Sequence[TraceSummary], summary: TraceSummary) -> list[Figure]:
     found = []
     if summary.step_ns is not None:
-        found.append(Figure("Time a step", duration(summary.step_ns), words.steps(summary)))
+        found.append(Figure("Time per step", duration(summary.step_ns), words.steps(summary)))
     if steady := summary.steady:
         activities = sum(count for count, _ in steady.kernels.values()) / steady.steps
-        a_step = " a step" * bool(summary.steps)
+        per_step = " per step" if summary.steps else ""
         found.append(
             Figure(
                 "GPU busy",
                 f"{steady.busy_ns / steady.length:.1%}",
-                duration(steady.busy_ns / steady.steps) + a_step,
+                duration(steady.busy_ns / steady.steps) + per_step,
             )
         )
         found.append(
-            Figure(f"Activities{a_step}", f"{activities:,.0f}", "kernels, copies and fills")
+            Figure(f"Activities{per_step}", f"{activities:,.0f}", "kernels, copies and fills")
         )
         if steady.communication.busy_ns:
             hidden = steady.communication.overlapped_ns / steady.communication.busy_ns
@@ -78,8 +78,10 @@ def _figures(ranks: Sequence[TraceSummary], summary: TraceSummary) -> list[Figur
         elif steady.path.profiler_ns >= 0.01 * steady.length:
             added = f"~{steady.path.profiler_ns / steady.length:.0%}"
             found.append(Figure("The profiler's own cost", added, "of the critical path"))
-    return found + [Figure("Ranks", f"{len(ranks)}", f"rank {summary.rank} is shown")] * (
-        len(ranks) > 1
+    return found + (
+        [Figure("Ranks", f"{len(ranks)}", f"rank {summary.rank} is shown")]
+        if len(ranks) > 1
+        else []
     )
 
 
@@ -136,9 +138,9 @@ def imported_page(ranks: Sequence[TraceSummary], trace: Trace) -> Page:
         _breakdowns(summary, summary.steady) if summary.steady else [],
         parts.step_chart("step", edges, summary.step_times, int(bool(summary.steady)), note),
         timeline_of(trace, summary, table),
-        [_ranks(ranks)] * (len(ranks) > 1)
+        ([_ranks(ranks)] if len(ranks) > 1 else [])
         + parts.kernel_tables(table)
-        + [_devices(summary)] * bool(summary.devices),
+        + ([_devices(summary)] if summary.devices else []),
         words.warnings(ranks),
         notes=[f"Skipped {each}." for each in words.skipped(ranks)],
         no_timeline="The trace holds no slices.",

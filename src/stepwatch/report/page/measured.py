@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwatch.analysis.summary import ENCODE, WAIT, Summary
+from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.traces.summary import summarise_trace
 from stepwatch.analysis.traces.views import measured_trace
 from stepwatch.analysis.verdict import verdict
@@ -22,20 +22,22 @@ _SAMPLE = (
 
 def _figures(summary: Summary, unit: str) -> list[Figure]:
     spread = ", ".join(f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items() if p != 90)
-    found = [Figure(f"Time a {unit}", duration(summary.total), spread)]
+    found = [Figure(f"Time per {unit}", duration(summary.total), spread)]
     if summary.gpu is None:
         found.append(Figure("GPU busy", "unavailable", summary.method))
     else:
-        found.append(Figure("GPU busy", f"{summary.busy:.1%}", f"{duration(summary.gpu)} a {unit}"))
+        found.append(
+            Figure("GPU busy", f"{summary.busy:.1%}", f"{duration(summary.gpu)} per {unit}")
+        )
     if delays := summary.delays:
         found.append(Figure("Delay to other work", duration(delays[99]), "at the 99th percentile"))
-    coverage = f"{summary.table.coverage:.0%} of the run recorded" * bool(summary.windows)
+    coverage = f"{summary.table.coverage:.0%} of the run recorded" if summary.windows else ""
     return [*found, Figure("Overhead of measuring", f"{summary.overhead:.2%}", coverage)]
 
 
 def _host(summary: Summary, unit: str) -> Breakdown:
     shares = [
-        Share(ENCODE, summary.encode, duration(summary.encode), "host"),
+        Share(HOST_WORK, summary.host, duration(summary.host), "host"),
         Share(WAIT, summary.wait, duration(summary.wait), "sync"),
         *(
             Share(name, ns, duration(ns), (2 + i) % parts.COLOURS)
@@ -65,7 +67,7 @@ def measured_page(summary: Summary, unit: str, process: str) -> Page:
         verdict(summary, unit),
         terminal.subject(summary, unit, process),
         _figures(summary, unit),
-        [_host(summary, unit)] * bool(summary.total) + parts.kernel_breakdown(summary.table),
+        ([_host(summary, unit)] if summary.total else []) + parts.kernel_breakdown(summary.table),
         _chart(summary, unit),
         timeline,
         parts.kernel_tables(summary.table),

@@ -18,10 +18,10 @@ MOST_ROWS, _MOST_POINTS, _LONGEST_HINT, _MOST_SHARES = 400, 600, 600, 5
 
 
 class Colours:
-    """The dearest names get a colour each, and the rest share the later ones."""
+    """The slowest names get a colour each, and the rest share the later ones."""
 
-    def __init__(self, dearest_first: Sequence[str]) -> None:
-        self._own = {name: i for i, name in enumerate(list(dict.fromkeys(dearest_first))[:COLOURS])}
+    def __init__(self, slowest_first: Sequence[str]) -> None:
+        self._own = {name: i for i, name in enumerate(list(dict.fromkeys(slowest_first))[:COLOURS])}
 
     def __call__(self, name: str) -> int:
         shared = COLOURS // 2 + zlib.crc32(name.encode(errors="replace")) % (COLOURS // 2)
@@ -38,7 +38,7 @@ def share_cell(part: float, whole: float) -> Cell:
 
 
 def time_cell(ns: float, about: bool = False) -> Cell:
-    return Cell("~" * about + duration(ns) if ns else "-", ns)
+    return Cell(("~" if about else "") + duration(ns) if ns else "-", ns)
 
 
 def kernel_tables(table: KernelTable) -> list[Table]:
@@ -63,7 +63,7 @@ def kernel_tables(table: KernelTable) -> list[Table]:
     if rest := rows[MOST_ROWS:]:
         notes.append(f"{len(rest):,} more, with {duration(sum(r.total_ns for r in rest))} in all")
     headings = ("Kernel", "Dispatches", "GPU time", "Each", "Share")
-    return [Table("Kernels", headings, cells, 2, "; ".join(notes))] * bool(cells)
+    return [Table("Kernels", headings, cells, 2, "; ".join(notes))] if cells else []
 
 
 def kernel_breakdown(table: KernelTable) -> list[Breakdown]:
@@ -74,11 +74,11 @@ def kernel_breakdown(table: KernelTable) -> list[Breakdown]:
     ]
     if rest := sum(row.total_ns for row in rows[_MOST_SHARES:]):
         shares.append(Share(f"{len(rows) - _MOST_SHARES:,} more", rest, duration(rest), "rest"))
-    return [Breakdown("The GPU's work", shares, "Over the whole run.")] * bool(shares)
+    return [Breakdown("The GPU's work", shares, "Over the whole run.")] if shares else []
 
 
 def step_chart(noun: str, edges: Column, times: Column, left_out: int, note: str) -> Chart | None:
-    """`times` are nanoseconds a step, between edges that count steps."""
+    """`times` are nanoseconds per step, between edges that count steps."""
     if len(times) < 2:
         return None
     title, worst = f"{noun[:1].upper()}{noun[1:]} time over the run", []

@@ -112,8 +112,12 @@ def timeline_data(
     on_path, host_label = np.flatnonzero(is_critical), np.full(len(starts), len(labels))
     order = np.argsort(path_start := np.r_[shown.start[on_path], starts], kind="stable")
     path_end, path_label = np.r_[shown.end[on_path], ends], np.r_[label[on_path], host_label]
-    notes = [f"{hidden:,} quieter tracks are left out."] * bool(hidden)
-    notes += [f"Slices more than {_MOST_LEVELS} deep are left out."] * any(t["cut"] for t in data)
+    notes = [f"{hidden:,} quieter tracks are left out."] if hidden else []
+    notes += (
+        [f"Slices more than {_MOST_LEVELS} deep are left out."]
+        if any(t["cut"] for t in data)
+        else []
+    )
     if len(kept) < len(rows):
         notes.append(
             f"Of {len(rows):,} slices, {_DETAILED:,} are drawn one by one. Elsewhere only the "

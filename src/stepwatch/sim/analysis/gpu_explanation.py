@@ -36,10 +36,10 @@ def explain_gpu(simulation: Simulation) -> Explanation | None:
     """The path is one block's. The pipes are the SM's, with all the blocks that share it."""
     if not (found := explain(simulation)) or not (total := simulation.total_cycles):
         return None
-    busy, dearest = busy_cycles(simulation), max(simulation.launches, key=lambda e: e.time_us or 0)
+    busy, slowest = busy_cycles(simulation), max(simulation.launches, key=lambda e: e.time_us or 0)
     (pipe, cycles), balance = (
         busy.most_common(1)[0],
-        dearest.blocks / dearest.sms / -(-dearest.blocks // dearest.sms),
+        slowest.blocks / slowest.sms / -(-slowest.blocks // slowest.sms),
     )
     floors = {name: busy[name] * balance for name in ("TENSOR", "ALU", "SFU")}
     floors["HBM"] = simulation.traffic.least_hbm_cycles
@@ -93,10 +93,10 @@ def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[tuple[float, st
 
 
 def advise_gpu(simulation: Simulation, found: Explanation, sms: int) -> list[str]:
-    """About the dearest launch, the most promising first."""
-    dearest = max(simulation.launches, key=lambda each: each.time_us or 0)
+    """About the slowest launch, the most promising first."""
+    slowest = max(simulation.launches, key=lambda each: each.time_us or 0)
     latency = found.critical_path.get("latency", 0) / (simulation.total_cycles or 1)
-    candidates = list(_on(dearest, sms, max(latency, _WORTH_SAYING)))
+    candidates = list(_on(slowest, sms, max(latency, _WORTH_SAYING)))
     if (share := simulation.launch_us / (simulation.time_us or 1)) > 0.3:
         candidates.append(
             (

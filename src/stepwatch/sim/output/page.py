@@ -33,7 +33,7 @@ def _verdict(simulation: Simulation, found: Explanation | None) -> str:
     if not found:
         return "No verdict: nothing in this kernel takes any time."
     share = found.critical_path.get(found.limiting_pipe, 0) / (simulation.total_cycles or 1)
-    on_path = f", and makes up {share:.0%} of the critical path" * (not simulation.launches)
+    on_path = f", and makes up {share:.0%} of the critical path" if not simulation.launches else ""
     return (
         f"Limited by {found.limiting_pipe}: it is busy {found.limiting_busy:.0%} of the "
         f"time{on_path}."
@@ -108,7 +108,7 @@ def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Co
         cells.append(
             [
                 Cell(name, colour=colours(name)),
-                Cell(source + " and others" * bool(is_stream and counts[i] > 1)),
+                Cell(source + (" and others" if is_stream and counts[i] > 1 else "")),
                 Cell(simulation.lanes[timeline.track[row] % len(simulation.lanes)].label),
                 Cell(f"{counts[i]:,}", int(counts[i])),
                 Cell(f"{cycles[i]:,.0f}", float(cycles[i])),

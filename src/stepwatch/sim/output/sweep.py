@@ -35,7 +35,7 @@ def sweep_text(trials: list[Trial]) -> str:
         messages |= {each.kind: each.message for each in problems if each.kind not in messages}
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
-    lines += [""] * bool(messages) + [
+    lines += ([""] if messages else []) + [
         f"The first {kind}: {words}" for kind, words in messages.items()
     ]
     return "".join(f"{terminal.printable(line)}\n" for line in lines)

@@ -41,7 +41,9 @@ def _heading(simulation: Simulation) -> Iterator[str]:
     yield f"Sync events  : {simulation.sync_events}"
     yield f"Total cycles : {('none' if sms else 'none (deadlock)') if total is None else total}"
     if time_us is not None:
-        launch = f", with {simulation.launch_us:g} us for the launch" * bool(simulation.launch_us)
+        launch = (
+            f", with {simulation.launch_us:g} us for the launch" if simulation.launch_us else ""
+        )
         yield f"Time         : {time_us:.2f} us, estimated{launch}"
     cache = "with the L2 model" if simulation.traffic.has_cache else "no cache model"
     yield f"Machine      : {simulation.machine} at {simulation.clock_ghz:g} GHz, {cache}"
@@ -50,7 +52,7 @@ def _heading(simulation: Simulation) -> Iterator[str]:
 
 
 def launch_words(launch: GpuLaunch) -> str:
-    spills = f", about {launch.spills} spilled" * bool(launch.spills)
+    spills = f", about {launch.spills} spilled" if launch.spills else ""
     words = (
         f"{launch.name}, {launch.blocks:,} blocks of {launch.warps} warps, each with about "
         f"{launch.registers} registers a thread{spills} and {launch.shared_bytes / 1024:g} KiB of "

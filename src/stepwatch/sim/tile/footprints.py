@@ -15,7 +15,7 @@ from stepwatch.sim.machine import GLOBAL
 from stepwatch.sim.tile.program import Access, Program, ragged_range, table
 
 _MOST_RUNS = 30_000_000
-_PAIRS_A_LOT = 2_000_000
+_PAIRS_PER_LOT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Footprints:
             for each in (self.footprint, self.footprint[self.is_write])
         )
         matters = (writes > 0) & (uses > 1)
-        lot = np.where(matters, np.cumsum(uses * matters) // _PAIRS_A_LOT, -1)[self.cells]
+        lot = np.where(matters, np.cumsum(uses * matters) // _PAIRS_PER_LOT, -1)[self.cells]
         for number in np.unique(lot[lot >= 0]):
             chosen = lot == number
             counts = np.bincount(owner[chosen], minlength=len(self.shapes))

@@ -38,7 +38,7 @@ class DType(NamedTuple):
     is_pointer: bool = False
 
     def __str__(self) -> str:
-        return f"{'*' * self.is_pointer}{self.family}{self.bits}"
+        return f"{'*' if self.is_pointer else ''}{self.family}{self.bits}"
 
     @property
     def item_bytes(self) -> int:

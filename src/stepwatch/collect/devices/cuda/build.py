@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from stepwatch.collect.native import build as compiling
+from stepwatch.collect.native import build
 from stepwatch.errors import DeviceUnavailableError
 
 _SOURCES = Path(__file__).parents[2] / "native" / "sampler"
@@ -15,12 +15,12 @@ _LIBRARY_FOLDERS = ("nvidia/cu*/lib", "extras/CUPTI/lib64", "lib64", "lib")
 
 
 def library_name() -> str:
-    return compiling.library_name(_SOURCES)
+    return build.library_name(_SOURCES)
 
 
 def sampler_path() -> Path:
     try:
-        return compiling.compiled(_SOURCES)
+        return build.compiled(_SOURCES)
     except OSError as error:
         raise DeviceUnavailableError(f"the CUDA sampler could not be built: {error}") from error
 

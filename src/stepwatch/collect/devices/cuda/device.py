@@ -12,7 +12,7 @@ from typing import Any
 
 from stepwatch.collect.devices import waits
 from stepwatch.collect.devices.cuda import driver
-from stepwatch.collect.devices.cuda.fences import Event, Receipts
+from stepwatch.collect.devices.cuda.fences import Event, Fences
 from stepwatch.collect.devices.cuda.source import SOURCE
 from stepwatch.collect.devices.cuda.streams import current_stream, made_current, stream_handle
 from stepwatch.collect.devices.events import EventSource
@@ -83,7 +83,7 @@ class CudaDevice(Device):
         self.index: int = index
         self.name = driver.device_name(index)
         self._stream = stream
-        self._receipts = Receipts()
+        self._fences = Fences()
         self._served: tuple[int, Any] = (0, None)  # a thread, and the stream that is current there
 
     @property
@@ -113,8 +113,8 @@ class CudaDevice(Device):
                 scope.enter_context(driver.inside(context_of(self.index)))
             scope.enter_context(made_current(self._stream))
             stream = self.native
-        receipt = self._receipts.begin(stream_handle(stream)) if timed else None
-        return Submission(stream, receipt, scope)
+        fence = self._fences.begin(stream_handle(stream)) if timed else None
+        return Submission(stream, fence, scope)
 
     def abandon(self, submission: Submission) -> None:
         if submission.fence:
@@ -122,32 +122,32 @@ class CudaDevice(Device):
 
     def commit(self, submission: Submission) -> None:
         try:
-            if submission.stamps:
-                submission.stamps.end()
+            if submission.state:
+                submission.state.end()
         finally:
             self.abandon(submission)
 
     def wait(self, submission: Submission | None = None) -> None:
         with driver.inside(context_of(self.index)):
-            if submission and submission.stamps:
-                waits.poll_until(submission.stamps.is_done)
+            if submission and submission.state:
+                waits.poll_until(submission.state.is_done)
             else:
                 driver.call("cuStreamSynchronize", c_void_p(stream_handle(self.native)))
 
     def checkpoint(self, submission: Submission) -> None:
-        submission.stamps.write()
+        submission.state.write()
 
     def checkpoints_passed(self, submission: Submission) -> int:
-        return int(submission.stamps.writes_seen())
+        return int(submission.state.writes_seen())
 
     def is_done(self, submission: Submission) -> bool:
-        return bool(submission.stamps.is_done())
+        return bool(submission.state.is_done())
 
     def has_run(self, submission: Submission) -> bool:
-        return bool(submission.stamps.has_run())
+        return bool(submission.state.has_run())
 
     def timing(self, submission: Submission) -> Timing | None:
-        return self._receipts.timing(submission.stamps)
+        return self._fences.timing(submission.state)
 
     def replayer(self, step: StepFunction, period: int, checked: bool) -> Replayer:
         from stepwatch.collect.devices.cuda.replay import GraphReplayer

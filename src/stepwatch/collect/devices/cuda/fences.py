@@ -1,4 +1,4 @@
-"""A submission's proof that it ran, and its time, on a CUDA stream."""
+"""A submission's fence and timing on a CUDA stream."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepwatch.collect.devices.cuda import driver
 from stepwatch.collect.devices.events import timing_between_events
 from stepwatch.collect.devices.protocol import Timing
 
-_WORDS_A_PAGE = 1024
+_WORDS_PER_PAGE = 1024
 _PORTABLE_AND_MAPPED = 3
 _WRITE = "cuStreamWriteValue32_v2"
 
@@ -35,14 +35,14 @@ def _free_words(context: int) -> list[tuple[int, int]]:
     return []
 
 
-class Receipt:
+class Fence:
     """The stream counts its submissions in pinned memory, which can be read even after a fault."""
 
     def __init__(self) -> None:
         self._start, self._end = Event(), Event()
         self._words = _free_words(driver.current_context())
         if not self._words:
-            size = c_size_t(4 * _WORDS_A_PAGE)
+            size = c_size_t(4 * _WORDS_PER_PAGE)
             host = driver.handle_from("cuMemHostAlloc", size, _PORTABLE_AND_MAPPED)
             device = driver.handle_from("cuMemHostGetDevicePointer_v2", c_void_p(host), 0)
             self._words += [(host + at, device + at) for at in range(0, size.value, 4)]
@@ -87,19 +87,19 @@ class Receipt:
         return timing_between_events(elapsed_ms, self._most_idle_ns)
 
 
-class Receipts:
+class Fences:
     def __init__(self) -> None:
-        self._spare: list[Receipt] = []
+        self._spare: list[Fence] = []
 
-    def begin(self, stream: int) -> Receipt:
+    def begin(self, stream: int) -> Fence:
         try:
-            receipt = self._spare.pop()
+            fence = self._spare.pop()
         except IndexError:
-            receipt = Receipt()
-        receipt.begin(stream)
-        return receipt
+            fence = Fence()
+        fence.begin(stream)
+        return fence
 
-    def timing(self, receipt: Receipt) -> Timing:
-        timing = receipt.timing()
-        self._spare.append(receipt)
+    def timing(self, fence: Fence) -> Timing:
+        timing = fence.timing()
+        self._spare.append(fence)
         return timing

@@ -1,7 +1,7 @@
 """Reads what a CUDA graph launches, and says how two such lists differ.
 
 Arguments are raw bytes. Their padding holds whatever was on the stack, which changes from one
-call to the next, so only differences that cannot be such litter are believed.
+call to the next, so only differences that cannot be such garbage are believed.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def _kernel(handle: c_void_p) -> Node:
 
 
 def difference(first: Sequence[Node], second: Sequence[Node], third: Sequence[Node]) -> str | None:
-    """Compares three periods in a row. The first may still hold litter from before the capture."""
+    """Compares three periods in a row. The first may still hold garbage from before the capture."""
     if len({len(first), len(second), len(third)}) > 1:
         return f"they make {len(first)}, {len(second)} and {len(third)} launches"
     host_memory = _host_memory()
@@ -92,8 +92,8 @@ def difference(first: Sequence[Node], second: Sequence[Node], third: Sequence[No
         for is_plain, before, was, now in _changed_words(a, b, c):
             if _is_on_the_device(was) and _is_on_the_device(now):
                 return f"launch {number} is given another buffer"
-            is_litter = all(any(word in span for span in host_memory) for word in (was, now))
-            if is_plain and before != was and not is_litter:
+            is_garbage = all(any(word in span for span in host_memory) for word in (was, now))
+            if is_plain and before != was and not is_garbage:
                 return f"launch {number} is given another value"
     return None
 

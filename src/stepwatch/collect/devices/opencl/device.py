@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
 
-from stepwatch.collect.devices.opencl.fences import Proofs, Receipt
+from stepwatch.collect.devices.opencl.fences import Fence, Readback
 from stepwatch.collect.devices.opencl.source import SOURCE, STATUS
 from stepwatch.collect.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.errors import DeviceUnavailableError
@@ -26,7 +26,7 @@ class OpenClDevice(Device):
         self._lane = SOURCE.lane(queue)
         self.index = self._lane.device
         self.clock = SOURCE.method if self._lane.clock else None
-        self._proofs = Proofs(queue)
+        self._readback = Readback(queue)
         self._has_hooks = False
 
     @property
@@ -39,19 +39,19 @@ class OpenClDevice(Device):
         if not self._has_hooks:
             SOURCE.patches.acquire(self)
             self._has_hooks = True
-        receipt = Receipt(self._proofs)
+        fence = Fence(self._readback)
         if self.clock:
-            SOURCE.open_submissions[get_ident()] = (self._lane, receipt.launches)
-        return Submission(self.native, receipt)
+            SOURCE.open_submissions[get_ident()] = (self._lane, fence.launches)
+        return Submission(self.native, fence)
 
     def abandon(self, submission: Submission) -> None:
-        if submission.stamps:
+        if submission.state:
             SOURCE.open_submissions.pop(get_ident(), None)
 
     def commit(self, submission: Submission) -> None:
         self.abandon(submission)
-        if submission.stamps:
-            submission.fence = submission.stamps.enqueue()
+        if submission.state:
+            submission.fence = submission.state.enqueue()
         else:
             submission.fence = sys.modules["pyopencl"].enqueue_marker(self.native)
         self.native.flush()
@@ -69,11 +69,11 @@ class OpenClDevice(Device):
         return not status
 
     def has_run(self, submission: Submission) -> bool:
-        return bool(submission.stamps.has_run())
+        return bool(submission.state.has_run())
 
     def timing(self, submission: Submission) -> Timing | None:
-        receipt: Receipt = submission.stamps
-        return receipt.timing(self._lane.clock)
+        fence: Fence = submission.state
+        return fence.timing(self._lane.clock)
 
     def sources(self) -> Sequence[Source]:
         return sources()

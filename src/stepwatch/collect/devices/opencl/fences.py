@@ -1,4 +1,4 @@
-"""A submission's proof that it ran, and its time, on an OpenCL queue."""
+"""A submission's fence and timing on an OpenCL queue."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _OUT_OF_ORDER = 1
 _NUMBER = b"\x01\x02\x03\x04"
 
 
-class Proofs:
+class Readback:
     """Has the device copy a number from its own memory to the host's, behind the work."""
 
     def __init__(self, queue: Any) -> None:
@@ -36,14 +36,14 @@ class Proofs:
         return read(self._queue, number, answer, 0, None, False)
 
 
-class Receipt:
-    def __init__(self, proofs: Proofs) -> None:
+class Fence:
+    def __init__(self, readback: Readback) -> None:
         self.launches: list[Any] = []
-        self._proofs = proofs
+        self._readback = readback
         self._answer = bytearray(len(_NUMBER))
 
     def enqueue(self) -> Any:
-        self._copied = self._proofs.enqueue(self._answer)
+        self._copied = self._readback.enqueue(self._answer)
         return self._copied
 
     def has_run(self) -> bool:
@@ -58,19 +58,19 @@ class Receipt:
             return None
         busy = gaps = last_end = 0
         for event in self.launches:
-            stamp = event.get_profiling_info
-            start, end = stamp(START), stamp(END)
+            timestamp = event.get_profiling_info
+            start, end = timestamp(START), timestamp(END)
             if not 0 < start <= end:
                 return None
             if start < last_end:
                 start = min(end, last_end)
             elif last_end:
-                queued = stamp(QUEUED)
+                queued = timestamp(QUEUED)
                 gaps += start - last_end if queued < last_end else max(0, start - queued)
             busy += end - start
             if end > last_end:
                 last_end = end
         # Up to our own copy, for launches that passed no hook of ours.
-        stamp = self._copied.get_profiling_info
-        gaps += max(0, stamp(START) - max(stamp(QUEUED), last_end))
+        timestamp = self._copied.get_profiling_info
+        gaps += max(0, timestamp(START) - max(timestamp(QUEUED), last_end))
         return Timing(round((busy + gaps) * clock.period_ns), round(busy * clock.period_ns))

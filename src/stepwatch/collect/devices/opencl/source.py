@@ -1,4 +1,4 @@
-"""Sees pyopencl's launches, and reads the stamps of their own events."""
+"""Sees pyopencl's launches, and reads the timestamps of their own events."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ NO_PROFILING = (
 
 
 class CheckedClock(DeviceClock):
-    """Stamps should be nanoseconds, but some drivers give ticks. One check tells which."""
+    """Timestamps should be nanoseconds, but some drivers give ticks. One check tells which."""
 
     def __init__(self) -> None:
         super().__init__(1.0)
@@ -46,7 +46,7 @@ class CheckedClock(DeviceClock):
         self._first: tuple[int, int, int] | None = None
 
     def compare(self, before: int, queued: int, after: int) -> None:
-        """Takes a launch's `queued` stamp, with the host times that enclose it."""
+        """Takes a launch's `queued` timestamp, with the host times that enclose it."""
         first = self._first = self._first or (before, queued, after)
         least, most, ticks = before - first[2], after - first[0], queued - first[1]
         if least >= _CLOCK_CHECK_NS and most < 1.5 * least:
@@ -66,10 +66,10 @@ class Lane:
     def span(self, event: Any, launched: int) -> tuple[int, int]:
         if self.clock is None or event.get_info(STATUS) < 0:
             return UNTIMED
-        stamp = event.get_profiling_info
-        if not self.last_end and 0 < (queued := stamp(QUEUED)) <= stamp(START):
+        timestamp = event.get_profiling_info
+        if not self.last_end and 0 < (queued := timestamp(QUEUED)) <= timestamp(START):
             self.clock.anchor(queued, launched)  # the first launch may wait for a compiler
-        return self.clock.convert(stamp(START), stamp(END), launched)
+        return self.clock.convert(timestamp(START), timestamp(END), launched)
 
 
 class OpenClSource(Recorder):

@@ -10,7 +10,7 @@ from typing import Any
 from stepwatch.collect.devices import waits
 from stepwatch.collect.devices.protocol import Device, Source, Submission, Timing
 from stepwatch.collect.devices.webgpu import native
-from stepwatch.collect.devices.webgpu.fences import Receipts
+from stepwatch.collect.devices.webgpu.fences import Fences
 from stepwatch.collect.devices.webgpu.source import SOURCE
 from stepwatch.errors import DeviceUnavailableError
 
@@ -31,7 +31,7 @@ class WebGpuDevice(Device):
         self._queries = SOURCE.queries(device)
         self.index, self.name = self._queries.index, self._queries.name
         self.clock = SOURCE.method if self._queries.clock.period_ns else None
-        self._receipts = Receipts(device, self._queries.clock.period_ns)
+        self._fences = Fences(device, self._queries.clock.period_ns)
 
     @property
     def native(self) -> Any:
@@ -41,7 +41,7 @@ class WebGpuDevice(Device):
         submission = Submission(self.native.create_command_encoder())
         if timed:
             SOURCE.patches.acquire(self)
-            submission.stamps = self._receipts.begin(submission.native)
+            submission.state = self._fences.begin(submission.native)
         SOURCE.open_submissions[get_ident()] = submission
         return submission
 
@@ -50,11 +50,11 @@ class WebGpuDevice(Device):
 
     def commit(self, submission: Submission) -> None:
         self.abandon(submission)
-        receipt = submission.stamps
-        if receipt:
-            receipt.end(submission.native)
+        fence = submission.state
+        if fence:
+            fence.end(submission.native)
         self.native.queue.submit([submission.native.finish()])
-        submission.fence = receipt.fetch() if receipt else native.when_work_is_done(self.native)
+        submission.fence = fence.fetch() if fence else native.when_work_is_done(self.native)
 
     def wait(self, submission: Submission | None = None) -> None:
         waited = submission or Submission(None, fence=native.when_work_is_done(self.native))
@@ -68,10 +68,10 @@ class WebGpuDevice(Device):
         return bool(submission.fence.done)
 
     def has_run(self, submission: Submission) -> bool:
-        return bool(submission.fence.succeeded and submission.stamps.has_run())
+        return bool(submission.fence.succeeded and submission.state.has_run())
 
     def timing(self, submission: Submission) -> Timing | None:
-        return self._receipts.timing(submission.stamps)
+        return self._fences.timing(submission.state)
 
     def sources(self) -> Sequence[Source]:
         return sources()

@@ -1,4 +1,4 @@
-"""A submission's proof that it ran, and its time, on a wgpu device."""
+"""A submission's fence and timing on a wgpu device."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from stepwatch.collect.devices.webgpu import native
 from stepwatch.collect.devices.webgpu.queries import COPY_DST, COPY_SRC, MAP_READ, QUERY_RESOLVE
 
 _NUMBERS = 256
-_ANSWER = struct.Struct("QQQ")  # two stamps, and the number
-_STAMP_BYTES, _NUMBER_BYTES = 16, 8
+_ANSWER = struct.Struct("QQQ")  # two timestamps, and the number
+_TIMESTAMP_BYTES, _NUMBER_BYTES = 16, 8
 
 
-class Receipt:
+class Fence:
     """Its commands travel in the submission's own command buffer, and share its fate."""
 
     def __init__(self, device: Any, numbers: Any, has_clock: bool) -> None:
@@ -26,23 +26,25 @@ class Receipt:
         self._queries = None
         if has_clock:
             self._queries = device.create_query_set(type="timestamp", count=2)
-            self._resolved = device.create_buffer(size=_STAMP_BYTES, usage=QUERY_RESOLVE | COPY_SRC)
-            self._stamp = [native.empty_pass_that_stamps(self._queries, i) for i in (0, 1)]
+            self._resolved = device.create_buffer(
+                size=_TIMESTAMP_BYTES, usage=QUERY_RESOLVE | COPY_SRC
+            )
+            self._timestamp = [native.empty_pass_that_timestamps(self._queries, i) for i in (0, 1)]
 
     def begin(self, encoder: Any) -> None:
         self._number = self._number % (_NUMBERS - 1) + 1  # never what the buffer holds already
         self._answer = None
         if self._queries:
-            self._stamp[0](encoder)
+            self._timestamp[0](encoder)
 
     def end(self, encoder: Any) -> None:
         copy = encoder.copy_buffer_to_buffer
         if self._queries:
-            self._stamp[1](encoder)
+            self._timestamp[1](encoder)
             encoder.resolve_query_set(self._queries, 0, 2, self._resolved, 0)
-            copy(self._resolved, 0, self._readable, 0, _STAMP_BYTES)
+            copy(self._resolved, 0, self._readable, 0, _TIMESTAMP_BYTES)
         at = self._number * _NUMBER_BYTES
-        copy(self._numbers, at, self._readable, _STAMP_BYTES, _NUMBER_BYTES)
+        copy(self._numbers, at, self._readable, _TIMESTAMP_BYTES, _NUMBER_BYTES)
 
     def fetch(self) -> native.Signal:
         return native.when_mapped(self._readable)
@@ -55,31 +57,31 @@ class Receipt:
         return self.answer()[2] == self._number
 
 
-class Receipts:
-    """Stamps a submission at both ends, which costs the same however many passes it has."""
+class Fences:
+    """Timestamps a submission at both ends, which costs the same however many passes it has."""
 
     def __init__(self, device: Any, period_ns: float | None) -> None:
         self._device = device
-        # Metal gives an empty pass no stamps, and may run one that depends on nothing early.
+        # Metal gives an empty pass no timestamps, and may run one that depends on nothing early.
         self._period_ns = None if device.adapter.info["backend_type"] == "Metal" else period_ns
-        self._spare: list[Receipt] = []
+        self._spare: list[Fence] = []
 
     @cached_property
     def _numbers(self) -> Any:
         numbers = array("Q", range(_NUMBERS))
         return self._device.create_buffer_with_data(data=numbers, usage=COPY_SRC)
 
-    def begin(self, encoder: Any) -> Receipt:
+    def begin(self, encoder: Any) -> Fence:
         try:
-            receipt = self._spare.pop()
+            fence = self._spare.pop()
         except IndexError:
-            receipt = Receipt(self._device, self._numbers, bool(self._period_ns))
-        receipt.begin(encoder)
-        return receipt
+            fence = Fence(self._device, self._numbers, bool(self._period_ns))
+        fence.begin(encoder)
+        return fence
 
-    def timing(self, receipt: Receipt) -> Timing | None:
-        start, end, _ = receipt.answer()
-        self._spare.append(receipt)
+    def timing(self, fence: Fence) -> Timing | None:
+        start, end, _ = fence.answer()
+        self._spare.append(fence)
         if not self._period_ns or not 0 < start <= end:
             return None
         busy_ns = round((end - start) * self._period_ns)

@@ -91,7 +91,7 @@ def submit(device: Any, commands: Any) -> None:
     _library()[1].wgpuQueueSubmit(device.queue._internal, 1, [commands._internal])
 
 
-def empty_pass_that_stamps(query_set: Any, index: int) -> Callable[[Any], None]:
+def empty_pass_that_timestamps(query_set: Any, index: int) -> Callable[[Any], None]:
     """Gives a function that records it into an encoder, out of sight of our hooks."""
     ffi, lib = _library()
     writes = ffi.new("WGPUPassTimestampWrites *")

@@ -11,7 +11,7 @@ from stepwatch.collect.devices.clock import UNTIMED, DeviceClock
 from stepwatch.collect.devices.recorder import Launch
 from stepwatch.collect.devices.webgpu import native
 
-PAIRS_A_SET = 2048
+PAIRS_PER_SET = 2048
 _MOST_SETS = 16
 _PAIR_BYTES = 16
 _RESOLVE_ALIGNMENT = 256
@@ -20,7 +20,7 @@ MAP_READ, COPY_SRC, COPY_DST, QUERY_RESOLVE = 1, 4, 8, 512
 
 @dataclass
 class Pass:
-    slot: int | None  # None for a pass that could not be stamped
+    slot: int | None  # None for a pass that could not be timestamped
     began: int
     launches: list[Launch] = field(default_factory=list)
     span: tuple[int, int] | None = None
@@ -38,8 +38,8 @@ class Queries:
 
     def __init__(self, device: Any, index: int, name: str) -> None:
         self.index, self.name = index, name
-        has_stamps = "timestamp-query" in device.features
-        self.clock = DeviceClock(native.timestamp_period(device) if has_stamps else None)
+        has_timestamps = "timestamp-query" in device.features
+        self.clock = DeviceClock(native.timestamp_period(device) if has_timestamps else None)
         self.unread: list[Pass] = []
         self.last_read = 0
         self._sets: list[Any] = []
@@ -49,13 +49,13 @@ class Queries:
     def reserve(self, device: Any) -> tuple[int, dict[str, Any]] | None:
         """A slot, and the `timestamp_writes` that fill it. None when the pool is used up."""
         if not self._free and len(self._sets) < _MOST_SETS:
-            first = len(self._sets) * PAIRS_A_SET
-            self._sets.append(device.create_query_set(type="timestamp", count=2 * PAIRS_A_SET))
-            self._free.extend(range(first, first + PAIRS_A_SET))
+            first = len(self._sets) * PAIRS_PER_SET
+            self._sets.append(device.create_query_set(type="timestamp", count=2 * PAIRS_PER_SET))
+            self._free.extend(range(first, first + PAIRS_PER_SET))
         if not self._free:
             return None
         slot = self._free.popleft()
-        which, pair = divmod(slot, PAIRS_A_SET)
+        which, pair = divmod(slot, PAIRS_PER_SET)
         return slot, {
             "query_set": self._sets[which],
             "beginning_of_pass_write_index": 2 * pair,
@@ -66,12 +66,12 @@ class Queries:
         self._free.extend(each.slot for each in passes if each.slot is not None)
 
     def encode_readback(self, device: Any) -> tuple[Any, Readback]:
-        """A command buffer that fetches unread passes' stamps. Submit it, then call `map`."""
+        """A command buffer that fetches unread passes' timestamps. Submit it, then call `map`."""
         passes, self.unread = self.unread, []
         slots = sorted(each.slot for each in passes if each.slot is not None)
         runs, offsets, size = [], {}, 0
         # Only written queries may be resolved, so each unbroken run of slots goes by itself.
-        for _, members in groupby(enumerate(slots), lambda s: (s[1] - s[0], s[1] // PAIRS_A_SET)):
+        for _, members in groupby(enumerate(slots), lambda s: (s[1] - s[0], s[1] // PAIRS_PER_SET)):
             run = [slot for _, slot in members]
             runs.append((run[0], len(run), size))
             offsets.update({slot: size + i * _PAIR_BYTES for i, slot in enumerate(run)})
@@ -81,7 +81,7 @@ class Queries:
         readable = device.create_buffer(size=size, usage=MAP_READ | COPY_DST)
         encoder = device.create_command_encoder()
         for first, count, offset in runs:
-            which, pair = divmod(first, PAIRS_A_SET)
+            which, pair = divmod(first, PAIRS_PER_SET)
             encoder.resolve_query_set(self._sets[which], 2 * pair, 2 * count, resolved, offset)
         encoder.copy_buffer_to_buffer(resolved, 0, readable, 0, size)
         return encoder.finish(), Readback(passes, offsets, readable)
@@ -91,7 +91,7 @@ class Queries:
         self._readbacks.append((readback, native.when_mapped(readback.buffer)))
 
     def read(self) -> list[Pass]:
-        """The passes whose stamps have arrived."""
+        """The passes whose timestamps have arrived."""
         done = []
         while self._readbacks and self._readbacks[0][1].done:
             readback, mapped = self._readbacks.popleft()

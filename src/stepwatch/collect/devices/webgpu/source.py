@@ -1,4 +1,4 @@
-"""Sees wgpu-py's passes and dispatches, and stamps each pass."""
+"""Sees wgpu-py's passes and dispatches, and timestamps each pass."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ from stepwatch.collect.devices.webgpu import naming, native
 from stepwatch.collect.devices.webgpu.queries import Pass, Queries
 
 Function = Callable[..., Any]
-_DEAREST_PASS_NS = 200_000  # beyond this, wgpu-py is parsing a type that is new to it
-_READ_EVERY_NS, _PASSES_A_READ = 50_000_000, 256
-NO_STAMPS = "a WebGPU device has no clock: request it with required_features=['timestamp-query']"
+_SLOWEST_PASS_NS = 200_000  # beyond this, wgpu-py is parsing a type that is new to it
+_READ_EVERY_NS, _PASSES_PER_READ = 50_000_000, 256
+NO_TIMESTAMPS = (
+    "a WebGPU device has no clock: request it with required_features=['timestamp-query']"
+)
 _ENCODED_BEFORE = "WebGPU commands that were encoded before measuring began are not seen"
-_OWN_STAMPS = "some WebGPU passes write the program's own timestamps, so they have no time here"
+_OWN_TIMESTAMPS = "some WebGPU passes write the program's own timestamps, so they have no time here"
 
 
 class Encoded:
@@ -89,7 +91,7 @@ class WebGpuSource(Recorder):
         return super().drain() and not self._fences
 
     def fetch(self, device: Any) -> None:
-        """Reads the stamps of everything submitted so far, waiting for them."""
+        """Reads the timestamps of everything submitted so far, waiting for them."""
         queries = self.queries(device)
 
         def all_read() -> bool:
@@ -184,13 +186,13 @@ class WebGpuSource(Recorder):
             submission = self.open_submissions.get(get_ident())
             if submission and submission.native is encoder:
                 submission.passes += 1
-            stamped = self._stamp(encoder, kwargs) if self.recording else None
+            timestamped = self._timestamp(encoder, kwargs) if self.recording else None
             opened = begin(encoder, **kwargs)
-            if stamped:
-                encoder._stepwatch_encoded.passes.append(stamped)
-                opened._stepwatch_pass = stamped
-                # An unstamped pass would take part of this, and its submit would be quicker.
-                self.cost_ns += min(perf_counter_ns() - stamped.began, _DEAREST_PASS_NS)
+            if timestamped:
+                encoder._stepwatch_encoded.passes.append(timestamped)
+                opened._stepwatch_pass = timestamped
+                # An untimed pass would take part of this, and its submit would be quicker.
+                self.cost_ns += min(perf_counter_ns() - timestamped.began, _SLOWEST_PASS_NS)
             if renders:
                 self._count(opened, (), kwargs.get("label") or "render pass")
             return opened
@@ -198,7 +200,7 @@ class WebGpuSource(Recorder):
         return begin_pass
 
     @harmless
-    def _stamp(self, encoder: Any, kwargs: Any) -> Pass:
+    def _timestamp(self, encoder: Any, kwargs: Any) -> Pass:
         began, device = perf_counter_ns(), native.device_of(encoder)
         with self._submitting:
             if (encoded := vars(encoder).get("_stepwatch_encoded")) is None:
@@ -207,9 +209,9 @@ class WebGpuSource(Recorder):
                 self._unsubmitted.add(encoded)
             slot = None
             if not encoded.queries.clock.period_ns:
-                self.note(NO_STAMPS)
+                self.note(NO_TIMESTAMPS)
             elif kwargs.get("timestamp_writes"):
-                self.note(_OWN_STAMPS)
+                self.note(_OWN_TIMESTAMPS)
             else:
                 with suppress(Exception):  # on a lost device, the program gets its own error
                     if reserved := encoded.queries.reserve(device):
@@ -221,8 +223,10 @@ class WebGpuSource(Recorder):
             state = vars(encoder)
             site = state.get("_stepwatch_site") or self.site(name)
             ordinal = site.launches = site.launches + 1
-            if stamped := state.get("_stepwatch_pass"):
-                stamped.launches.append(Launch(site, ordinal, perf_counter_ns(), grid, get_ident()))
+            if timestamped := state.get("_stepwatch_pass"):
+                timestamped.launches.append(
+                    Launch(site, ordinal, perf_counter_ns(), grid, get_ident())
+                )
             elif self.recording:
                 self.open_window()  # this pass began before the window did
             self.counted(site)
@@ -250,7 +254,7 @@ class WebGpuSource(Recorder):
         return dispatch_workgroups_indirect
 
     def _wrap_destroy(self, destroy: Function) -> Function:
-        def read_stamps_first(device: Any) -> None:
+        def read_timestamps_first(device: Any) -> None:
             self._used_queues.discard(device.queue)
             self._fences.pop(device, None)
             with suppress(Exception):  # it may be lost already
@@ -259,7 +263,7 @@ class WebGpuSource(Recorder):
                 self._in_flight.pop(queries, None)
             destroy(device)
 
-        return read_stamps_first
+        return read_timestamps_first
 
     def _wrap_finish(self, finish: Function) -> Function:
         def finish_encoding(encoder: Any, **kwargs: Any) -> Any:
@@ -302,7 +306,10 @@ class WebGpuSource(Recorder):
                     self._in_flight[queries] = min(oldest, lot.passes[0].began)
                 with self.lock:
                     self._unsubmitted.discard(lot)
-            if began - queries.last_read > _READ_EVERY_NS or len(queries.unread) >= _PASSES_A_READ:
+            if (
+                began - queries.last_read > _READ_EVERY_NS
+                or len(queries.unread) >= _PASSES_PER_READ
+            ):
                 queries.last_read = began
                 self._read(queries)
                 if queries.unread:

@@ -91,8 +91,8 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         return INT64_MAX;
     }
     int64_t start = FIELD(int64_t, 16), end = FIELD(int64_t, 24);
-    bool stamped = start > 0 && end >= start;
-    if (stamped) span.start = start + offset, span.end = end + offset;
+    bool timestamped = start > 0 && end >= start;
+    if (timestamped) span.start = start + offset, span.end = end + offset;
     const Launch *launch = &launches[correlation % LAUNCHES];
     if (launch->correlation == correlation && launch->time >= window.opened) {
         span.time = launch->time;
@@ -101,10 +101,10 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         span.value = launch->ordinal;
         span.flags = launch->counted ? COUNTED : 0;
     } else {
-        span.time = stamped ? span.start : now_ns();
+        span.time = timestamped ? span.start : now_ns();
     }
-    if (forced && !stamped) return span.time;
-    if (stamped) {
+    if (forced && !timestamped) return span.time;
+    if (timestamped) {
         window.lag = span.start - span.time;
         charge(&span, in_graph);
     }

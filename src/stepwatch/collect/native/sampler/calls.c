@@ -104,11 +104,11 @@ int64_t oldest_launch_in_progress(void) {
     return oldest;
 }
 
-/* A call that was under way at a detach never reports its end, unless through a tap. */
+/* A call that was under way at a detach never reports its end, unless through a hook. */
 void forget_calls_in_progress(void) {
     for (Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
         thread->launching_since = 0;
-        if (!thread->in_tap) thread->waiting_since = 0;
+        if (!thread->in_hook) thread->waiting_since = 0;
     }
 }
 

@@ -131,8 +131,8 @@ static void on_enter(int role, CallKind kind, const Call *call) {
     *call->shared = 0;
     if (role == BEGINS_CAPTURE) captures++;
     if (role == ENDS_CAPTURE) launches_without_buffer = 0;
-    if (kind != OTHER && !thread->in_tap) {
-        window.untapped++;
+    if (kind != OTHER && !thread->in_hook) {
+        window.unhooked++;
         uintptr_t handle = is_launch(kind) ? call->parameters[kind == LAUNCH_EX] : 0;
         *call->shared = call_begin(thread, kind, handle);
     }
@@ -140,14 +140,14 @@ static void on_enter(int role, CallKind kind, const Call *call) {
     if (!is_launch(kind)) thread->site = 0;
     else if (!captures) launches_without_buffer++;
     int64_t now = thread->launching_since = now_ns();
-    activity_launched(call->correlation, thread, now, thread->in_tap && thread->site);
+    activity_launched(call->correlation, thread, now, thread->in_hook && thread->site);
 }
 
 static void on_exit_from(int role, CallKind kind, const Call *call) {
     Thread *thread = this_thread();
     if (role == ENQUEUES && !thread->launching_since) return; /* it began before the window */
     if (role == ENQUEUES) thread->launching_since = 0;
-    if (kind != OTHER && !thread->in_tap && *call->shared >= window.opened && *call->shared <= now_ns())
+    if (kind != OTHER && !thread->in_hook && *call->shared >= window.opened && *call->shared <= now_ns())
         call_end(thread, kind, *call->shared);
     if ((role == ENDS_CAPTURE || (role == BEGINS_CAPTURE && *call->result)) && captures) captures--;
 }
@@ -211,9 +211,9 @@ bool cupti_attach(const char *candidates) {
     if (status == ANOTHER_SUBSCRIBER)
         return note("another tool (torch.profiler, Nsight, Proton) holds CUPTI, so kernels are not sampled"), false;
     if (status) return note("CUPTI did not start (error %d): check that it matches the driver", status), false;
-    int64_t stamp = 0;
-    cupti.GetTimestamp(&stamp);
-    activity_reset(now_ns() - stamp);
+    int64_t timestamp = 0;
+    cupti.GetTimestamp(&timestamp);
+    activity_reset(now_ns() - timestamp);
     captures = launches_without_buffer = 0;
     forcing = false;
     outstanding = NULL;
@@ -231,11 +231,11 @@ bool cupti_attach(const char *candidates) {
 bool cupti_can_detach(void) { return !captures && launches_without_buffer < MORE_THAN_A_BUFFER && (version >= CUPTI_12_6 || !window.saw_graph); }
 
 /* Returns how long a thread of the program was held, or -1 when CUPTI is still attached. */
-int64_t cupti_detach(int64_t patience_ns) {
+int64_t cupti_detach(int64_t timeout_ns) {
     int (*harmless_call)(void **) = driver_symbol("cuCtxGetCurrent");
     cupti.EnableDomain(1, subscriber, DRIVER_API);
     detaching = REQUESTED;
-    for (int64_t began = now_ns(); detaching == REQUESTED && now_ns() - began < patience_ns;) nap(100 * US);
+    for (int64_t began = now_ns(); detaching == REQUESTED && now_ns() - began < timeout_ns;) nap(100 * US);
     void *context;
     if (detaching == REQUESTED && harmless_call) harmless_call(&context); /* the program is quiet */
     int expected = REQUESTED;

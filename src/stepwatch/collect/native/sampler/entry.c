@@ -49,7 +49,7 @@ static void serve(bool needs_window) {
         atexit(at_exit);
     }
     if (sw_state == DETACHED && mode() > OFF && (needs_window || !running)) attach(false);
-    update_taps();
+    update_hooks();
     if (running) return;
     sigset_t all, before; /* the program's signals must go to the program's threads */
     sigfillset(&all);
@@ -164,7 +164,7 @@ EXPORT void sw_use_empty_queue(void) {
     if (!enter()) return;
     if (sw_wants_empty_queue && sw_state == ATTACHED && mode() != EXACT && !exiting) {
         if (queue_is_shallow()) detach(0);
-        update_taps();
+        update_hooks();
     }
     sw_wants_empty_queue = false;
     leave();
@@ -178,7 +178,7 @@ EXPORT void sw_stop(void) {
     if (mode() <= OFF) gate_is_on = false;
     if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
     output_close(TO_MEMORY);
-    update_taps();
+    update_hooks();
     leave();
 }
 

@@ -55,7 +55,7 @@ typedef struct {
     _Atomic int64_t waiting_since, launching_since;
     int64_t copy_ns, copy_ended, reported, ordinal;
     uint16_t index, site;
-    bool launches, only_waits, in_tap;
+    bool launches, only_waits, in_hook;
     atomic_bool taken;
 } Thread;
 
@@ -82,18 +82,18 @@ Progress launch_progress(void);
 void watch_for_change(Progress opened, Progress closed);
 bool loop_has_changed(Progress now);
 
-/* taps.c: counting and timing calls while CUPTI is detached. */
+/* hooks.c: counting and timing calls while CUPTI is detached. */
 
-typedef enum { TAP_NOTHING, TAP_WAITS, TAP_EVERYTHING } TapLevel;
+typedef enum { HOOK_NOTHING, HOOK_WAITS, HOOK_EVERYTHING } HookLevel;
 
 void *driver_symbol(const char *name);
 CallKind kind_of_call(const char *name);
-bool taps_discover(void);
+bool hooks_discover(void);
 bool libraries_were_loaded(void);
 bool find_loaded_cupti(char *path);
-void taps_set(TapLevel level);
+void hooks_set(HookLevel level);
 
-/* gate.c: letting the queue run shallow before an attach. */
+/* backlog.c: letting the queue run shallow before an attach. */
 
 typedef enum { GATE_UNUSED, GATE_WAITING, GATE_SHALLOW, GATE_HOPELESS } GateState;
 
@@ -108,7 +108,7 @@ GateState gate_state(void);
 
 typedef struct {
     int64_t opened, covered; /* every launch between these two times has been delivered */
-    _Atomic int64_t activities, last_novelty, lag, untapped;
+    _Atomic int64_t activities, last_novelty, lag, unhooked;
     atomic_bool saw_graph;
 } Window;
 
@@ -117,7 +117,7 @@ extern _Atomic int64_t recording_cost_ns, longest_recurrence;
 bool cupti_attach(const char *candidates);
 bool cupti_flush(void);
 void cupti_flush_unfinished(void);
-int64_t cupti_detach(int64_t patience_ns);
+int64_t cupti_detach(int64_t timeout_ns);
 bool cupti_was_taken_over(int64_t now);
 bool cupti_can_detach(void);
 void cupti_abandon(void);
@@ -148,9 +148,9 @@ void begin_turns(void);
 void take_turn(void);
 int64_t time_to_next_turn(void);
 void attach(bool charge);
-void detach(int64_t patience_ns);
+void detach(int64_t timeout_ns);
 void count_marks_afresh(void);
 bool queue_is_shallow(void);
-void update_taps(void);
+void update_hooks(void);
 void report_cost(void);
 bool name_devices(void);

@@ -11,7 +11,7 @@
 #define HOPELESS_DEBT (2000 * MS)
 #define TYPICAL_ATTACH (20 * MS)
 
-/* `watch` writes these at each step boundary that it stamps. */
+/* `watch` writes these at each step boundary that it timestamps. */
 EXPORT struct {
     _Atomic int64_t count, time, steps;
 } sw_marks;
@@ -21,7 +21,7 @@ EXPORT atomic_bool sw_wants_empty_queue;
 static Progress at_open;
 static double budget = WINDOWS_SHARE * 0.01;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
-static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_untapped;
+static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_unhooked;
 static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
 static int64_t marks_at_open, marks_passed, early_from, early_gap;
 
@@ -32,11 +32,11 @@ static Progress progress(void) {
 }
 
 /* With marks to count the steps, launches are left alone between windows. */
-void update_taps(void) {
+void update_hooks(void) {
     launches_are_followed = gate_is_on || sw_state == ATTACHED;
-    taps_set(launches_are_followed || modes[TO_SPOOL] != CLOSED ? TAP_EVERYTHING
-             : modes[TO_MEMORY] != CLOSED                       ? TAP_WAITS
-                                                                : TAP_NOTHING);
+    hooks_set(launches_are_followed || modes[TO_SPOOL] != CLOSED ? HOOK_EVERYTHING
+             : modes[TO_MEMORY] != CLOSED                       ? HOOK_WAITS
+                                                                : HOOK_NOTHING);
 }
 
 void report_cost(void) {
@@ -63,14 +63,14 @@ void attach(bool charge) {
     if (charge) stall_ns += now_ns() - began;
     windows++;
     at_open = charge ? progress() : (Progress){.time = now_ns()};
-    debt = marks_passed = scanned_untapped = 0;
+    debt = marks_passed = scanned_unhooked = 0;
     marks_at_open = sw_marks.count;
     /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
     atexit(at_exit);
 }
 
-void detach(int64_t patience_ns) {
-    int64_t took = cupti_can_detach() ? cupti_detach(patience_ns) : -1;
+void detach(int64_t timeout_ns) {
+    int64_t took = cupti_can_detach() ? cupti_detach(timeout_ns) : -1;
     if (took < 0) return;
     sw_state = DETACHED;
     queue_is_deep = false;
@@ -96,14 +96,14 @@ static bool window_holds_whole_steps(int64_t now) {
 static bool may_scan(void) { return !paced || modes[TO_SPOOL] != CLOSED; }
 
 static bool scan(void) {
-    bool found_launches = taps_discover();
-    scanned_untapped = window.untapped;
+    bool found_launches = hooks_discover();
+    scanned_unhooked = window.unhooked;
     scan_gap = min64(2 * scan_gap + 20 * MS, 2000 * MS);
     next_scan = now_ns() + scan_gap;
     return found_launches;
 }
 
-/* Libraries look their functions up at any time after they are loaded. Inside a window, untapped
+/* Libraries look their functions up at any time after they are loaded. Inside a window, unhooked
  * calls show when. Outside one, each load is followed by a few scans. */
 static void scan_blind(int64_t now) {
     static int scans_owed;
@@ -128,10 +128,10 @@ static void while_attached(int64_t now) {
     /* A window with no record yet may lie inside a capture that began before it. */
     bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS && window.activities
                                              : mode() == SAMPLED && debt > TOLERATED_DEBT && enough);
-    if (!may_scan()) scanned_untapped = window.untapped;
-    /* After a scan the window stays for a moment, to learn which calls the new taps see. */
+    if (!may_scan()) scanned_unhooked = window.unhooked;
+    /* After a scan the window stays for a moment, to learn which calls the new hooks see. */
     bool last_chance = done && shallow && windows < 4 && scan_gap < 1000 * MS;
-    if (window.untapped != scanned_untapped && (now >= next_scan || last_chance))
+    if (window.unhooked != scanned_unhooked && (now >= next_scan || last_chance))
         scan();
     else if (done && shallow && paced)
         sw_wants_empty_queue = true;
@@ -141,8 +141,8 @@ static void while_attached(int64_t now) {
 
 static void at_the_gate(int64_t now) {
     GateState state = gate_state();
-    /* Launches that pass no tap never meet the gate. With no sign of any, the program is idle. */
-    bool may_be_launching = window.untapped || sw_marks.time > gate_began;
+    /* Launches that pass no hook never meet the gate. With no sign of any, the program is idle. */
+    bool may_be_launching = window.unhooked || sw_marks.time > gate_began;
     if (state == GATE_SHALLOW || (state == GATE_UNUSED && now - gate_began > (may_be_launching ? 100 : 1000) * MS)) {
         attach(true);
     } else if (state == GATE_HOPELESS) {
@@ -196,7 +196,7 @@ void take_turn(void) {
         while_detached(now);
     if (sw_state != ATTACHED && may_scan()) scan_blind(now);
     feed_spool(now);
-    update_taps();
+    update_hooks();
 }
 
 /* Even a thread that only wakes up slows a loop that shares its core, so turns are rare. */
@@ -213,7 +213,7 @@ void begin_turns(void) {
     forced_gap = gap ? atoi(gap) * MS : 0;
     started = last_turn = now_ns();
     credit = windows = next_scan = scan_gap = early_gap = 0;
-    if (libraries_were_loaded() || mode() <= OFF) taps_discover(); /* else a window shows the need */
+    if (libraries_were_loaded() || mode() <= OFF) hooks_discover(); /* else a window shows the need */
 }
 
 /* A loop has begun, so the window's whole steps count from here. */

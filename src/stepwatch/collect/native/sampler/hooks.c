@@ -1,8 +1,8 @@
 /* Sees launches and waits while CUPTI is detached, at a fraction of its cost.
  *
  * CUDA libraries look the driver's functions up once and keep the addresses in their own data.
- * Each such address is swapped for that of a tap, which counts the call and passes it on
- * unchanged, and is swapped back when it is not needed. No code is rewritten. Calls that go another way show up as `untapped` in windows.
+ * Each such address is swapped for that of a hook, which counts the call and passes it on
+ * unchanged, and is swapped back when it is not needed. No code is rewritten. Calls that go another way show up as `unhooked` in windows.
  */
 #include "sampler.h"
 
@@ -40,45 +40,45 @@ typedef struct {
     Function real;
     CallKind kind;
     bool per_thread; /* the variant in which stream 0 is the thread's own default stream */
-} Tap;
+} Hook;
 
-enum { TAPS = 128, STREAM_IN_LAUNCH_CONFIG = 4, PER_THREAD_STREAM = 2, LARGEST_SEGMENT = 128 << 20 };
-static Tap taps[TAPS];
-static size_t tap_count;
+enum { HOOKS = 128, STREAM_IN_LAUNCH_CONFIG = 4, PER_THREAD_STREAM = 2, LARGEST_SEGMENT = 128 << 20 };
+static Hook hooks[HOOKS];
+static size_t hook_count;
 
-static __attribute__((noinline)) int pass_on(const Tap *tap, PARAMETERS) {
+static __attribute__((noinline)) int pass_on(const Hook *hook, PARAMETERS) {
     Thread *thread = this_thread();
-    if (thread->in_tap) return tap->real(ARGUMENTS);
-    thread->in_tap = true;
-    bool gated = gate_is_on && is_launch(tap->kind) && a;
+    if (thread->in_hook) return hook->real(ARGUMENTS);
+    thread->in_hook = true;
+    bool gated = gate_is_on && is_launch(hook->kind) && a;
     if (gated) {
-        Word stream = tap->kind == LAUNCH      ? i
-                      : tap->kind == LAUNCH_EX ? ((Word *)a)[STREAM_IN_LAUNCH_CONFIG]
+        Word stream = hook->kind == LAUNCH      ? i
+                      : hook->kind == LAUNCH_EX ? ((Word *)a)[STREAM_IN_LAUNCH_CONFIG]
                                                : b;
-        gate_hold((void *)(!stream && tap->per_thread ? PER_THREAD_STREAM : stream));
+        gate_hold((void *)(!stream && hook->per_thread ? PER_THREAD_STREAM : stream));
     }
-    int64_t began = call_begin(thread, tap->kind, tap->kind == LAUNCH_EX ? b : a);
-    int result = tap->real(ARGUMENTS);
+    int64_t began = call_begin(thread, hook->kind, hook->kind == LAUNCH_EX ? b : a);
+    int result = hook->real(ARGUMENTS);
     if (gated && began) gate_saw_launch(now_ns() - began);
-    call_end(thread, tap->kind, began);
-    thread->in_tap = false;
+    call_end(thread, hook->kind, began);
+    thread->in_hook = false;
     return result;
 }
 
-/* Each tap needs an address of its own. The numbers are octal. */
+/* Each hook needs an address of its own. The numbers are octal. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n) \
     EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
     EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
 #define DEFINE(n) \
-    static int tap_##n(PARAMETERS) { \
-        if (launches_are_followed || !is_launch(taps[n].kind)) return pass_on(&taps[n], ARGUMENTS); \
-        count_launch(taps[n].kind == LAUNCH_EX ? b : a); \
-        return taps[n].real(ARGUMENTS); \
+    static int hook_##n(PARAMETERS) { \
+        if (launches_are_followed || !is_launch(hooks[n].kind)) return pass_on(&hooks[n], ARGUMENTS); \
+        count_launch(hooks[n].kind == LAUNCH_EX ? b : a); \
+        return hooks[n].real(ARGUMENTS); \
     }
-#define LIST(n) tap_##n,
+#define LIST(n) hook_##n,
 SIXTY_FOUR(DEFINE, 00) SIXTY_FOUR(DEFINE, 01)
-static const Function ENTRIES[TAPS] = {SIXTY_FOUR(LIST, 00) SIXTY_FOUR(LIST, 01)};
+static const Function ENTRIES[HOOKS] = {SIXTY_FOUR(LIST, 00) SIXTY_FOUR(LIST, 01)};
 
 void *driver_symbol(const char *name) {
     static void *driver;
@@ -94,10 +94,10 @@ CallKind kind_of_call(const char *name) {
     return OTHER;
 }
 
-static void add_tap(void *real, CallKind kind, bool per_thread) {
-    for (size_t i = 0; i < tap_count; i++)
-        if (taps[i].real == (Function)real) return;
-    if (real && tap_count < TAPS) taps[tap_count++] = (Tap){(Function)real, kind, per_thread};
+static void add_hook(void *real, CallKind kind, bool per_thread) {
+    for (size_t i = 0; i < hook_count; i++)
+        if (hooks[i].real == (Function)real) return;
+    if (real && hook_count < HOOKS) hooks[hook_count++] = (Hook){(Function)real, kind, per_thread};
 }
 
 static void find_driver_functions(void) {
@@ -108,12 +108,12 @@ static void find_driver_functions(void) {
         for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++) {
             char name[64];
             snprintf(name, sizeof name, "%s%s", CALLS[call].name, SUFFIXES[i]);
-            add_tap(driver_symbol(name), CALLS[call].kind, strstr(name, "_pt"));
+            add_hook(driver_symbol(name), CALLS[call].kind, strstr(name, "_pt"));
         }
         for (size_t i = 0; look_up && i < 2 * COUNT_OF(VERSIONS); i++) {
             void *real = NULL;
             if (!look_up(CALLS[call].name, &real, VERSIONS[i / 2], 1 + i % 2))
-                add_tap(real, CALLS[call].kind, i % 2);
+                add_hook(real, CALLS[call].kind, i % 2);
         }
     }
 }
@@ -121,31 +121,31 @@ static void find_driver_functions(void) {
 /* The places where the program keeps the addresses. */
 static struct {
     _Atomic Word *at;
-    size_t tap;
+    size_t hook;
 } slots[4096];
 static size_t slot_count;
-static TapLevel level;
+static HookLevel level;
 static bool discovering;
 
-static void add_slot(_Atomic Word *at, size_t tap) {
+static void add_slot(_Atomic Word *at, size_t hook) {
     size_t i = 0;
     while (i < slot_count && slots[i].at != at) i++;
     if (i == COUNT_OF(slots)) return;
-    slots[i].at = at, slots[i].tap = tap;
+    slots[i].at = at, slots[i].hook = hook;
     slot_count += i == slot_count;
 }
 
 static void find_slots(Word from, Word to) {
     Word lowest = UINTPTR_MAX, highest = 0;
-    for (size_t i = 0; i < tap_count; i++) {
-        if ((Word)taps[i].real < lowest) lowest = (Word)taps[i].real;
-        if ((Word)taps[i].real > highest) highest = (Word)taps[i].real;
+    for (size_t i = 0; i < hook_count; i++) {
+        if ((Word)hooks[i].real < lowest) lowest = (Word)hooks[i].real;
+        if ((Word)hooks[i].real > highest) highest = (Word)hooks[i].real;
     }
     for (_Atomic Word *at = (_Atomic Word *)((from + 7) & ~(Word)7); (Word)(at + 1) <= to; at++) {
         Word found = atomic_load_explicit(at, memory_order_relaxed);
         if (found < lowest || found > highest) continue;
-        for (size_t i = 0; i < tap_count; i++)
-            if (found == (Word)taps[i].real) add_slot(at, i);
+        for (size_t i = 0; i < hook_count; i++)
+            if (found == (Word)hooks[i].real) add_slot(at, i);
     }
 }
 
@@ -154,8 +154,8 @@ static void swap_addresses(Word from, Word to) {
     if (discovering) find_slots(from, to);
     for (size_t i = 0; i < slot_count; i++) {
         if ((Word)slots[i].at < from || (Word)(slots[i].at + 1) > to) continue;
-        Word real = (Word)taps[slots[i].tap].real, entry = (Word)ENTRIES[slots[i].tap];
-        bool wanted = level >= (is_launch(taps[slots[i].tap].kind) ? TAP_EVERYTHING : TAP_WAITS);
+        Word real = (Word)hooks[slots[i].hook].real, entry = (Word)ENTRIES[slots[i].hook];
+        bool wanted = level >= (is_launch(hooks[slots[i].hook].kind) ? HOOK_EVERYTHING : HOOK_WAITS);
         atomic_compare_exchange_strong(slots[i].at, wanted ? &real : &entry, wanted ? entry : real);
     }
 }
@@ -178,7 +178,7 @@ static void list_writable(Writable *writable) {
     fclose(maps);
 }
 
-static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
+static int hook_object(struct dl_phdr_info *object, size_t size, void *list) {
     (void)size;
     const Writable *writable = list;
     const char *name = object->dlpi_name;
@@ -193,7 +193,7 @@ static int tap_object(struct dl_phdr_info *object, size_t size, void *list) {
     for (const ElfW(Phdr) *part = parts; part < end; part++) {
         Word from = object->dlpi_addr + part->p_vaddr, to = from + part->p_memsz;
         if (part->p_type != PT_LOAD || !(part->p_flags & PF_W)) continue;
-        if (from <= (Word)taps && (Word)taps < to) return 0; /* this library */
+        if (from <= (Word)hooks && (Word)hooks < to) return 0; /* this library */
         /* A library that another thread is loading may be sealed at any moment. */
         if (from < sealed_to) from = sealed_to;
         to = min64(to, from + LARGEST_SEGMENT);
@@ -228,7 +228,7 @@ static void visit_objects(bool discover) {
     static Writable writable;
     discovering = discover;
     list_writable(&writable);
-    walk(tap_object, &writable);
+    walk(hook_object, &writable);
 }
 
 static int read_loads(struct dl_phdr_info *object, size_t size, void *loads) {
@@ -252,16 +252,16 @@ static int find_cupti(struct dl_phdr_info *object, size_t size, void *path) {
 
 bool find_loaded_cupti(char *path) { return walk(find_cupti, path); }
 
-/* True when it found a way of launching that had no tap. */
-bool taps_discover(void) {
+/* True when it found a way of launching that had no hook. */
+bool hooks_discover(void) {
     size_t known = slot_count;
-    if (!tap_count) find_driver_functions();
+    if (!hook_count) find_driver_functions();
     visit_objects(true);
-    while (known < slot_count && !is_launch(taps[slots[known].tap].kind)) known++;
+    while (known < slot_count && !is_launch(hooks[slots[known].hook].kind)) known++;
     return known < slot_count;
 }
 
-void taps_set(TapLevel wanted) {
+void hooks_set(HookLevel wanted) {
     if (wanted == level) return;
     level = wanted;
     visit_objects(false);
