@@ -1,36 +1,114 @@
-"""Text files, however an editor or a shell saved them."""
+"""A text file as UTF-8, however an editor or a shell saved it."""
 
 from __future__ import annotations
 
+import codecs
+import gzip
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import os
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from stepwatch.errors import BadFileError
 
-GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f\x8b"
+_BLOCK_BYTES = 1 << 19
+_LARGEST = 16 << 30
+# Real traces shrink 10 to 40 times. Only what repeats without change gets near this.
+_MOST_EXPANSION, _HARMLESS_BYTES = 200, 16 << 20
 
 
-def encoding_of(head: bytes) -> str:
-    if head[:4] in (b"\xff\xfe\0\0", b"\0\0\xfe\xff"):
-        return "utf-32"
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return "utf-16"
-    if len(head) > 1 and head[:2].count(0) == 1:  # these formats all begin with ASCII
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+class _Counted(io.RawIOBase):
+    """A pipe cannot tell its position."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self.bytes_read = file, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.bytes_read += len(data)
+        return data
+
+
+def _check(path: Path, size: int, compressed: int | None = None) -> None:
+    if size > _LARGEST:
+        raise BadFileError(f"{path} is over the limit of {_LARGEST >> 30} GiB")
+    if compressed and size > max(_HARMLESS_BYTES, _MOST_EXPANSION * compressed):
+        raise BadFileError(
+            f"{path} expands over {_MOST_EXPANSION} times, as a compression bomb does: "
+            "if it is a real file, decompress it first"
+        )
+
+
+def _raw_blocks(path: Path, may_be_compressed: bool) -> Iterator[bytes]:
+    with path.open("rb") as raw:
+        _check(path, os.fstat(raw.fileno()).st_size)
+        counted, size, is_compressed = _Counted(raw), 0, raw.peek(2).startswith(_GZIP)
+        if is_compressed and not may_be_compressed:
+            raise BadFileError(f"{path} is compressed: decompress it first")
+        file = gzip.GzipFile(fileobj=counted, mode="rb") if is_compressed else raw
+        while block := file.read1(_BLOCK_BYTES):
+            size += len(block)
+            _check(path, size, counted.bytes_read)
+            yield block
+
+
+def blocks_of(path: Path, may_be_compressed: bool = True) -> Generator[bytes, None, None]:
+    """UTF-8 is passed on unchecked, so that each reader can say what a bad byte costs."""
+    try:
+        blocks = _raw_blocks(path, may_be_compressed)
+        first = next(blocks, b"")
+        # Zeros are what a crash leaves in a file, and say nothing of its encoding.
+        encoding = json.detect_encoding(first) if any(first[:4]) else "utf-8"
+        if encoding.startswith("utf-8"):
+            yield first.removeprefix(codecs.BOM_UTF8)
+            yield from blocks
+        else:
+            decoder = codecs.getincrementaldecoder(encoding)("replace")
+            yield decoder.decode(first).encode()
+            yield from (decoder.decode(block).encode() for block in blocks)
+    except EOFError:
+        return  # the gzip stream was cut short, and the JSON will show where
+    except (OSError, zlib.error, ValueError) as error:
+        raise BadFileError(
+            f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
+        ) from error
+
+
+def read_bytes(path: Path, most: int, may_be_compressed: bool = True) -> bytearray:
+    """It stops once it has more than `most`."""
+    data = bytearray()
+    for block in blocks_of(path, may_be_compressed):
+        data += block
+        if len(data) > most:
+            break
+    return data
+
+
+class _BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._blocks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
-        with path.open("rb") as raw:
-            if raw.peek(2).startswith(GZIP):
-                raise BadFileError(f"{path} is compressed: decompress it first")
-            yield io.TextIOWrapper(raw, encoding_of(raw.peek(4)[:4]))
+        with closing(blocks_of(path, may_be_compressed=False)) as blocks:
+            text = io.TextIOWrapper(io.BufferedReader(_BlockReader(blocks), _BLOCK_BYTES), "utf-8")
+            text.buffer.peek()  # a file that cannot be read fails here
+            yield text
     except UnicodeError as error:
         raise BadFileError(f"{path} is not UTF-8 or UTF-16 text: save it as UTF-8") from error
-    except OSError as error:
-        raise BadFileError(f"{path} cannot be read: {error.strerror}") from error

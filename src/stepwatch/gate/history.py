@@ -8,9 +8,11 @@ import os
 import subprocess
 from contextlib import suppress
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import msgspec
 
 from stepwatch.analysis.summary import HOST_WORK
@@ -24,7 +26,7 @@ from stepwatch.files.decoding import (
     within_memory,
 )
 from stepwatch.files.formats import FORMAT, check_format
-from stepwatch.files.reading import GZIP, encoding_of
+from stepwatch.files.reading import read_bytes
 from stepwatch.files.writing import Destination, writing
 from stepwatch.gate.csv_history import read_csv
 from stepwatch.gate.decision import Decision
@@ -59,28 +61,18 @@ class _Line(msgspec.Struct, kw_only=True):
 
 
 def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_DOCUMENT + 1)
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise BadFileError(f"{path} cannot be read: {error.strerror}") from None
-    if data.startswith(GZIP):
-        raise BadFileError(f"{path} is compressed: decompress it first")
+    data = read_bytes(path, LARGEST_DOCUMENT, may_be_compressed=False) if path.exists() else b""
     if len(data) > LARGEST_DOCUMENT or max(map(data.count, b"\r\n")) > _MOST_LINES:
         raise BadFileError(
             f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB or {_MOST_LINES:,} lines: "
             "keep only its later lines"
         )
-    encoding = encoding_of(data[:4])
-    try:
-        return data.decode(encoding)
-    except UnicodeError:
-        is_lines = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-        is_wide = encoding != "utf-8-sig"
-        # A kill can cut a character in two. Spreadsheets on Windows save in its own code page.
-        return data.decode(encoding if is_lines or is_wide else "cp1252", "replace")
+    text = data.decode(errors="replace")  # a kill can cut a character in two
+    if not _is_csv(text):
+        return text
+    encodings = ["utf_8", "cp1252"]  # spreadsheets on Windows save in the second
+    found = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=inf)
+    return str(min(found, key=lambda each: "utf_8" not in each.could_be_from_charset, default=text))
 
 
 def _is_csv(text: str) -> bool:

@@ -14,15 +14,12 @@ from stepwatch.files.decoding import (
     check_size,
     within_memory,
 )
-from stepwatch.recording.readers.blocks import blocks_of
+from stepwatch.files.reading import read_bytes
 
 
 def read_document(path: Path) -> Any:
-    data = bytearray()
-    for block in blocks_of(path):
-        data += block
-        if len(data) > LARGEST_DOCUMENT:
-            raise BadFileError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB")
+    if len(data := read_bytes(path, LARGEST_DOCUMENT)) > LARGEST_DOCUMENT:
+        raise BadFileError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB")
     return parse_document(data, path)
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import BYTE_PLACE, cause_of
-from stepwatch.recording.readers.blocks import blocks_of
+from stepwatch.files.reading import blocks_of
 
 T = TypeVar("T")
 _PIECE_BYTES = 1 << 19
