@@ -28,6 +28,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("alone")
 
 
+@pytest.fixture(autouse=True)
+def no_active_environment(monkeypatch):
+    """`run script.py` would take its Python."""
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def real_device(name):
     try:
         return registry.discover(name)[0]

@@ -92,6 +92,7 @@ class SimulatedQueue:
         blocked = max(0, (until or self.idle_at()) - self.time)
         waits.cell()[0] += blocked
         self.time += blocked
+        self.recorder.emit_call("simulatedDeviceSynchronize", self.time - blocked)
 
 
 class _SimulatedSource(Recorder):

@@ -434,7 +434,7 @@ def test_quick_batches_are_counted_exactly_and_seldom_timestamped():
     assert (record["steps"], record["batches"], record["total_us_per_step"]) == (320_000, 5000, 5)
     assert record["step_p50_us"] == pytest.approx(5, rel=0.003)
     assert record["gpu_exec_us_per_step"] == pytest.approx(60 / 64)
-    assert w._session.marks.timestamps < 150
+    assert w._session.marks.rounds < 150
 
 
 def test_steps_that_fill_the_queue_after_the_first_window_are_not_warm_up():

@@ -17,12 +17,13 @@ def errors(folder):
         name, truth = path.name.removesuffix(".truth.json"), json.loads(path.read_text())
         for flags, real_us in truth["changes"].items():
             pairs = (word.split("=") for word in flags.split() if "=" in word)
+            recording = path.with_name(f"{name}.stepwatch")
             found = stepwatch.whatif(
-                path.with_name(f"{name}.json.gz"),
+                recording if recording.exists() else path.with_name(f"{name}.json.gz"),
                 graph="--graph" in flags,
                 no_sync="--no-sync" in flags,
                 scale={kernel: float(factor) for kernel, factor in pairs},
-                step_us=truth["us_per_step"],
+                step_us=None if recording.exists() else truth["us_per_step"],
             )
             yield name, flags, real_us, found, found.predicted_us_per_step / real_us - 1
 

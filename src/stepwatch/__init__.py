@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwatch import kernels
 from stepwatch.errors import LostWorkError, StepwatchError
+from stepwatch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from stepwatch import sim
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from stepwatch.whatif.predict import whatif
     from stepwatch.whatif.prediction import Prediction
 
-__version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "GateReport",

@@ -1,4 +1,4 @@
-"""Finds the step boundaries of a program that marks none.
+"""Carries the pattern that windows show over to the whole of a run that marks no steps.
 
 Windows show which kernels make up a step. One of them, the anchor, is counted at every launch,
 also between windows, so its count gives the number of steps and when they began.
@@ -15,11 +15,11 @@ from statistics import median_low
 
 import numpy as np
 
-from stepwatch.analysis.pattern import find_repetition
+from stepwatch.analysis.pattern import find_pattern
 from stepwatch.recording.timeline import Column, Timeline, concatenate
 from stepwatch.recording.window import Capture, Tick
 
-_CAPTURES_SEARCHED, _SPANS_SEARCHED = 5, 100_000
+_CAPTURES_SEARCHED = 5
 _MOST_BOUNDARIES, _FIRST_BOUNDARIES = 10_000, 64
 _WAITING = 0.8
 
@@ -31,6 +31,7 @@ class Boundaries:
     times: Column
     steps: Column
     kernels_per_step: int
+    source: str
     exact: bool = True
     single_steps: bool = False
 
@@ -39,6 +40,7 @@ class Boundaries:
 class _Step:
     kernels: Timeline  # some whole steps
     period: int
+    source: str
 
 
 def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Boundaries | None:
@@ -48,7 +50,7 @@ def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Bound
     if not steps:
         return None
     spans = concatenate([capture.spans for capture in captures])
-    launches = Counter(ticks[-1].launches if ticks else {})
+    launches = Counter(dict(enumerate(ticks[-1].launches.tolist())) if ticks else {})
     anchors = {anchor: step for step in steps if (anchor := _choose_anchor(step, launches))}
     found = [
         _from_anchor(step, *anchor, spans, captures, ticks) for anchor, step in anchors.items()
@@ -60,21 +62,20 @@ def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Bound
 
 
 def _find_step(spans: Timeline) -> _Step | None:
-    rows = np.flatnonzero(spans.extra["transfer"] == 0)[-_SPANS_SEARCHED:]
-    if not len(rows):
+    kernels = spans.select(spans.extra["transfer"] == 0)
+    extra = kernels.extra
+    durations, streams = (
+        (kernels.end - kernels.start) * extra["timed"],
+        kernels.track << 8 | extra["device"],
+    )
+    if not (
+        found := find_pattern(kernels.name, durations, (streams, extra["thread"]), extra["grid"])
+    ):
         return None
-    threads = spans.extra["thread"][rows]
-    kernels = spans.select(rows[threads == np.bincount(threads).argmax()])
-    durations = (kernels.end - kernels.start) * kernels.extra["timed"]
-    # Grids tell the levels of a solver apart, but they never repeat while a sequence grows.
-    found = find_repetition(kernels.name << 24 | kernels.extra["grid"], durations)
-    by_name = find_repetition(kernels.name, durations)
-    if by_name and (not found or by_name.end - by_name.begin > 1.5 * (found.end - found.begin)):
-        found = by_name
-    if not found:
-        return None
-    end = found.end - (found.end - found.begin) % found.period
-    return _Step(kernels.select(slice(found.begin, end)), found.period)
+    period, begin, end = found.repetition
+    return _Step(
+        kernels.select(found.rows[begin : end - (end - begin) % period]), period, found.source
+    )
 
 
 def _choose_anchor(step: _Step, launches: Counter[int]) -> tuple[int, Fraction] | None:
@@ -103,7 +104,7 @@ def _launch_times(
 ) -> tuple[Column, Column]:
     """Known points on the curve from launch number (in quarters) to time."""
     times = np.array([tick.time for tick in ticks])
-    counts = np.array([tick.launches.get(site, 0) for tick in ticks])
+    counts = np.array([tick.launches_of(site) for tick in ticks])
     moves = np.flatnonzero(np.diff(counts))
     before, after = times[moves], times[moves + 1]
     if len(moves) > 2:
@@ -131,7 +132,7 @@ def _from_anchor(
     rows = np.flatnonzero(spans.extra["site"] == site)
     seen, firsts = np.unique(spans.extra["ordinal"][rows], return_index=True)
     quarters, known = _launch_times(ticks, site, seen, spans.extra["launched"][rows[firsts]])
-    counts = np.r_[1, seen, [tick.launches.get(site, 0) for tick in ticks]]
+    counts = np.r_[1, seen, [tick.launches_of(site) for tick in ticks]]
     groups = int(counts.max()) // rate.numerator  # a group is `rate.denominator` steps
     begun = np.unique(np.clip((counts - 1) // rate.numerator, 0, groups - 1))
     ordinals = begun * rate.numerator + 1
@@ -147,7 +148,7 @@ def _from_anchor(
     end = _end_of_last_step(step, int(times[-1]), int(pace * rate.denominator), spans, ticks)
     steps = np.r_[steps, groups * rate.denominator]
     return Boundaries(
-        np.r_[times, end], steps, step.period, True, bool((np.diff(steps) == 1).all())
+        np.r_[times, end], steps, step.period, step.source, True, bool((np.diff(steps) == 1).all())
     )
 
 
@@ -169,10 +170,10 @@ def _end_of_last_step(
         launched = int(last_step.extra["launched"][rows].max())
         end = max(end, int(last_step.end[rows].max()), launched + 1)
     # The host's last wait shows how long the queue took to run down, also between windows.
-    return _end_of_wait(end, ticks)
+    return end_of_wait(end, ticks)
 
 
-def _end_of_wait(time: int, ticks: Sequence[Tick]) -> int:
+def end_of_wait(time: int, ticks: Sequence[Tick]) -> int:
     """When the host stopped waiting, if it was waiting at about `time`."""
     later = [pair for pair in pairwise(ticks) if pair[1].time > time]
     shares = [(b.waited - a.waited) / max(1, b.time - a.time) for a, b in later]
@@ -203,4 +204,4 @@ def _from_windows_alone(step: _Step, captures: Sequence[Capture]) -> Boundaries:
         launched = step.kernels.extra["launched"]
         times = [int(launched[0]), max(int(launched[-1]) + 1, int(step.kernels.end.max()))]
         steps = [0, len(launched) // step.period]
-    return Boundaries(np.array(times), np.array(steps), step.period, exact=False)
+    return Boundaries(np.array(times), np.array(steps), step.period, step.source, exact=False)

@@ -9,10 +9,12 @@ from stepwatch.analysis import kernel_table
 from stepwatch.analysis.estimate import estimate
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.recording.measurement import Measurement
-from stepwatch.recording.work import Kernel, Tally, Totals, WorkLog
+from stepwatch.recording.totals import Kernel, Tally
+from stepwatch.recording.work import MOST_GRIDS, WorkLog
 from stepwatch.words import counted, first_few
 
 _UNLIKE_SHARE = 0.1
+Tallies = dict[Kernel, Tally]
 
 
 @dataclass
@@ -24,46 +26,49 @@ class DeviceTime:
     partial: bool = False  # much of the work may be missing from `busy_ns`
 
 
-def _on(device: int, totals: Totals) -> list[tuple[Kernel, Tally]]:
-    return [item for item in totals.kernels.items() if item[0].device == device]
+def _on(device: int, tallies: Tallies) -> list[tuple[Kernel, Tally]]:
+    return [item for item in tallies.items() if item[0].device == device]
 
 
-def _busy_ns(device: int, totals: Totals) -> float | None:
-    tallies = [tally for _, tally in _on(device, totals)]
-    if tallies and not any(tally.timed for tally in tallies):
+def _busy_ns(tallies: list[tuple[Kernel, Tally]], timed_busy_ns: float) -> float | None:
+    if tallies and not any(tally.timed for _, tally in tallies):
         return None
-    timed = sum(tally.total_ns for tally in tallies)
-    return totals.busy[device] * sum(map(kernel_table.whole_time, tallies)) / timed if timed else 0
+    timed = sum(tally.total_ns for _, tally in tallies)
+    whole = sum(kernel_table.whole_time(tally) for _, tally in tallies)
+    return timed_busy_ns * whole / timed if timed else 0
 
 
-def _whole_run(measurement: Measurement, work: WorkLog) -> tuple[Totals, float]:
-    """Totals for every launch of the run, and the share of the steps that they rest on."""
-    steps = measurement.end.steps
+def _whole_run(measurement: Measurement, work: WorkLog) -> tuple[Tallies, float]:
+    """Tallies of every launch of the run, and the share of the steps that they rest on."""
+    steps, observed = measurement.end.steps, work.tallies(work.observed)
     whole = estimate(work, measurement.steps.rows, 0, steps)
     if measurement.complete or not steps or (whole and whole.covered_steps > steps - 0.5):
-        return work.observed, 1.0
+        return observed, 1.0
     if whole is None:
-        return work.observed, 0.0
+        return observed, 0.0
     whole.totals.add(work.before_loop)
-    for kernel, seen in work.observed.kernels.items():
-        if seen.dispatches > whole.totals.kernels.get(kernel, Tally()).dispatches:
-            whole.totals.kernels[kernel] = seen
-    return whole.totals, whole.covered_steps / steps
+    tallies = work.tallies(whole.totals)
+    for kernel, seen in observed.items():
+        if seen.dispatches > tallies.get(kernel, Tally()).dispatches:
+            tallies[kernel] = seen
+    return tallies, whole.covered_steps / steps
 
 
-def _correct_counts(totals: Totals, launches: dict[str, int]) -> tuple[Totals, float]:
+def _correct_counts(
+    tallies: Tallies, launches: dict[str, int], device: int
+) -> tuple[Tallies, float]:
     """Where every launch was counted, only times are sampled. Also gives the change in time."""
     estimated: defaultdict[str, float] = defaultdict(float)
-    for kernel, tally in totals.kernels.items():
+    for kernel, tally in tallies.items():
         estimated[kernel.name] += tally.dispatches
-    corrected = Totals()
-    for kernel, tally in totals.kernels.items():
+    corrected = {}
+    for kernel, tally in tallies.items():
         count = launches.get(kernel.name) or estimated[kernel.name]
-        corrected.kernels[kernel] = Tally().plus(tally, count / estimated[kernel.name])
+        corrected[kernel] = Tally().plus(tally, count / estimated[kernel.name])
     for name, count in launches.items():
         if count and name not in estimated:
-            corrected.kernels[Kernel(next(iter(totals.busy), 0), name, (), False)] = Tally(count)
-    before, after = (sum(t.total_ns for t in each.kernels.values()) for each in (totals, corrected))
+            corrected[Kernel(device, name, (), False)] = Tally(count)
+    before, after = (sum(t.total_ns for t in each.values()) for each in (tallies, corrected))
     return corrected, after / before if before else 1
 
 
@@ -72,20 +77,30 @@ def device_time(
 ) -> DeviceTime:
     facts, rows, end = work.facts, measurement.steps.rows, measurement.end
     steady = estimate(work, rows, first_step, end.steps)
-    busy_ns = _busy_ns(device, steady.totals) if steady else None
+    busy_ns = None
+    if steady:
+        busy_ns = _busy_ns(_on(device, work.tallies(steady.totals)), steady.totals.busy[device])
     if facts.lower_bound:
         return DeviceTime(busy_ns, KernelTable([], [], 0), facts.method)
 
-    observed = _on(device, work.observed)
+    observed = _on(device, work.tallies(work.observed))
     totals, coverage = _whole_run(measurement, work)
     if coverage < 1 and facts.launches and len(work.observed.busy) == 1:
-        totals, change = _correct_counts(totals, facts.launches)
+        totals, change = _correct_counts(totals, facts.launches, device)
         busy_ns = busy_ns and busy_ns * change
-    kernels, transfers = kernel_table.rows(_on(device, totals), measurement.shapes)
-    table = KernelTable(
-        kernels, transfers, coverage, kernel_table.count_untimed(observed), facts.dropped
+    table = kernel_table.table_of(
+        _on(device, totals),
+        measurement.shapes,
+        coverage=coverage,
+        untimed=kernel_table.count_untimed(observed),
+        dropped=facts.dropped,
     )
     warnings = []
+    if work.merged_shapes and measurement.shapes:
+        warnings.append(
+            f"only the first {MOST_GRIDS:,} grid sizes are kept apart: a kernel's row with no grid "
+            "holds the rest"
+        )
     seen = sum(tally.dispatches for _, tally in observed)
     if table.untimed == seen:
         busy_ns = None
@@ -109,7 +124,7 @@ def device_time(
             f"for {steady.unlike_ns / 1e9:.2g} s the loop ran at a pace that no window saw, "
             "so its GPU time there is a guess: use exact mode or run for longer"
         )
-    unseen = [row.name for row in kernels if not row.total_ns]
+    unseen = [row.name for row in table.kernels if not row.total_ns]
     if unseen and busy_ns is not None:
         warnings.append(
             f"GPU time leaves out kernels that were never timed: {first_few(unseen, 5)}"

@@ -8,7 +8,8 @@ from itertools import pairwise
 from math import log
 
 from stepwatch.recording.steps import Row
-from stepwatch.recording.work import Segment, Totals, WorkLog
+from stepwatch.recording.totals import Segment, Totals
+from stepwatch.recording.work import WorkLog
 
 _NEIGHBOURS = 3
 _ALIKE = 2
@@ -24,17 +25,13 @@ class Estimate:
     unlike_ns: float  # time spent at a pace that no nearby window saw
 
 
-def _pace(segment: Segment) -> float:
-    return max(1, segment.until - segment.since) / segment.steps
-
-
 def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estimate | None:
     """The device work of steps `first` to `last`. None if no whole step was recorded."""
     segments = [segment for segment in work.segments if segment.steps]
     if not segments:
         return None
     weights = [max(0, min(s.last, last) - max(s.first, first)) / s.steps for s in segments]
-    covered = sum(weight * s.steps for weight, s in zip(weights, segments, strict=True))
+    covered = sum(weight * s.recorded_steps for weight, s in zip(weights, segments, strict=True))
     unlike_ns = 0.0
     for after, gap_first, gap_last in _gaps(segments, first, last):
         near = range(max(0, after - _NEIGHBOURS), min(len(segments), after + _NEIGHBOURS))
@@ -44,7 +41,7 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
             or [i for i in near if segments[i].first]
             or list(near)
         )
-        paces = {i: _pace(segments[i]) for i in usable}
+        paces = {i: segments[i].pace for i in usable}
         for steps, pace, is_last in _pieces(rows, gap_first, gap_last):
             for share, like in _explain(pace, list(paces.values())):
                 alike = [i for i in usable if like / _ALIKE <= paces[i] <= like * _ALIKE]
@@ -95,14 +92,16 @@ def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, f
 def recording_cost_ns(work: WorkLog, steady: Row, last: Row) -> float:
     """The source's own figure, raised where steady steps ran slower still inside windows."""
     own = work.facts.recording_ns
-    segments = sorted((s for s in work.segments if s.steps and s.first >= steady.steps), key=_pace)
-    inside = sum(segment.steps for segment in segments)
+    segments = sorted(
+        (s for s in work.segments if s.steps and s.first >= steady.steps), key=lambda s: s.pace
+    )
+    inside = sum(segment.recorded_steps for segment in segments)
     outside = last.steps - steady.steps - inside
     if not inside or outside < inside:
         return own
-    outside_ns = last.time - steady.time - sum(s.until - s.since for s in segments)
+    outside_ns = last.time - steady.time - sum(s.recorded_ns for s in segments)
     seen = 0
-    median = next(s for s in segments if (seen := seen + s.steps) >= inside / 2)
-    slower_by = _pace(median) - (outside_ns - work.facts.stall_ns) / outside
+    median = next(s for s in segments if (seen := seen + s.recorded_steps) >= inside / 2)
+    slower_by = median.pace - (outside_ns - work.facts.stall_ns) / outside
     # Far beyond the source's figure, it is the loop that has changed.
-    return min(max(own, slower_by * sum(s.steps for s in work.segments)), 3 * own)
+    return min(max(own, slower_by * sum(s.recorded_steps for s in work.segments)), 3 * own)

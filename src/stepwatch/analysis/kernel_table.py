@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stepwatch.analysis.names import demangled, readable
-from stepwatch.recording.work import Kernel, Tally
+from stepwatch.recording.totals import Kernel, Tally
 
 
 @dataclass(frozen=True)
@@ -47,44 +47,55 @@ class KernelTable:
 
 def whole_time(tally: Tally) -> float:
     """Dispatches with no valid timestamps count at the mean of the others."""
-    return tally.total_ns * tally.dispatches / tally.timed if tally.timed else 0
+    return tally.total_ns * (tally.dispatches / tally.timed) if tally.timed else 0
 
 
-def rows(
-    tallies: Iterable[tuple[Kernel, Tally]], shapes: bool
-) -> tuple[list[KernelRow], list[KernelRow]]:
-    """The kernels and the transfers, slowest first."""
+def table_of(
+    tallies: Iterable[tuple[Kernel, Tally]],
+    shapes: bool = True,
+    *,
+    from_a_trace: bool = False,
+    coverage: float = 1.0,
+    untimed: int = 0,
+    dropped: int = 0,
+) -> KernelTable:
+    """Slowest first. A kernel may come several times, as from several devices or ranks."""
     merged: dict[Kernel, Tally] = {}
     for kernel, tally in tallies:
         grid = tuple(size for size in kernel.grid if size) if shapes else ()
         key = kernel._replace(device=0, grid=grid)
         merged[key] = merged.get(key, Tally()).plus(tally._replace(total_ns=whole_time(tally)))
-    names = readable(kernel.name for kernel in merged)
-    tables: tuple[list[KernelRow], list[KernelRow]] = ([], [])
+    names = readable((kernel.name for kernel in merged), from_a_trace)
+    table = KernelTable([], [], coverage, untimed, dropped)
     for kernel, tally in sorted(merged.items(), key=lambda item: (-item[1].total_ns, item[0])):
-        count = max(1, round(tally.dispatches))
-        total_ns = round(tally.total_ns * count / tally.dispatches)
-        name = kernel.name
-        row = KernelRow(
-            names[name], demangled(name), kernel.grid, count, total_ns, tally.shared > 0
-        )
-        tables[kernel.transfer].append(row)
-    return tables
-
-
-def table_of(parts: Iterable[Mapping[Kernel, tuple[int, int]]]) -> KernelTable:
-    """From exact counts and times, as a trace gives them."""
-    merged: dict[Kernel, tuple[int, int]] = {}
-    for part in parts:
-        for kernel, (count, total_ns) in part.items():
-            before = merged.get(kernel, (0, 0))
-            merged[kernel] = (before[0] + count, before[1] + total_ns)
-    names = readable((kernel.name for kernel in merged), from_a_file=True)
-    table = KernelTable([], [])
-    for kernel, figures in sorted(merged.items(), key=lambda item: (-item[1][1], item[0])):
-        row = KernelRow(names[kernel.name], kernel.name, kernel.grid, *figures, False)
+        count, name = max(1, round(tally.dispatches)), kernel.name
+        total_ns = round(tally.total_ns * (count / tally.dispatches))
+        full_name = name if from_a_trace else demangled(name)
+        row = KernelRow(names[name], full_name, kernel.grid, count, total_ns, tally.shared > 0)
         (table.transfers if kernel.transfer else table.kernels).append(row)
     return table
+
+
+def over_all(tables: Sequence[KernelTable]) -> KernelTable:
+    """Those of a job's ranks as one."""
+    if len(tables) == 1:
+        return tables[0]
+    tallies = (
+        (
+            Kernel(0, row.full_name, row.grid, is_transfer),
+            Tally(row.count, row.count, row.estimated, row.total_ns),
+        )
+        for table in tables
+        for is_transfer, rows in ((False, table.kernels), (True, table.transfers))
+        for row in rows
+    )
+    return table_of(
+        tallies,
+        from_a_trace=True,
+        coverage=min(table.coverage for table in tables),
+        untimed=sum(table.untimed for table in tables),
+        dropped=sum(table.dropped for table in tables),
+    )
 
 
 def count_untimed(tallies: Iterable[tuple[Kernel, Tally]]) -> int:

@@ -1,14 +1,18 @@
-"""Finds the stretch of a sequence of kernels that repeats."""
+"""Finds the step of a run that marks none: the stretch of its kernels that repeats."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from stepwatch.recording.timeline import Column
+from stepwatch.words import counted
 
+BY_PATTERN = "a repeating pattern"
+_KERNELS_SEARCHED = (20_000, 200_000)
 _REPEATS = 3
 _MOST_CANDIDATES = 200
 _UNBROKEN_SHARE, _BROKEN_SHARE = 0.3, 0.8
@@ -21,6 +25,47 @@ class Repetition(NamedTuple):
     period: int
     begin: int
     end: int
+
+
+class Pattern(NamedTuple):
+    """The kernels of one stream or thread, and the stretch of them that repeats."""
+
+    rows: Column
+    keys: Column
+    repetition: Repetition
+
+    @property
+    def source(self) -> str:
+        return f"{BY_PATTERN} of {counted(self.repetition.period, 'kernel')}"
+
+
+def find_pattern(
+    names: Column, durations: Column, lanes: Iterable[Column], grids: Column | None = None
+) -> Pattern | None:
+    """Takes kernels in launch order. Launches that interleave have no pattern together, so it
+    looks at the busiest of each kind of lane, such as streams and then threads."""
+    for lane in lanes if len(names) else ():
+        number = np.unique(lane, return_inverse=True)[1]
+        rows = np.flatnonzero(number == np.bincount(number, durations + 1).argmax())
+        keys = names[rows].astype(np.int64)
+        found = _in_the_middle(keys, durations[rows])
+        # Grids tell the levels of a solver apart, but they never repeat while a sequence grows.
+        with_grids = keys if grids is None else keys << 24 | grids[rows]
+        finer = None if grids is None else _in_the_middle(with_grids, durations[rows])
+        if finer and not (found and found.end - found.begin > 1.5 * (finer.end - finer.begin)):
+            return Pattern(rows, with_grids, finer)
+        if found:
+            return Pattern(rows, keys, found)
+    return None
+
+
+def _in_the_middle(keys: Column, durations: Column) -> Repetition | None:
+    for most in _KERNELS_SEARCHED:
+        first = max(0, (len(keys) - most) // 2)
+        found = find_repetition(keys[first : first + most], durations[first : first + most])
+        if len(keys) <= most or (found and found.end - found.begin > 0.8 * most):
+            break
+    return found and Repetition(found.period, first + found.begin, first + found.end)
 
 
 def _candidates(keys: Column) -> list[int]:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import isfinite
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 import msgspec
 
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
-from stepwatch.analysis.summary import PERCENTILES, Summary
+from stepwatch.analysis.summary import PERCENTILES, Bound, Summary
+from stepwatch.analysis.traces.idle import Idle
 from stepwatch.errors import BadFileError
 from stepwatch.files.formats import check_format
 from stepwatch.recording.measurement import BY_MARKS, DeviceId, Pacing
-from stepwatch.recording.steps import bucket_of
+from stepwatch.recording.steps import OWN_PHASES, SlowStep, bucket_of
 
 T = TypeVar("T")
-OWN_PHASES = ("total", "gpu_exec", "cpu_encode", "gpu_wait_spin")
 _TOTAL, _LARGEST = "total_us_per_", 1e18
 
 
@@ -105,7 +105,18 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
     }
     gpu, steps = times.get("gpu_exec", 0), fields.number(f"{unit}s")
     percentiles = {p: fields.number(f"{unit}_p{p}_us", 1e3) for p in PERCENTILES}
+    stored, slowest = (
+        (record.get("bound"), record.get("verdict")),
+        fields.number(f"{unit}_max_us", 1e3),
+    )
+    has_verdict = stored[0] in get_args(Bound) and isinstance(stored[1], str)
+    idle = Idle(*(fields.number(f"idle_{c}_pct", times["total"] / 100) for c in Idle._fields))
     return Summary(
+        unit=unit,
+        file=str(file),
+        stored_verdict=cast(tuple[Bound, str], stored) if has_verdict else None,
+        idle_causes=idle if any(idle) else None,
+        slowest=SlowStep(slowest, int(fields.number(f"slowest_{unit}"))) if slowest else None,
         device=DeviceId(
             fields.get("backend", str, "unknown"), None, fields.get("device", str, "unknown")
         ),
@@ -114,7 +125,6 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
         wall_ns=round(fields.number("wall_seconds", 1e9)),
         warmup_steps=int(fields.number(f"warmup_{unit}s")),
         warmup_ns=round(fields.number("warmup_us", 1e3)),
-        warmup_holds_window=False,
         total=times["total"],
         host=times.get("cpu_encode", 0),
         wait=times.get("gpu_wait_spin", 0),

@@ -1,78 +1,92 @@
-"""The figures of a report: one summary for each device that did work."""
+"""The figures of every report, whether its run was measured or imported."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass, field
 from math import exp
 from typing import Literal
 
-from stepwatch.analysis.device_time import DeviceTime, device_time
-from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
-from stepwatch.analysis.warmup import first_steady_row
-from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
-from stepwatch.recording.sample import Sampler
-from stepwatch.recording.steps import BUCKETS_PER_E, Row, StepLog
-from stepwatch.recording.work import WorkLog
+from stepwatch.analysis.traces.detail import Detail, Steady
+from stepwatch.analysis.traces.idle import Idle
+from stepwatch.recording.measurement import DeviceId, Pacing
+from stepwatch.recording.steps import BUCKETS_PER_E, SlowStep, StepLog
+from stepwatch.recording.trace import Trace
+from stepwatch.recording.window import Capture
 
-Bound = Literal["host", "gpu", "sync", "unknown"]
+Bound = Literal["gpu", "host", "sync", "communication", "dependency", "launches", "unknown"]
 HOST_WORK, WAIT = "host work", "GPU wait"
 PERCENTILES = (50, 90, 99)
-GPU_BOUND, _SYNC_BOUND = 0.8, 0.2
-_EVENTS_ARE_RIGHT = 0.9
-_BEHIND = 1.12  # records of tiny kernels can add up to a little more than the wall time
-# What a wait may last beyond the work that it waits for: in each batch, and for each launch.
-_WAIT_LATENCY_NS, _LAUNCH_LATENCY_NS = 1_500_000, 100_000
-_HICCUP_NS = 20_000_000  # and once a run, for a thread that the host woke late
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Times are nanoseconds per steady step. `host`, `wait` and the phases add up to `total`."""
+    """One device of one run.
+
+    Times are nanoseconds per steady step. `host`, `wait` and the phases add up to `total`.
+    """
 
     device: DeviceId
     steps: float
-    batches: int
-    wall_ns: int
-    warmup_steps: int
-    warmup_ns: int
-    warmup_holds_window: bool
+    step_source: str
     total: float
     host: float
     wait: float
-    phases: dict[str, float]
     gpu: float | None
-    gpu_is_partial: bool
-    percentiles: dict[int, float]
-    single_steps: bool
-    step_source: str
-    steps_exact: bool
-    method: str
-    windows: int
-    overhead: float
-    still_attached: bool
     table: KernelTable
     warnings: list[str]
-    pacing: Pacing | None
-    sampler: Sampler | None = None
-    log: StepLog | None = None
+    unit: str = "step"
+    file: str = ""
+    rank: int | None = None
+    phases: dict[str, float] = field(default_factory=dict)
     shapes: bool = False
+    # From a timeline: the whole of a trace, or one window of a measured run.
+    is_trace: bool = False
+    trace: Trace | None = None
+    detail: Detail | None = None
+    idle_causes: Idle | None = None
+    # From measuring.
+    batches: int = 0
+    wall_ns: int = 0
+    warmup_steps: int = 0
+    warmup_ns: int = 0
+    warmup_holds_window: bool = False
+    gpu_is_partial: bool = False
+    percentiles: dict[int, float] = field(default_factory=dict)
+    slowest: SlowStep | None = None
+    single_steps: bool = True
+    steps_exact: bool = True
+    method: str = ""
+    windows: int = 0
+    overhead: float = 0
+    still_attached: bool = False
+    pacing: Pacing | None = None
+    log: StepLog | None = None
+    window: Capture | None = None
+    stored_verdict: tuple[Bound, str] | None = None  # a perf record lacks some of its evidence
 
     @property
     def busy(self) -> float:
         return min(1, self.gpu / self.total) if self.gpu and self.total else 0
 
     @property
-    def bound(self) -> Bound:
-        if self.busy >= GPU_BOUND:
-            return "gpu"
-        unmeasured = self.gpu is None and self.device.backend != "cpu"
-        if not self.total or unmeasured or self.gpu_is_partial:
-            return "unknown"
-        return "sync" if self.gpu and self.wait >= _SYNC_BOUND * self.total else "host"
+    def steady(self) -> Steady | None:
+        return self.detail.steady if self.detail else None
+
+    @property
+    def step_ns(self) -> float | None:
+        """A trace's is at the pace of the slower of host and device, so it may exceed `total`."""
+        return self.detail.step_ns if self.detail and self.is_trace else self.total or None
+
+    @property
+    def idle(self) -> Idle | None:
+        """With no timeline, the GPU is taken to idle after syncs for as long as the host waited."""
+        if self.idle_causes or not self.gpu or self.gpu_is_partial:
+            return self.idle_causes
+        idle = max(0, self.total - self.gpu)
+        return Idle(idle - min(idle, self.wait), min(idle, self.wait), 0, 0, 0)
 
     @property
     def delays(self) -> dict[int, float]:
@@ -80,53 +94,10 @@ class Summary:
         if not self.pacing:
             return {}
         worst = self.pacing.worst_delay_ns
-        return {p: min(ns, worst) for p, ns in _percentiles([self.pacing.delays]).items()}
-
-    def per_second(self) -> Summary:
-        """The same run, with a second in place of a step."""
-        scale = 1e9 / self.total if self.total else 0
-        return replace(
-            self,
-            steps=self.wall_ns / 1e9,
-            batches=0,
-            total=self.total * scale,
-            host=self.host * scale,
-            wait=self.wait * scale,
-            gpu=self.gpu and self.gpu * scale,
-            percentiles={},
-        )
+        return {p: min(ns, worst) for p, ns in percentiles_of([self.pacing.delays]).items()}
 
 
-def summarise(measurement: Measurement, find_warmup: bool = True) -> list[Summary]:
-    """The device that the user named comes first, and otherwise the busiest."""
-    steady_row = first_steady_row(measurement) if find_warmup else 0
-    devices = _devices_at_work(measurement) or {_device_in_use(measurement): []}
-    return [_summary(measurement, steady_row, *each) for each in devices.items()]
-
-
-def _device_in_use(measurement: Measurement) -> DeviceId:
-    """For when no work was recorded."""
-    for facts in (work.facts for work in measurement.work if work.facts.used):
-        return DeviceId(facts.backend, None, next(iter(facts.devices.values()), "a device"))
-    return measurement.device
-
-
-def _devices_at_work(measurement: Measurement) -> dict[DeviceId, list[WorkLog]]:
-    found: dict[DeviceId, list[WorkLog]] = {}
-    busy: Counter[DeviceId] = Counter()
-    for work in measurement.work:
-        for index, busy_ns in work.observed.busy.items():
-            name = work.facts.devices.get(index, f"device {index}")
-            device = DeviceId(work.facts.backend, index, name)
-            found.setdefault(device, []).append(work)
-            busy[device] += round(busy_ns)
-    named = measurement.device
-    if named.number is not None:
-        return {named: next((logs for each, logs in found.items() if each[:2] == named[:2]), [])}
-    return {device: found[device] for device, _ in busy.most_common()}
-
-
-def _percentiles(durations: Sequence[Mapping[int, float]]) -> dict[int, float]:
+def percentiles_of(durations: Sequence[Mapping[int, float]]) -> dict[int, float]:
     merged: defaultdict[int, float] = defaultdict(float)
     for each in durations:
         for bucket, steps in each.items():
@@ -139,141 +110,3 @@ def _percentiles(durations: Sequence[Mapping[int, float]]) -> dict[int, float]:
             if 100 * seen >= percent * total:
                 found.setdefault(percent, exp(bucket / BUCKETS_PER_E))
     return found
-
-
-def _best_device_time(
-    measurement: Measurement, device: DeviceId, logs: list[WorkLog], steady: Row
-) -> DeviceTime:
-    """Kernel records where they give a figure, and otherwise events where those are right."""
-    steady_ns = measurement.end.time - steady.time
-    best = None
-    for work in logs:
-        found = device_time(measurement, work, device.number or 0, steady.steps)
-        if work.facts.lower_bound:
-            share = (found.busy_ns or 0) / max(1, steady_ns)
-            if best and best.busy_ns is not None:
-                break
-            if share < _EVENTS_ARE_RIGHT:
-                found.busy_ns = None
-                found.warnings.append(
-                    "events cannot tell GPU time from idle time in this loop: they show only "
-                    f"that the GPU was busy for at least {100 * share:.0f}% of it"
-                )
-            if best:
-                found.table, found.warnings = best.table, best.warnings + found.warnings
-        best = found
-    if best:
-        return best
-    if device.backend == "cpu":
-        return DeviceTime(None, KernelTable([], []), "host clock only")
-    return DeviceTime(None, KernelTable([], []), "host clock only", ["no device work was recorded"])
-
-
-def _fall_back_on_submissions(found: DeviceTime, pacing: Pacing | None, steps: int) -> None:
-    """A paced loop timestamps every submission, which is better than a guess."""
-    if pacing and pacing.busy_ns_per_step and (found.busy_ns is None or found.partial):
-        found.busy_ns, found.partial = pacing.busy_ns_per_step * steps, False
-        found.method = "each submission's own timestamps, which include the gaps between launches"
-        found.warnings = []
-        if found.table.kernels:
-            found.warnings = ["the kernel table comes from a sample that is unlike the whole run"]
-
-
-def _total_and_wait(
-    measurement: Measurement, logs: list[WorkLog], steady: Row, busy_ns: float | None
-) -> tuple[float, float]:
-    """The steady steps' time, corrected for a device that lags the host at either end."""
-    end = measurement.end
-    total, wait = end.time - steady.time, end.waited - steady.waited
-    correction = 0.0
-    if busy_ns and busy_ns > total:
-        # The device went on working while the host did something else after its last mark.
-        after_last_mark = measurement.steps.rows[0].time + measurement.wall_ns - end.time
-        correction = min(busy_ns - total, max(0, after_last_mark))
-    elif busy_ns and measurement.finished:
-        # Work that warm-up left in the queue held the steady steps up, but it is not theirs.
-        warm = (s.totals.ended for w in logs for s in w.segments if s.last <= steady.steps)
-        correction = -min(max(0, max(warm, default=0) - steady.time), total - busy_ns)
-    return total + correction, min(max(0, wait + correction), total + correction)
-
-
-def _phase_times(names: list[str], steady: Row, end: Row, room: float) -> dict[str, float]:
-    spent = [max(0, b - a) for b, a in zip_longest(end.phases, steady.phases, fillvalue=0)]
-    fit = min(1, room / (sum(spent) or 1))
-    return {name: fit * (spent[i] if i < len(spent) else 0) for i, name in enumerate(names)}
-
-
-def _check_against_wall_time(found: DeviceTime, total: float, finished: bool) -> None:
-    if not found.busy_ns or found.busy_ns <= _BEHIND * total:
-        return
-    if not finished:
-        found.warnings.append("the host is running ahead of the GPU, so its time is too low so far")
-        return
-    found.warnings.append(
-        "the work that was sampled would take longer than the run, so the GPU was faster outside "
-        "the windows: its time is capped, and kernel times are too high"
-    )
-    found.busy_ns = total
-
-
-def _check_waits(found: DeviceTime, total: float, wait: float, batches: int) -> None:
-    launches = sum(row.count for row in found.table.rows)
-    latency = _HICCUP_NS + batches * _WAIT_LATENCY_NS + launches * _LAUNCH_LATENCY_NS
-    if found.busy_ns is not None and wait - found.busy_ns > max(latency, 0.3 * total):
-        found.partial = True
-        found.warnings.append(
-            "the host waited far longer than the recorded work ran: the device was busy with "
-            "something else, such as earlier work, another program or WebGPU copies"
-        )
-
-
-def _summary(
-    measurement: Measurement, steady_row: int, device: DeviceId, logs: list[WorkLog]
-) -> Summary:
-    log, end = measurement.steps, measurement.end
-    start, steady = log.rows[0], log.rows[steady_row]
-    found = _best_device_time(measurement, device, logs, steady)
-    _fall_back_on_submissions(found, measurement.pacing, end.steps - steady.steps)
-    total, wait = _total_and_wait(measurement, logs, steady, found.busy_ns)
-    _check_against_wall_time(found, total, measurement.finished)
-    _check_waits(found, total, wait, end.batches)
-    phases = _phase_times(log.phase_names, steady, end, total - wait)
-    per_step = 1 / (end.steps - steady.steps) if end.steps else 0
-    related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
-    found.partial |= found.busy_ns is None and any(w.facts.failed for w in related)
-    warnings = [*measurement.notes, *(n for w in related for n in w.facts.notes), *found.warnings]
-    cost = sum(
-        w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
-    )
-    wall_ns = max(1, measurement.wall_ns)
-    # Our host time costs nothing while the device has work anyway.
-    idle = max(0, 1 - (found.busy_ns or 0) / max(1, total))
-    return Summary(
-        device=device,
-        steps=end.steps,
-        batches=end.batches,
-        wall_ns=measurement.wall_ns,
-        warmup_steps=steady.steps,
-        warmup_ns=max(steady.time, round(end.time - total)) - start.time,  # with its queued work
-        warmup_holds_window=any(start.time < w.first_window_until < steady.time for w in logs),
-        total=total * per_step,
-        host=max(0, total - wait - sum(phases.values())) * per_step,
-        wait=wait * per_step,
-        phases={name: ns * per_step for name, ns in phases.items()},
-        gpu=None if found.busy_ns is None else found.busy_ns * per_step,
-        gpu_is_partial=found.partial,
-        percentiles=_percentiles(log.durations[steady_row:]),
-        single_steps=measurement.single_steps,
-        step_source=measurement.step_source,
-        steps_exact=measurement.steps_exact,
-        method=found.method,
-        windows=sum(w.windows for w in logs if not w.facts.lower_bound),
-        overhead=min(1, cost / wall_ns + min(idle, measurement.own_ns / wall_ns)),
-        still_attached=measurement.still_attached,
-        table=found.table,
-        warnings=list(dict.fromkeys(warnings)),
-        pacing=measurement.pacing,
-        sampler=next((w.sampler.copy() for w in logs if not w.facts.lower_bound), None),
-        log=log if measurement.step_source != BY_THE_CLOCK else None,
-        shapes=measurement.shapes,
-    )

@@ -1,4 +1,4 @@
-"""Summarises a program that marks no steps, from its history."""
+"""Makes a measurement of a program that was watched from outside, by finding its steps."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepwatch.analysis.boundaries import Boundaries, find_boundaries
-from stepwatch.analysis.summary import Summary, summarise
 from stepwatch.recording.history import History
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.tick_rows import TickRows
 from stepwatch.recording.window import Capture, Tick
 from stepwatch.recording.work import WorkLog
-from stepwatch.words import counted
 
 _NO_PATTERN = "no repeating pattern of kernels was found, so this report is by the second"
 _LATE = "the first launches of this loop may not have been counted: use --kernels exact"
@@ -25,46 +24,46 @@ _UNCOUNTED = (
 )
 
 
-def summarise_unmarked(history: History, shapes: bool, notes: Sequence[str] = ()) -> list[Summary]:
-    """One summary for each device. None at all if nothing was launched."""
-    captures, ticks, totals = history.captures(), history.ticks, history.totals
-    found = find_boundaries(captures, ticks)
-    boundaries = found or _launches_as_steps(captures, ticks)
-    if boundaries is None:
-        return []
-    log = _step_log(boundaries, ticks)
-    work = WorkLog(totals.facts, _SAMPLED_SPANS)
-    for capture in captures:
+def work_by_step(history: History, log: StepLog) -> WorkLog:
+    """The windows that were kept, shared out among these steps."""
+    work = history.totals.with_no_steps(_SAMPLED_SPANS)
+    for capture in history.captures():
         work.add(capture, log)
+    return work
+
+
+def measurement_with(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
+    totals, facts = history.totals, history.totals.facts
     work.observed, work.windows = totals.observed, totals.windows
-    complete = _saw_every_launch(history)
-    began = log.rows[0].time
-    began_late = any(abs(time - began) < _LATE_NS for time in totals.facts.uncounted_before)
-    exact = (boundaries.exact and not began_late) or complete
-    notes = list(notes)
-    if not found:
-        notes.append(_NO_PATTERN)
-    elif not exact:
-        notes.append(_LATE if began_late else _UNCOUNTED)
-    kernels = counted(boundaries.kernels_per_step, "kernel")
-    facts, end = totals.facts, log.rows[-1]
-    measurement = Measurement(
+    work.merged_shapes = totals.merged_shapes
+    return Measurement(
         log,
         end,
         end.time - log.rows[0].time,
         [work],
         DeviceId(facts.backend, None, next(iter(facts.devices.values()), facts.backend)),
-        shapes=shapes,
+        shapes=totals.shapes,
         finished=facts.ended,
-        complete=complete,
-        notes=notes,
-        single_steps=boundaries.single_steps,
-        step_source=f"a repeating pattern of {kernels}" if found else BY_THE_CLOCK,
-        steps_exact=exact and facts.ended,
+        complete=_saw_every_launch(history),
+        steps_exact=facts.ended,
     )
-    if found:
-        return summarise(measurement)
-    return [summary.per_second() for summary in summarise(measurement, find_warmup=False)]
+
+
+def find_measurement(history: History) -> Measurement | None:
+    """None if nothing was launched."""
+    captures, ticks, facts = history.captures(), history.ticks, history.totals.facts
+    found = find_boundaries(captures, ticks)
+    if not (boundaries := found or _launches_as_steps(captures, ticks)):
+        return None
+    log = _step_log(boundaries, history)
+    measurement = measurement_with(history, log, work_by_step(history, log), log.rows[-1])
+    began_late = any(abs(time - log.rows[0].time) < _LATE_NS for time in facts.uncounted_before)
+    is_exact = (boundaries.exact and not began_late) or measurement.complete
+    if not (found and is_exact):
+        measurement.notes.append(_NO_PATTERN if not found else _LATE if began_late else _UNCOUNTED)
+    measurement.single_steps, measurement.step_source = boundaries.single_steps, boundaries.source
+    measurement.steps_exact &= is_exact
+    return measurement
 
 
 def _saw_every_launch(history: History) -> bool:
@@ -72,12 +71,12 @@ def _saw_every_launch(history: History) -> bool:
     if totals.windows != 1 or not ticks:
         return False
     covered = [tick for tick in ticks if tick.time <= totals.until]
-    return bool(covered) and covered[-1].launches == ticks[-1].launches
+    return bool(covered) and np.array_equal(covered[-1].launches, ticks[-1].launches)
 
 
 def _launches_as_steps(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Boundaries | None:
     """Recording slows launches, so windows stand for the rest launch for launch, not by time."""
-    points = [(tick.time, sum(tick.launches.values())) for tick in ticks]
+    points = [(tick.time, int(tick.launches.sum())) for tick in ticks]
     moving = [
         after
         for before, after in zip([(0, 0), *points], points, strict=False)
@@ -97,18 +96,14 @@ def _launches_as_steps(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Bo
         last = moving[-1] if moving else (ends[0], 1)
     points = [(start, 0), *(p for p in moving if p[0] < last[0] and p[1] < last[1]), last]
     times, steps = np.array(points).T
-    return Boundaries(times, steps, 0)
+    return Boundaries(times, steps, 0, BY_THE_CLOCK)
 
 
-def _step_log(boundaries: Boundaries, ticks: Sequence[Tick]) -> StepLog:
-    times, steps = boundaries.times, boundaries.steps
-    known = np.array([(tick.time - times[0], tick.waited) for tick in ticks] or [(0, 0)])
-    waited = np.interp(times - times[0], known[:, 0], known[:, 1] - known[0, 1]).astype(np.int64)
-    log = StepLog(int(times[0]))
-    for time, step, wait in np.c_[times, steps, waited - waited[0]][1:].tolist():
-        before = log.rows[-1]
-        added = step - before.steps
-        # The last step also holds the wait for the whole queue, so it is no sample.
-        sample = [(time - before.time) / added] if step < steps[-1] else []
-        log.add(Row(time, step, step, wait), sample)
+def _step_log(boundaries: Boundaries, history: History) -> StepLog:
+    times, steps, log = boundaries.times, boundaries.steps, StepLog(int(boundaries.times[0]))
+    rows = TickRows(history, log)
+    log.extend(times[1:-1], steps[1:-1], rows.at)
+    # The last step also holds the wait for the whole queue, so its time is no sample.
+    log.add_marks(times[-1:], steps[-1:], is_timed=False)
+    log.add(rows.at(int(times[-1]), int(steps[-1])))
     return log

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, TextIO
 
 import typer
 
-from stepwatch.errors import BadArgumentError, StepwatchError
+from stepwatch.errors import StepwatchError
 
 if TYPE_CHECKING:
     from stepwatch.files.writing import Destination
@@ -24,6 +24,12 @@ PerfJson = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE", help="Write the perf record here, every few seconds and at the end."
+    ),
+]
+Save = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Keep the recording here, for report, whatif, compare and gate."
     ),
 ]
 TraceFile = Annotated[
@@ -38,19 +44,16 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, a
 
 
 def destinations(
-    perf_json: Path | None, trace: Path | None, html: Path | None, inputs: Iterable[Path] = ()
+    perf_json: Path | None,
+    trace: Path | None,
+    html: Path | None,
+    inputs: Iterable[Path] = (),
+    save: Path | None = None,
 ) -> list[Destination | None]:
-    """Checks the three output paths before the work begins."""
-    from stepwatch.files.writing import Destination
+    from stepwatch.files import writing
 
-    paths = {"perf record": perf_json, "trace": trace, "page": html}
-    found = [Destination(path, what) if path else None for what, path in paths.items()]
-    named, inputs = [each for each in found if each and not each.is_stream()], list(inputs)
-    if len({each.path.resolve() for each in named}) < len(named):
-        raise BadArgumentError("two outputs cannot go to one file")
-    for each in named:
-        each.refuse_to_replace(inputs)
-    return found
+    paths = {"perf record": perf_json, "recording": save, "trace": trace, "page": html}
+    return writing.destinations(paths, inputs)
 
 
 def write_outputs(report: RunReport, trace: Path | None, html: Path | None) -> None:

@@ -21,14 +21,16 @@ from stepwatch.cli.common import (
 def report(
     files: Annotated[
         list[Path],
-        typer.Argument(help="A trace or a perf record. Several, or a folder, are one job's ranks."),
+        typer.Argument(
+            help="A recording, trace or perf record. Several, or a folder, are a job's ranks."
+        ),
     ],
     shapes: Shapes = False,
     html: Html = None,
     trace: TraceFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what holds a trace back: its steps, idle time, critical path and kernels."""
+    """Say what holds a run back: its steps, idle time, critical path and kernels."""
     from stepwatch.report import explain
     from stepwatch.report.inputs import files_of
 

@@ -12,10 +12,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from stepwatch.cli.common import Html, PerfJson, Shapes, TraceFile, destinations
+from stepwatch.cli.common import Html, PerfJson, Save, Shapes, TraceFile, destinations
 from stepwatch.errors import BadArgumentError
 
-_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json", "--trace", "--html")
+_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json", "--save", "--step", "--trace", "--html")
 
 
 class Kernels(StrEnum):
@@ -40,7 +40,7 @@ def separate(words: list[str]) -> list[str]:
     if command == ["-m"]:
         raise BadArgumentError("-m needs the name of a module")
     if command[0].startswith("-m") or _is_script(command[0]):
-        command = [sys.executable, *command]
+        command = [_python(), *command]
     return [*ours, "--", *command]
 
 
@@ -49,7 +49,27 @@ def _is_script(path: str) -> bool:
         if not os.path.exists(path):
             raise BadArgumentError(f"cannot run {path}: no such file")
         return True
-    return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+    if not os.path.isfile(path) or os.access(path, os.X_OK):
+        return os.path.isdir(path)
+    with open(path, "rb") as file:
+        line = file.readline(200)
+    is_python = (
+        b"python" in line if line.startswith(b"#!") else not (Path(path).suffix or b"\0" in line)
+    )
+    if not is_python:
+        raise BadArgumentError(
+            f"cannot run {path}: it is neither executable nor Python. Use chmod +x, or name its "
+            "interpreter, as in `stepwatch run -- sh FILE`"
+        )
+    return True
+
+
+def _python() -> str:
+    """That of the active environment, which need not be the one that stepwatch is installed in."""
+    for prefix in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
+        if os.access(python := os.path.join(prefix, "bin", "python"), os.X_OK):
+            return python
+    return sys.executable
 
 
 def _exit_as(status: int) -> NoReturn:
@@ -79,11 +99,19 @@ def run(
     perf_json: PerfJson = None,
     trace: TraceFile = None,
     html: Html = None,
+    save: Save = None,
+    step: Annotated[
+        str | None, typer.Option(metavar="RANGE", help="The NVTX range that is one step.")
+    ] = None,
 ) -> None:
     """Measure an unchanged program and its children, and exit as it does."""
     from stepwatch.collect.devices.protocol import Mode, overhead_budget
-    from stepwatch.collect.run import supervisor
+    from stepwatch.collect.run import spool, supervisor
 
     overhead_budget()
-    outputs = supervisor.Outputs(*destinations(perf_json, trace, html, inputs=map(Path, command)))
-    _exit_as(supervisor.run(command, Mode.parse(kernels.value), shapes, outputs))
+    if step is not None and not step.strip():
+        raise BadArgumentError("--step needs the name of an NVTX range")
+    outputs = supervisor.Outputs(*destinations(perf_json, trace, html, map(Path, command), save))
+    _exit_as(
+        supervisor.run(command, spool.Options(Mode.parse(kernels.value), shapes, step), outputs)
+    )

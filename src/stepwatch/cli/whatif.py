@@ -27,7 +27,7 @@ def _factors(words: list[str]) -> dict[str, float]:
 
 
 def whatif(
-    trace: Annotated[Path, typer.Argument(help="A trace of a few steps, from torch.profiler.")],
+    trace: Annotated[Path, typer.Argument(help="A recording, or a trace from torch.profiler.")],
     graph: Annotated[bool, typer.Option("--graph", help="Launch from CUDA graphs.")] = False,
     no_sync: Annotated[
         bool, typer.Option("--no-sync", help="Do not wait for the GPU or read values back.")
@@ -39,7 +39,8 @@ def whatif(
         ),
     ] = None,
     step_us: Annotated[
-        float | None, typer.Option(metavar="T", help="The loop's time per step with no profiler.")
+        float | None,
+        typer.Option(metavar="T", help="A traced loop's time per step with no profiler."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -1,18 +1,20 @@
-"""The function that a loop calls once a step: in C where there is a compiler, else in Python."""
+"""The function that a loop calls once a step: in C where that can be had, else in Python."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Iterator
-from functools import cache
-from itertools import repeat
-from operator import length_hint
-from pathlib import Path
+import time
+from array import array
 from typing import Protocol
 
-from stepwatch.collect.native.build import compiled
+import numpy as np
+
+from stepwatch.collect.devices.protocol import Clock
+from stepwatch.collect.native.core_library import RING, MarkState, core, mark_state
+
+_CLOSE_READINGS_NS = 3_000
 
 
 class Step(Protocol):
@@ -20,92 +22,101 @@ class Step(Protocol):
 
 
 class Counter(Protocol):
-    """`step()` uses up a free mark if there is one. Any other call goes to the slow path."""
+    """`step()` only notes the time, while it is allowed to. Any other call takes the slow path."""
 
     step: Step
 
-    def refill(self, free: int) -> int:
-        """Returns how many were left."""
+    def allow(self, marks: int, until: int) -> None:
+        """So many more marks may be fast, before that time."""
 
-    def left(self) -> int: ...
+    def waiting(self) -> int:
+        """Fast marks that have not been taken."""
+
+    def take(self) -> bytes:
+        """Their times, as 64-bit integers."""
 
     def close(self) -> None:
         return
 
 
 class PythonCounter(Counter):
-    def __init__(self, slow_path: Step) -> None:
-        # Between a framework's calls every bytecode runs cold, and this has the fewest: taking
-        # an item from an iterator both counts the mark and tests whether it is free.
-        free = self._free = repeat(None, 0)
+    def __init__(self, slow_path: Step, now: Clock) -> None:
+        times = self._times = array("q")
+        limits = self._limits = [0, 0]
 
         def step(steps: int = 1) -> None:
             """Marks the end of a step, or of a batch of `steps`."""
-            if steps == 1:
-                for _ in free:
-                    return
-            slow_path(steps)
+            if steps == 1 and len(times) < limits[0] and (ended := now()) < limits[1]:
+                times.append(ended)
+            else:
+                slow_path(steps)
 
-        def replace(marks: repeat[None]) -> None:
-            nonlocal free
-            free = marks
+        self.step = step
 
-        self.step, self._replace = step, replace
+    def allow(self, marks: int, until: int) -> None:
+        self._limits[:] = marks, until
 
-    def refill(self, free: int) -> int:
-        unused: Iterator[None] = self._free
-        self._free = repeat(None, free)
-        self._replace(self._free)
-        return length_hint(unused)
+    def waiting(self) -> int:
+        return len(self._times)
 
-    def left(self) -> int:
-        return length_hint(self._free)
-
-
-class _State(ctypes.Structure):
-    _fields_ = (("free", ctypes.c_int64), ("owner", ctypes.c_void_p))
+    def take(self) -> bytes:
+        taken = self._times[:]
+        del self._times[: len(taken)]
+        self._limits[0] -= len(taken)
+        return taken.tobytes()
 
 
 class NativeCounter(Counter):
-    """The mark in mark/mark.c. One loop at a time can have it."""
+    """The mark in native/core/mark.c. One loop at a time can have it."""
 
-    def __init__(self, state: _State, definition: int, slow_path: Step) -> None:
+    def __init__(
+        self, library: ctypes.PyDLL, state: MarkState, definition: int, slow_path: Step
+    ) -> None:
         signature = ctypes.PYFUNCTYPE(
             ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         self.step = signature(("PyCFunction_NewEx", ctypes.pythonapi))(definition, slow_path, None)
-        self._state = state
-        state.free, state.owner = 0, id(slow_path)
+        self._ticks, self._state = library.sw_ticks, state
+        self._ring = np.frombuffer(state.ticks, np.int64)
+        self._first = self._latest = self._both_clocks()
+        self._taken = state.limit = state.count
+        state.owner = id(slow_path)
 
-    def refill(self, free: int) -> int:
-        left, self._state.free = self._state.free, free
-        return int(left)
+    def _both_clocks(self) -> tuple[int, int]:
+        for _ in range(3):  # another thread may run between the readings
+            before, ticks, after = time.perf_counter_ns(), self._ticks(), time.perf_counter_ns()
+            if after - before < _CLOSE_READINGS_NS:
+                break
+        return ticks, (before + after) // 2
 
-    def left(self) -> int:
-        return int(self._state.free)
+    def allow(self, marks: int, until: int) -> None:
+        (first_ticks, first_ns), (ticks, ns) = self._first, self._both_clocks()
+        self._state.due = ticks + (until - ns) * (ticks - first_ticks) // max(1, ns - first_ns)
+        self._state.limit = self._taken + min(marks, RING)
+
+    def waiting(self) -> int:
+        return int(self._state.count - self._taken)
+
+    def take(self) -> bytes:
+        ticks = self._ring[np.arange(self._taken, self._state.count) & (RING - 1)]
+        (first_ticks, first_ns), self._latest = self._latest, self._both_clocks()
+        self._taken += len(ticks)
+        span_ticks, span_ns = self._latest[0] - first_ticks, self._latest[1] - first_ns
+        since = np.minimum((ticks - first_ticks) * (span_ns / max(1, span_ticks)), span_ns)
+        return bytes((since.astype(np.int64) + first_ns).tobytes())
 
     def close(self) -> None:
-        shared, self._state = self._state, _State(self._state.free)
+        shared, self._state = self._state, MarkState(self._taken)
         shared.owner = None
 
 
-@cache
-def _native_mark() -> tuple[_State, int] | None:
-    if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
-        return None  # only the GIL guards its state
-    try:
-        library = ctypes.CDLL(str(compiled(Path(__file__).parent / "native" / "core")))
-    except OSError:
-        return None
-    library.sw_mark_definition.restype = ctypes.c_void_p
-    definition = library.sw_mark_definition(sys.version_info >= (3, 12))
-    return (_State.in_dll(library, "sw_mark_state"), definition) if definition else None
-
-
-def new_counter(slow_path: Step) -> Counter:
-    native = _native_mark()
-    return (
-        NativeCounter(*native, slow_path)
-        if native and not native[0].owner
-        else PythonCounter(slow_path)
+def new_counter(slow_path: Step, now: Clock) -> Counter:
+    has_gil = sys.implementation.name == "cpython" and not sysconfig.get_config_var(
+        "Py_GIL_DISABLED"
     )
+    library, state = core(), mark_state()  # only the GIL guards that state
+    if has_gil and library and state and not state.owner and now is time.perf_counter_ns:
+        definition = library.sw_mark_definition(sys.version_info >= (3, 12))
+        if definition:
+            return NativeCounter(library, state, definition, slow_path)
+    return PythonCounter(slow_path, now)

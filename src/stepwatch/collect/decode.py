@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.wire import Type
+from stepwatch.log import debug
 from stepwatch.recording.timeline import Column, Timeline
-from stepwatch.recording.window import Capture, SourceFacts, Tick
+from stepwatch.recording.window import Capture, Range, SourceFacts, Tick
+from stepwatch.recording.work import MOST_GRIDS
 
 _FORMATS = ["u1"] * 4 + ["u2"] * 2 + ["u4"] * 6 + ["i8"] * 4
 RECORD = np.dtype(list(zip(wire.FIELDS, _FORMATS, strict=True)))
-_MOST_GRIDS = 4096
 Records = NDArray[Any]
 
 
@@ -23,12 +24,13 @@ Records = NDArray[Any]
 class Delivery:
     captures: list[Capture] = field(default_factory=list)
     ticks: list[Tick] = field(default_factory=list)
+    steps: Column = field(default_factory=lambda: np.empty((0, 3), np.int64))  # start, end, thread
 
 
 class _Table:
-    """Numbers the distinct rows of some columns."""
+    """Numbers the distinct rows of some columns from 1. Those that do not fit are 0."""
 
-    def __init__(self, most: int | None = None) -> None:
+    def __init__(self, most: int) -> None:
         self.rows: list[tuple[int, ...]] = [()]
         self._ids: dict[tuple[int, ...], int] = {}
         self._most = most
@@ -42,51 +44,78 @@ class _Table:
         return np.array([self._id(row) for row in rows], np.int64)[inverse]
 
     def _id(self, row: tuple[int, ...]) -> int:
-        if row not in self._ids and (self._most is None or len(self.rows) < self._most):
+        if row not in self._ids and len(self.rows) <= self._most:
             self._ids[row] = len(self.rows)
             self.rows.append(row)
         return self._ids.get(row, 0)
 
 
+def _with(totals: Column, changes: dict[int, int]) -> Column:
+    if not changes:
+        return totals
+    totals = np.concatenate([totals, np.zeros(max(0, max(changes) + 1 - len(totals)), np.int64)])
+    totals[list(changes)] = list(changes.values())
+    changes.clear()
+    return totals
+
+
 class Decoder:
-    """Holds spans back until the source says that none is missing among them."""
+    """Holds spans and calls back until the source says that none is missing among them."""
 
     def __init__(self, facts: SourceFacts, texts: list[str]) -> None:
         """The caller extends `texts` as chunks come."""
         self.facts, self._texts = facts, texts
+        self.ranges: dict[Range, int] = {}  # each one's place in a tick's phases
+        self.launching_threads: set[int] = set()  # among those with ranges
         self._held: Records = np.empty(0, RECORD)
-        self._launches: dict[int, int] = {}
-        self._grids, self._lanes = _Table(_MOST_GRIDS), _Table()
-        self._tracks = [""]
+        self._tick = Tick(0, 0, np.zeros(1, np.int64), np.zeros(0, np.int64))
+        self._counts: dict[int, int] = {}  # since that tick
+        self._phases: dict[int, int] = {}
+        self._sites = np.zeros(
+            1 << 16, np.int64
+        )  # the sampler's are sparse, so they are renumbered
+        self._site_count, self._grids = 0, _Table(MOST_GRIDS)
 
     def decode(self, data: bytes) -> Delivery:
         records = np.frombuffer(data, RECORD)
-        is_span = records["type"] == Type.SPAN
-        if is_span.any():
-            self._held = np.concatenate([self._held, records[is_span]])
+        is_held = (records["type"] == Type.SPAN) | (records["type"] == Type.CALL)
+        is_step = records["type"] == Type.STEP
+        if is_held.any():
+            self._held = np.concatenate([self._held, records[is_held]])
         delivery, covered = Delivery(), {}
-        counts: dict[int, int] = {}
-        for kind, _, _, device, _, site, text, *_, time, start, end, value in records[
-            ~is_span
-        ].tolist():
+        delivery.steps = np.stack(
+            [records[name][is_step] for name in ("start", "time", "thread")], 1
+        )
+        for record in records[~is_held & ~is_step].tolist():
+            kind, _, flags, device, thread, site, text, *_, time, start, end, value = record
             if kind == Type.COUNT:
-                counts[site] = value
+                self._counts[self._site(site)] = value
                 if text:
                     self.facts.launches[self._texts[text]] = value
+            elif kind == Type.PHASE:
+                named = Range(thread, self._texts[text])
+                self._phases[self.ranges.setdefault(named, len(self.ranges))] = value
+                self.launching_threads.update([thread] if flags & wire.COUNTED else [])
             elif kind == Type.TICK:
-                if counts:
-                    self._launches, counts = self._launches | counts, {}
                 self.facts.used = True
-                delivery.ticks.append(Tick(time, value, self._launches))
+                launches = _with(self._tick.launches, self._counts)
+                self._tick = Tick(time, value, launches, _with(self._tick.phases, self._phases))
+                delivery.ticks.append(self._tick)
             elif kind == Type.COVERED:
                 covered[start] = time
             elif kind == Type.COST:
                 self.facts.stall_ns, self.facts.recording_ns = start, end
+                self.facts.cannot_detach = bool(value)
             else:
                 self._learn(kind, device, self._texts[text], time, value)
-        self._launches = self._launches | counts
         delivery.captures = [self._release(*window) for window in covered.items()]
         return delivery
+
+    def _site(self, site: int) -> int:
+        if site and not self._sites[site]:
+            self._site_count += 1
+            self._sites[site] = self._site_count
+        return int(self._sites[site])
 
     def _learn(self, kind: int, device: int, text: str, time: int, value: int) -> None:
         facts = self.facts
@@ -96,6 +125,8 @@ class Decoder:
             facts.devices[device] = text
         elif kind == Type.NOTE and text not in facts.notes:
             facts.notes.append(text)
+        elif kind == Type.LOG:
+            debug("%s: %s", facts.backend, text)
         elif kind == Type.RANK:
             facts.rank = text
         elif kind == Type.UNCOUNTED:
@@ -104,29 +135,43 @@ class Decoder:
             facts.ended = True
 
     def _release(self, opened: int, until: int) -> Capture:
-        launched = self._held["time"]
-        ready = self._held[(launched >= opened) & (launched < until)]
-        self._held = self._held[launched >= until]
+        began = self._held["time"]
+        ready = self._held[(began >= opened) & (began < until)]
+        self._held = self._held[began >= until]
         ready = ready[np.argsort(ready["time"], kind="stable")]
-        return Capture(opened, until, self._timeline(ready), self._grids.rows)
+        is_span = ready["type"] == Type.SPAN
+        spans, calls = self._spans(ready[is_span]), self._calls(ready[~is_span])
+        return Capture(opened, until, spans, calls, self._grids.rows)
 
-    def _timeline(self, spans: Records) -> Timeline:
-        def column(name: str) -> Column:
-            return spans[name].astype(np.int64)
+    def _timeline(self, records: Records, track: str, **extra: NDArray[Any]) -> Timeline:
+        start, end, tracks, names = (
+            records[n].astype(np.int64) for n in ("start", "end", track, "text")
+        )
+        extra["context"] = records["context"]
+        columns = {name: column.astype(np.int64) for name, column in extra.items()}
+        return Timeline(start, end, tracks, names, (), self._texts, extra=columns)
 
-        start, end, flags = column("start"), column("end"), column("flags")
-        track = self._lanes.number(spans["device"], spans["lane"])
-        new_lanes = self._lanes.rows[len(self._tracks) :]
-        self._tracks += [f"device {device}, queue {lane}" for device, lane in new_lanes]
-        extra = {
-            "launched": column("time"),
-            "device": column("device"),
-            "thread": column("thread"),
-            "timed": ((start > 0) & (end >= start)).astype(np.int64),
-            "shared": flags // wire.SHARED & 1,
-            "transfer": (spans["kind"] != wire.KERNEL).astype(np.int64),
-            "grid": self._grids.number(spans["grid_x"], spans["grid_y"], spans["grid_z"]),
-            "site": column("site") * (flags & wire.COUNTED),
-            "ordinal": column("value"),
-        }
-        return Timeline(start, end, track, column("text"), self._tracks, self._texts, extra=extra)
+    def _spans(self, spans: Records) -> Timeline:
+        flags, sites = spans["flags"], spans["site"] * (spans["flags"] & wire.COUNTED)
+        for site in np.unique(sites[self._sites[sites] == 0]).tolist():
+            self._site(site)
+        return self._timeline(
+            spans,
+            "lane",
+            launched=spans["time"],
+            device=spans["device"],
+            thread=spans["thread"],
+            timed=(spans["start"] > 0) & (spans["end"] >= spans["start"]),
+            shared=flags & wire.SHARED > 0,
+            transfer=spans["kind"] != wire.KERNEL,
+            pageable=flags & wire.PAGEABLE > 0,
+            grid=self._grids.number(spans["grid_x"], spans["grid_y"], spans["grid_z"]),
+            site=self._sites[sites],
+            ordinal=spans["value"],
+        )
+
+    def _calls(self, calls: Records) -> Timeline:
+        stream = np.where(calls["flags"] & wire.HAS_STREAM, calls["lane"].astype(np.int64), -1)
+        return self._timeline(
+            calls, "thread", kind=calls["kind"], stream=stream, event=calls["value"]
+        )

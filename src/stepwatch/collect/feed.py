@@ -16,12 +16,15 @@ from typing import TYPE_CHECKING, TypeVar
 
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.protocol import Mode, Source
+from stepwatch.log import debug
 
 if TYPE_CHECKING:
     from stepwatch.collect.decode import Decoder, Delivery
 
-TURN_SECONDS = 0.1
-_LONGEST_HOLD_SECONDS, _MOST_HELD_BYTES = 1, 1 << 18
+TURN_SECONDS, QUIET_SECONDS = 0.1, 1.0
+_HANDOVER_NS = 100_000  # what the loop loses when another thread takes the GIL and gives it back
+Task = Callable[[], float | None]  # it may return the seconds that can pass before its next turn
+_LONGEST_HOLD_SECONDS, _MOST_HELD_BYTES = 0.9, 1 << 20
 T = TypeVar("T")
 
 lock = threading.RLock()
@@ -68,6 +71,7 @@ class Feed:
             self.failure = (
                 f"measuring {self.source.backend} stopped: {type(error).__name__}: {error}"
             )
+            debug("%s", self.failure, exc_info=True)
             with suppress(Exception):
                 self.source.stop()
             return otherwise
@@ -135,14 +139,15 @@ def join(source: Source, listener: Listener) -> Feed:
 
 
 class _Collector:
-    """Runs tasks a few times a second, on a thread that lives only while there are any."""
+    """Runs tasks as often as they ask, on a thread that lives only while there are any."""
 
     def __init__(self) -> None:
-        self.cpu_ns = 0
-        self._tasks: list[Callable[[], None]] = []
+        self.cost_ns = 0
+        self._wake = threading.Event()
+        self._tasks: list[Task] = []
         self._running = False
 
-    def add(self, task: Callable[[], None]) -> bool:
+    def add(self, task: Task) -> bool:
         """False if the process can have no more threads."""
         with lock:
             if not self._running:
@@ -151,31 +156,37 @@ class _Collector:
                 except RuntimeError:
                     return False
             self._tasks, self._running = [*self._tasks, task], True
+            self._wake.set()
             return True
 
-    def remove(self, task: Callable[[], None]) -> None:
+    def remove(self, task: Task) -> None:
         with lock:
             self._tasks = [each for each in self._tasks if each != task]
+            self._wake.set()
 
     def _run(self) -> None:
+        seconds = TURN_SECONDS
         while True:
-            time.sleep(TURN_SECONDS)
+            # Every waking takes the GIL from the loop, so a long wait is not made of short ones.
+            if seconds <= TURN_SECONDS or self._wake.wait(seconds):
+                time.sleep(TURN_SECONDS)
             with lock:
+                self._wake.clear()
                 self._running = bool(self._tasks)
                 if not self._running:
                     return
                 began = time.thread_time_ns()
-                for task in self._tasks:
-                    self._attempt(task)
-                self.cpu_ns += time.thread_time_ns() - began
+                seconds = min([self._attempt(task) or TURN_SECONDS for task in self._tasks])
+                self.cost_ns += time.thread_time_ns() - began + _HANDOVER_NS
 
-    def _attempt(self, task: Callable[[], None]) -> None:
+    def _attempt(self, task: Task) -> float | None:
         try:
-            task()
+            return task()
         except Exception as error:
             self.remove(task)
             with suppress(OSError, ValueError):
                 print(f"stepwatch: background updates stopped: {error}", file=sys.stderr)
+            return None
 
 
 collector = _Collector()
@@ -189,7 +200,7 @@ def _forget_parent() -> None:
     """A forked child has none of the threads, and its parent's work is not its own."""
     global lock
     lock = threading.RLock()
-    collector._tasks, collector._running = [], False
+    collector._tasks, collector._running, collector._wake = [], False, threading.Event()
     while _feeds:
         source, feed = _feeds.popitem()
         feed._listeners = []

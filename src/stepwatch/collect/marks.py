@@ -4,110 +4,114 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
+from array import array
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import cache
 from operator import index
 from threading import get_ident
 
-from stepwatch.collect.counter import new_counter
+import numpy as np
+
+from stepwatch.collect.counter import NativeCounter, new_counter
 from stepwatch.collect.devices import waits
-from stepwatch.collect.devices.protocol import Clock
+from stepwatch.collect.devices.protocol import Clock, Ranges
+from stepwatch.collect.native.core_library import RING
 from stepwatch.errors import BadArgumentError
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.steps import Row, StepLog
 
-_ALWAYS_TIMESTAMPED = 32
-_ROUND_NS, _SHORT_ROUND_NS = 60_000_000, 4_000_000
-_SHORTEST_ROUND, _LONGEST_ROUND, _TIMED_PER_ROUND = 4, 1 << 18, 8
-_OVERDUE_NS, _RECENT_NS = 100_000_000, 250_000_000
+_ALWAYS_A_ROW = 32
+_NATIVE_ROUND_NS, _ROUND_NS, _SHORT_ROUND_NS = 500_000_000, 60_000_000, 4_000_000
 
 
 class Marks:
-    """Counts every step, and timestamps a boundary about twenty times a second.
-
-    Slow steps are all timestamped. Fast ones go in rounds: most are only counted, the last few are
-    timed one by one for the percentiles, and the very last is timestamped. Batches are all timed.
-    """
+    """Times every step. Steps go in rounds, and only the last of each adds up a row of totals."""
 
     def __init__(
         self,
         now: Clock,
         wait_cell: Callable[[], Sequence[int] | None],
-        on_timestamp: Callable[[int, int], bool],
+        ranges: Callable[[], Ranges | None],
+        on_row: Callable[[int, int], bool],
     ) -> None:
-        """`wait_cell` is the calling thread's in a source that keeps its own.
+        """`wait_cell` and `ranges` are the calling thread's, in a source that keeps them.
 
-        `on_timestamp` gets the time and the steps, and says whether the next is wanted soon.
+        `on_row` gets the time and the steps, and says whether the next is wanted soon.
         """
-        self.now, self._wait_cell, self._on_timestamp = now, wait_cell, on_timestamp
+        self.now, self._wait_cell, self._ranges_here, self._on_row = now, wait_cell, ranges, on_row
         self.fault: Exception | None = None
         self.lock = threading.RLock()
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
         self.phases_on_other_threads = False
-        self.timestamps = self.switches = 0
+        self.rounds = self.rounds_ns = self.switches = 0
         self._phases: dict[str, Phase] = {}
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
-        self._extra_steps = 0
+        self._marks = self._steps = self._due_marks = self._due_time = 0
+        self._times, self._done = array("q"), array("q")  # marks that the log has yet to get
         self._creator = get_ident()
-        self.counter = new_counter(self._slow_path)  # before the clock starts: it may compile
+        self.counter = new_counter(self._slow_path, now)  # before the clock starts: it may compile
         self.step = self.counter.step
-        self._follow_waits()
+        self._follow_thread()
         self.log = StepLog(now())
         self._switched = self.log.rows[0].time
-        self._last_timed = (0, self._switched)  # a mark's number, and its time
-        self._durations: deque[float] = deque(maxlen=_TIMED_PER_ROUND)
-        self._batch_due = (0, 0)  # batches are timestamped from this mark or this time on
-        self._marks = self._timed_left = 0  # `_marks` includes the free ones still to be used
 
-    def _plan(self, free: int, timed: int) -> None:
-        with self.lock:
-            self._marks += free - self.counter.refill(free)
-            self._timed_left = timed
+    def _take_fast_marks(self) -> None:
+        taken = self.counter.take()
+        count = len(taken) // self._times.itemsize
+        self._times.frombytes(taken)
+        self._done.frombytes(np.arange(self._steps + 1, self._steps + count + 1).tobytes())
+        self._marks, self._steps = self._marks + count, self._steps + count
 
-    def _count(self) -> int:
-        return self._marks - self.counter.left()
+    def catch_up(self) -> None:
+        """Gives the log every mark so far. The caller holds the lock."""
+        if self.counter.waiting():
+            self._take_fast_marks()
+        times, done = np.array(self._times, np.int64), np.array(self._done, np.int64)
+        del self._times[:], self._done[:]
+        self.log.add_marks(times, done)
 
     def _slow_path(self, steps: int = 1) -> None:
         now = self.now()
+        if steps != 1 and not (steps := _whole(steps)):
+            return
         with self.lock:
-            if steps != 1 and not self._add_batch(steps):
-                return
-            self._marks += 1
-            mark, (before, since) = self._count(), self._last_timed
-            self._last_timed = (mark, now)
-            if mark == before + 1:
-                self._durations.append((now - since) / steps)
-            self._timed_left -= 1
-            if steps == 1:
-                if self._timed_left > 0:
-                    return
-            elif mark < self._batch_due[0] and now < self._batch_due[1]:
+            try:
+                if self.counter.waiting():
+                    self._take_fast_marks()
+            except Exception as error:
+                self.fault = error
+            self._marks, self._steps = self._marks + 1, self._steps + int(steps)
+            if self.fault:
+                return  # steps are still counted
+            self._times.append(now)
+            self._done.append(self._steps)
+            if self._marks < self._due_marks and now < self._due_time:
                 return
         try:
-            if not self.fault:
-                self._timestamp(in_batches=steps != 1)
+            self._end_round(now, in_batches=steps != 1)
         except Exception as error:
-            self.fault = error  # steps are still counted
+            self.fault = error
 
-    def _follow_waits(self) -> None:
+    def _follow_thread(self) -> None:
         self._waits, self._more_waits = waits.cell(), self._wait_cell() or (0,)
         self._wait_base = self._waits[0] + self._more_waits[0]
+        self._ranges = self._ranges_here()
+        self._ranges_before = self._ranges.times() if self._ranges else {}
+        self._ranges_base = sum(self._ranges_before.values())
 
     def waited(self) -> int:
         return self._waits[0] + self._more_waits[0] - self._wait_base
 
     def steps(self) -> int:
         with unless_stuck(self.lock):
-            return self._count() + self._extra_steps
+            return self._steps + self.counter.waiting()
 
     def is_loop_thread(self) -> bool:
         if not self.thread:
             self.thread = get_ident()
             if self.thread != self._creator:
-                self._follow_waits()
+                self._follow_thread()
         return self.thread == get_ident()
 
     def count_as_wait(self, action: Callable[[], None]) -> None:
@@ -118,71 +122,63 @@ class Marks:
             if get_ident() == (self.thread or self._creator):
                 self._wait_base -= self.now() - began - (self.waited() - before)
 
-    def timestamp_next(self) -> None:
-        """Ends a round that is overdue: the steps may have become slow."""
-        if self.now() - self.log.rows[-1].time > _OVERDUE_NS:
-            with unless_stuck(self.lock) as held:
-                if held:
-                    self._plan(0, 0)
-
-    def _add_batch(self, steps: int) -> bool:
-        try:
-            steps = index(steps)
-        except TypeError:
-            steps = -1
-        if steps < 0:
-            raise BadArgumentError("the number of steps must be a whole number, 0 or more")
-        self._extra_steps += max(0, steps - 1)
-        return steps > 0
-
     def row(self, now: int) -> Row:
-        phases = self._phase_ns.copy()
-        phases[self._open_phases[-1]] += now - self.waited() - self._switched
-        marks = self._count()
-        return Row(now, marks + self._extra_steps, marks, self.waited(), tuple(phases[1:]))
+        """The totals now, with the steps that the log has been given."""
+        in_ranges = {}
+        for name, ns in self._ranges.times().items() if self._ranges else ():
+            if ns := ns - self._ranges_before.get(name, 0):
+                in_ranges[1 + self.log.add_range(name)] = ns
+        self._phase_ns += [0] * (1 + len(self.log.phase_names) - len(self._phase_ns))
+        phases, waited = self._phase_ns.copy(), self.waited()
+        phases[self._open_phases[-1]] += now - waited - sum(in_ranges.values()) - self._switched
+        for place, ns in in_ranges.items():
+            phases[place] += ns
+        return Row(now, self._steps, self._marks, waited, tuple(phases[1:]))
 
-    def _timestamp(self, in_batches: bool) -> None:
+    def _end_round(self, began: int, in_batches: bool) -> None:
         with self.lock:
-            now = self.now()
             self.is_loop_thread()
-            before, row = self.log.rows[-1], self.row(now)
-            marks = row.batches - before.batches
-            if not marks:
-                return  # another thread's timestamp took this mark in
-            self.log.add(row, self._durations)
-            self._durations.clear()
-            self.timestamps += 1
-        round_ns = _SHORT_ROUND_NS if self._on_timestamp(now, row.steps) else _ROUND_NS
-        length = self._round_length(row.batches, round_ns * marks / max(1, now - before.time))
-        skipped = 0 if in_batches else max(0, length - _TIMED_PER_ROUND)
-        self._plan(skipped, length - skipped)
-        self._batch_due = (row.batches + length, now + round_ns)
-        self._last_timed = (row.batches, self.now())
+            self.catch_up()
+            now = self.log.mark_times[-1]
+            row = self.row(now)
+            if row.steps == self.log.rows[-1].steps:
+                return  # another thread's round took this mark in
+            self.log.add(row)
+        is_native = isinstance(self.counter, NativeCounter) and not in_batches
+        round_ns = _NATIVE_ROUND_NS if is_native else _ROUND_NS
+        round_ns = _SHORT_ROUND_NS if self._on_row(now, row.steps) else round_ns
+        length = min(RING, row.batches // 8)  # short at first, to show where warm-up ends
+        if row.batches < _ALWAYS_A_ROW:
+            length = 1
+        with self.lock:
+            self._due_marks, self._due_time = row.batches + length, now + round_ns
+            self.counter.allow(length - 1, self._due_time)
+            self.rounds += 1
+            self.rounds_ns += self.now() - began
 
-    def _round_length(self, marks: int, fit: float) -> int:
-        length = min(fit, _LONGEST_ROUND, marks / 8)  # short at first, to show where warm-up ends
-        if marks < _ALWAYS_TIMESTAMPED or length < _SHORTEST_ROUND:
-            return 1
-        # An uneven round cannot fall in time with something that happens every nth step.
-        return int(length * (0.5 + self.timestamps * 0.6180339887 % 1))
-
-    def settle(self, log: StepLog, with_tail: bool = False) -> None:
-        """Adds the marks of an unfinished round to `log`: this one's, or a copy of it."""
-        now, last = self.now(), log.rows[-1]
-        row = self.row(now)
+    def settled(self, with_tail: bool = False) -> StepLog:
+        """A copy of the log, with a row for the unfinished round. The caller holds the lock."""
+        self.catch_up()
+        now = self.now()
+        row, log = self.row(now), self.log.copy()
+        last = log.rows[-1]
         if row.steps == last.steps:
-            return
-        ended, (mark, timed_at) = now, self._last_timed
-        if mark == row.batches:
-            ended = timed_at
-        elif now - last.time > _RECENT_NS and last.steps:
-            # They came soon after the last timestamp, or `timestamp_next` would have caught one.
-            pace = (last.time - log.mark_times[-2]) / (last.steps - log.mark_steps[-2])
-            ended = min(now, last.time + round(pace * (row.steps - last.steps)))
+            return log
+        ended = log.mark_times[-1] if log.mark_steps[-1] == row.steps else now
         if with_tail:
-            # Any of the waits and phases since the last timestamp may have come after that mark.
-            ended += row.accounted_since(last)
-        log.add(row._replace(time=min(now, ended)), self._durations.copy())
+            # Waits and phases beyond those that these steps usually have came after the last.
+            before = log.rows[max(0, len(log.rows) - 3)]
+            usual = last.accounted_since(before) / max(1, last.steps - before.steps)
+            inside = min(ended - last.time, round(usual * (row.steps - last.steps)))
+            ended += max(0, row.accounted_since(last) - inside)
+        log.add(row._replace(time=min(now, ended)))
+        return log
+
+    def own_ns(self) -> int:
+        """What marks and phases have cost the loop."""
+        native_ns, python_ns, phase_ns = _unit_costs()
+        mark_ns = native_ns if isinstance(self.counter, NativeCounter) else python_ns
+        return round(self.rounds_ns + self._marks * mark_ns + self.switches * phase_ns)
 
     def phase(self, name: str) -> Phase | None:
         return self._phases.get(name)
@@ -190,10 +186,21 @@ class Marks:
     def add_phase(self, name: str) -> Phase:
         with self.lock:
             if name not in self._phases:
-                self._phase_ns.append(0)
-                self.log.phase_names.append(name)
-                self._phases[name] = Phase(self, len(self._phase_ns) - 1)
+                if name not in self.log.phase_names:
+                    self.log.phase_names.append(name)
+                    self._phase_ns.append(0)
+                self._phases[name] = Phase(self, 1 + self.log.phase_names.index(name))
             return self._phases[name]
+
+
+def _whole(steps: int) -> int:
+    try:
+        steps = index(steps)
+    except TypeError:
+        steps = -1
+    if steps < 0:
+        raise BadArgumentError("the number of steps must be a whole number, 0 or more")
+    return steps
 
 
 class Phase:
@@ -207,7 +214,7 @@ class Phase:
     def __enter__(self) -> None:
         marks = self._marks
         if marks.thread == get_ident() or marks.is_loop_thread():
-            self._switch()
+            self._switch(1)
             marks._open_phases.append(self._index)
             marks.switches += 1
         else:
@@ -216,20 +223,23 @@ class Phase:
     def __exit__(self, *exception: object) -> None:
         marks = self._marks
         if marks.thread == get_ident():
-            self._switch()
+            self._switch(-1)
             marks._open_phases.pop()
 
-    def _switch(self) -> None:
+    def _switch(self, change: int) -> None:
         marks = self._marks
         active = marks.now() - marks._waits[0] - marks._more_waits[0] + marks._wait_base
+        if marks._ranges:
+            active -= marks._ranges.nest(change) - marks._ranges_base
         marks._phase_ns[marks._open_phases[-1]] += active - marks._switched
         marks._switched = active
 
 
 @cache
-def unit_costs() -> tuple[float, float, float]:
-    """What a mark, a timestamp and a phase cost on this machine, in nanoseconds."""
-    marks = Marks(time.perf_counter_ns, lambda: None, lambda now, steps: False)
+def _unit_costs() -> tuple[float, float, float]:
+    """What a native mark, a Python mark and a phase cost on this machine, in nanoseconds."""
+    marks = Marks(time.monotonic_ns, lambda: None, lambda: None, lambda now, steps: False)
+    marks.counter.allow(RING, 1 << 62)
     phase = marks.add_phase("calibration")
 
     def enter_and_exit() -> None:
@@ -239,17 +249,11 @@ def unit_costs() -> tuple[float, float, float]:
     def cost(action: Callable[[], object]) -> float:
         timings = []
         for _ in range(3):
-            marks._plan(100, 0)
             began = time.perf_counter_ns()
             for _ in range(20):
                 action()
             timings.append((time.perf_counter_ns() - began) / 20)
         return min(timings)
 
-    def timed_steps_and_timestamp() -> None:
-        marks._plan(0, _TIMED_PER_ROUND)
-        for _ in range(_TIMED_PER_ROUND):
-            marks.step()
-
-    with closing(marks.counter):
-        return cost(marks.step), cost(timed_steps_and_timestamp), cost(enter_and_exit)
+    # The native mark may be in use. Like the clock, it is one call that reads a counter.
+    return cost(time.perf_counter_ns), cost(marks.step), cost(enter_and_exit)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from stepwatch.collect.devices.protocol import Clock
+from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.window import Capture
 
 _NOT_YET = 1 << 62
@@ -44,21 +45,22 @@ class Pauses:
         """The capture on this clock, without what other threads launched during pauses."""
         if len(self._pauses) == 1:
             return capture
-        spans = capture.spans
-        if len(spans):
-            launched = spans.extra["launched"]
-            near = self._pauses[self._index(launched[0]) : self._index(launched[-1]) + 1]
-            began, ended, earlier = np.array(near, np.int64).T
-            which = np.maximum(0, began.searchsorted(launched, "right") - 1)
-            shift = (earlier + ended - began)[which]
-            spans = replace(
-                spans,
-                start=spans.start - shift,
-                end=spans.end - shift,
-                extra={**spans.extra, "launched": launched - shift},
-            ).select(launched >= ended[which])
+        spans = self._moved(capture.spans, capture.spans.extra["launched"])
         window, until = self._on_this_clock(capture.window), self._on_this_clock(capture.until)
-        return Capture(window, until, spans, capture.grids)
+        return Capture(
+            window, until, spans, self._moved(capture.calls, capture.calls.start), capture.grids
+        )
+
+    def _moved(self, rows: Timeline, times: Column) -> Timeline:
+        if not len(rows):
+            return rows
+        near = self._pauses[self._index(times[0]) : self._index(times[-1]) + 1]
+        began, ended, earlier = np.array(near, np.int64).T
+        which = np.maximum(0, began.searchsorted(times, "right") - 1)
+        shift = (earlier + ended - began)[which]
+        extra = rows.extra | ({"launched": times - shift} if "launched" in rows.extra else {})
+        moved = replace(rows, start=rows.start - shift, end=rows.end - shift, extra=extra)
+        return moved.select(times >= ended[which])
 
 
 def _without(pause: tuple[int, int, int], real: int) -> int:

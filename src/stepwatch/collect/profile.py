@@ -23,7 +23,7 @@ class Profile:
     def __init__(self, sources: Sequence[Source], shapes: bool) -> None:
         self._shapes, self._pid = shapes, os.getpid()
         self._subscriptions = [
-            Subscription(each, Mode.EXACT, False, WorkLog.add) for each in sources
+            Subscription(each, Mode.EXACT, False, shapes, WorkLog.add) for each in sources
         ]
         self._unfinished = False
         self.reset()
@@ -44,9 +44,10 @@ class Profile:
         self._unfinished = not finished
         with feed.lock:
             logs = [each.log() for each in self._subscriptions]
-            tallies = [item for log in logs for item in log.observed.kernels.items()]
-        return KernelTable(
-            *kernel_table.rows(tallies, self._shapes),
+            tallies = [item for log in logs for item in log.tallies(log.observed).items()]
+        return kernel_table.table_of(
+            tallies,
+            self._shapes,
             untimed=kernel_table.count_untimed(tallies),
             dropped=sum(log.facts.dropped for log in logs),
         )

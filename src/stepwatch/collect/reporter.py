@@ -1,21 +1,23 @@
-"""A session with its progress bar and its record on disk, for `watch` and `Loop`."""
+"""A session with its progress bar and its files, for `watch` and `Loop`."""
 
 from __future__ import annotations
 
 import os
-import time
-from contextlib import suppress
 
-from stepwatch.analysis.summary import Summary, summarise
+from stepwatch.analysis.summarise import with_window
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.whole_run import summarise_totals
 from stepwatch.collect import feed
 from stepwatch.collect.devices import wire
+from stepwatch.collect.saving import Files, Recordings, SaveTimer, for_run
 from stepwatch.collect.session import Session
-from stepwatch.files.writing import Destination, Owner, as_json
+from stepwatch.files.writing import Owner, as_json
 from stepwatch.report import record, terminal
 from stepwatch.report.progress import ProgressBar
 from stepwatch.report.report import Report
 
-_FIRST_SAVE_SECONDS, _SAVE_EVERY_SECONDS = 1, 3
+_SAVES_SHARE = 0.002  # of the loop's time
+_DRAW_EVERY_SECONDS = 0.25
 _JOB_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
 
@@ -24,7 +26,7 @@ class Measured:
         self,
         session: Session,
         unit: str,
-        files: Destination | None,
+        files: Files,
         *,
         shows_progress: bool,
         total: int | None,
@@ -33,13 +35,17 @@ class Measured:
         self.session, self._unit, self._files = session, unit, files
         self._prints_report = prints_report
         self._bar = ProgressBar(total, unit) if shows_progress and ProgressBar.is_wanted() else None
-        self._pid, self._save_at = os.getpid(), time.monotonic() + _FIRST_SAVE_SECONDS
-        self._closed = False
-        if self._bar or files:
+        self._pid, self._rank, self._timer = os.getpid(), wire.own_rank(), SaveTimer(_SAVES_SHARE)
+        in_a_job = any(os.environ.get(name, "1") != "1" for name in _JOB_SIZE_VARIABLES)
+        self._is_one_of_many = in_a_job and self._rank is not None
+        self._recordings = Recordings(files.recording) if files.recording else None
+        self._loop_under_run = for_run.new_loop()
+        self._closed, self._saves = False, any(files) or bool(self._loop_under_run)
+        if self._bar or self._saves:
             feed.collector.add(self._take_turn)
 
     def report(self) -> Report:
-        return Report(self._summaries()[0], self._unit)
+        return Report(self._summaries()[0])
 
     def close(self, interrupted: bool, last_step: int | None = None) -> None:
         if self._closed or self._pid != os.getpid():
@@ -52,38 +58,49 @@ class Measured:
             feed.collector.remove(self._take_turn)
             if self._bar:
                 self._bar.close()
-            if self._prints_report or self._files:
+            if self._saves:
+                with terminal.failure_as_warning():
+                    self._save_recording(is_last=True)
+            if self._prints_report or self._files.record:
                 self._publish()
 
     def _summaries(self) -> list[Summary]:
         with feed.lock:
-            return summarise(self.session.snapshot())
+            return summarise_totals(self.session.snapshot(), self._unit)
 
-    def _take_turn(self) -> None:
+    def _take_turn(self) -> float:
         if self._bar:
             self._bar.draw(self.session.marks.steps(), draining=self._closed)
-        if self._files and time.monotonic() > self._save_at and not self._files.is_stream():
-            with suppress(OSError):  # the last save reports it
-                self._save(self._summaries())
-            self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS
+        if self._saves and self._timer.is_due():
+            with self._timer.saving():
+                if self._files.record and not self._files.record.is_stream():
+                    self._save_record(self._summaries())  # the window is analysed only at the end
+                self._save_recording(is_last=False)
+        return _DRAW_EVERY_SECONDS if self._bar else feed.QUIET_SECONDS
 
-    def _save(self, summaries: list[Summary]) -> None:
-        if self._files is None:
-            return
-        rank = wire.own_rank()
-        in_a_job = any(os.environ.get(name, "1") != "1" for name in _JOB_SIZE_VARIABLES)
-        records = [
-            (
-                Owner(self._pid, rank, s.device.backend, s.device.number or 0),
-                as_json(record.perf_record(s, self._unit)),
+    def _save_recording(self, is_last: bool) -> None:
+        is_due = self._files.recording and (is_last or not self._files.recording.is_stream())
+        with feed.lock:
+            if self._loop_under_run:
+                for_run.save(self._loop_under_run, self.session.snapshot(), self._rank)
+            if self._recordings and is_due:
+                measurement = self.session.snapshot()
+                owner = Owner(self._pid, self._rank, "", None)
+                (writer,) = self._recordings.writers([owner], self._is_one_of_many)
+                writer.save(measurement, self._unit)
+
+    def _save_record(self, summaries: list[Summary]) -> None:
+        if self._files.record:
+            owners = (
+                Owner(self._pid, self._rank, s.device.backend, s.device.number or 0)
+                for s in summaries
             )
-            for s in summaries
-        ]
-        self._files.write(records, one_of_many=in_a_job and rank is not None)
+            records = map(as_json, map(record.perf_record, summaries))
+            self._files.record.write(list(zip(owners, records, strict=True)), self._is_one_of_many)
 
     def _publish(self) -> None:
         with terminal.failure_as_warning():
-            summaries = self._summaries()
+            summaries = list(map(with_window, self._summaries()))
             for summary in summaries if self._prints_report else []:
-                terminal.show(Report(summary, self._unit))
-            self._save(summaries)
+                terminal.show(Report(summary))
+            self._save_record(summaries)

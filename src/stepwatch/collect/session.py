@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from stepwatch.collect import feed
-from stepwatch.collect.devices.protocol import Device, Mode, Source
-from stepwatch.collect.marks import Marks, unit_costs
+from stepwatch.collect import feed, unseen
+from stepwatch.collect.devices.protocol import Device, Mode, Ranges, Source
+from stepwatch.collect.marks import Marks
 from stepwatch.collect.pauses import Pauses
+from stepwatch.collect.run.settings import SHAPES
 from stepwatch.collect.subscription import Subscription, drain
 from stepwatch.locks import unless_stuck
-from stepwatch.recording.measurement import DeviceId, Measurement, Pacing
+from stepwatch.recording.measurement import UNKNOWN_DEVICE, DeviceId, Measurement, Pacing
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.window import Capture
 from stepwatch.recording.work import WorkLog
@@ -37,6 +39,7 @@ class Session:
         shapes: bool,
         pacing: Callable[[], Pacing] | None = None,
     ) -> None:
+        self._keeps_shapes = shapes or SHAPES in os.environ  # `run` may want them too
         self._pacing, self.pauses = pacing, Pauses(device.host_clock)
         self._device, self._subject, self._shapes = device, subject, shapes
         self._in_real_time = device.host_clock is time.perf_counter_ns
@@ -51,20 +54,22 @@ class Session:
 
     def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
         for source in sources:
-            self._subscriptions.append(Subscription(source, mode, True, self._add))
+            self._subscriptions.append(
+                Subscription(source, mode, True, self._keeps_shapes, self._add)
+            )
             if self._pacing:
                 self._subscriptions[-1].feed.guarded(partial(source.set_paced, True), None)
         clock = self.pauses.now if self._pacing else self._device.host_clock
         with feed.lock:
             for each in self._subscriptions:
                 each.feed.pump()
-            self._cpu_before = feed.collector.cpu_ns
+            self._cost_before = feed.collector.cost_ns
             self._has_collector = self._in_real_time and feed.collector.add(self._take_turn)
-            self.marks = Marks(clock, self._wait_cell, self._on_timestamp)
+            self.marks = Marks(clock, self._wait_cell, self._ranges, self._on_row)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
-        self._on_timestamp(self._start, 0)
+        self._on_row(self._start, 0)
 
     def _leave(self) -> None:
         feed.collector.remove(self._take_turn)
@@ -78,11 +83,17 @@ class Session:
         cells = (each.feed.guarded(each.source.wait_cell, None) for each in self._subscriptions)
         return next(filter(None, cells), None)
 
+    def _ranges(self) -> Ranges | None:
+        found = (each.feed.guarded(each.source.ranges, None) for each in self._subscriptions)
+        return next(filter(None, found), None)
+
     def _add(self, log: WorkLog, capture: Capture) -> None:
-        with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
+        with unless_stuck(self.marks.lock) as held:  # a stuck holder changes nothing
+            if held:
+                self.marks.catch_up()
             log.add(self.pauses.cut_out_of(capture), self.marks.log)
 
-    def _on_timestamp(self, now: int, steps: int) -> bool:
+    def _on_row(self, now: int, steps: int) -> bool:
         real = self._device.host_clock() if self._pacing else now
         wanted_soon = [each.feed.mark(real, steps) for each in self._subscriptions]
         if not self._has_collector and now - self._last_turn > _TURN_NS:
@@ -90,10 +101,11 @@ class Session:
             self._take_turn()
         return any(wanted_soon)
 
-    def _take_turn(self, is_asked: bool = False) -> None:
-        self.marks.timestamp_next()
+    def _take_turn(self, is_asked: bool = False) -> float:
         for each in self._subscriptions:
-            each.feed.pump(may_hold=self._pacing is not None and not is_asked)
+            each.feed.pump(may_hold=self._in_real_time and not is_asked)
+        is_polled = any(each.source.is_polled() for each in self._subscriptions)
+        return feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
 
     def note(self, words: str) -> None:
         if words not in self._notes:
@@ -133,8 +145,7 @@ class Session:
             return self._final
         self._take_turn(is_asked=True)
         with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
-            log = self.marks.log.copy()
-            self.marks.settle(log)
+            log = self.marks.settled()
         return self._measurement(log, log.rows[-1], self.marks.now())
 
     def close(self, interrupted: bool, last_step: int | None = None) -> None:
@@ -145,8 +156,7 @@ class Session:
         marks = self.marks
         self.pauses.resume()
         with marks.lock:
-            marks.settle(marks.log, with_tail=not interrupted)
-            log, row = marks.log.copy(), marks.row(marks.now())
+            log, row = marks.settled(with_tail=not interrupted), marks.row(marks.now())
             if last_step is not None:
                 log.cut(last_step)
             last = log.rows[-1]
@@ -159,7 +169,7 @@ class Session:
             last_busy = marks.now()
 
         try:
-            self._on_timestamp(row.time, row.steps)
+            self._on_row(row.time, row.steps)
             timeout = _HURRIED_TIMEOUT_NS if interrupted else _TIMEOUT_NS
             if self._pacing:
                 # Its own work has run. The rest is others', and need never end.
@@ -176,7 +186,9 @@ class Session:
                 end = _with_tail(last, last if interrupted else row, last_busy - row.time)
                 final = self._measurement(log, end, last_busy)
                 self._leave()
-                self._final = replace(final, finished=finished, still_attached=self._is_attached())
+                self._final = replace(
+                    final, ended=True, finished=finished, still_attached=self._is_attached()
+                )
                 self._subscriptions = []
 
     def _is_attached(self) -> bool:
@@ -190,18 +202,19 @@ class Session:
         if marks.phases_on_other_threads:
             notes.append("phases on threads other than the loop's overlap it, and were not timed")
         if self._in_real_time:
-            uses = (end.batches, marks.timestamps, marks.switches)
-            own_ns = round(sum(n * cost for n, cost in zip(uses, unit_costs(), strict=True)))
+            own_ns = marks.own_ns()
             # The collector holds the loop up only while the loop wants the interpreter.
             active = max(0, 1 - end.waited / max(1, now - self._start))
-            own_ns += round(active * (feed.collector.cpu_ns - self._cpu_before))
-        work = [each.log() for each in self._subscriptions]
+            own_ns += round(active * (feed.collector.cost_ns - self._cost_before))
+        work, subject = [each.log() for each in self._subscriptions], self._subject
+        if subject.backend == "cpu" and (blind_spots := unseen.in_this_process()):
+            notes, subject = notes + blind_spots, UNKNOWN_DEVICE
         return Measurement(
             log,
             end,
             now - self._start,
             work,
-            self._subject,
+            subject,
             self._shapes,
             own_ns=own_ns,
             notes=notes,

@@ -19,9 +19,14 @@ class Subscription:
     """Logs one source's work since `since`. `add` puts a capture into the log."""
 
     def __init__(
-        self, source: Source, mode: Mode, marked: bool, add: Callable[[WorkLog, Capture], None]
+        self,
+        source: Source,
+        mode: Mode,
+        marked: bool,
+        shapes: bool,
+        add: Callable[[WorkLog, Capture], None],
     ) -> None:
-        self.source, self._add = source, add
+        self.source, self._shapes, self._add = source, shapes, add
         self.since: int | None = None
         self._listener = feed.Listener(mode, marked, on_delivery=self._on_delivery)
         self.feed = feed.join(source, self._listener)
@@ -32,14 +37,14 @@ class Subscription:
             self.since = since
             facts = self.feed.decoder.facts
             self._before = replace(facts, launches=facts.launches.copy())
-            self._log = WorkLog(self._before)
+            self._log = WorkLog(self._before, self._shapes)
 
     def _on_delivery(self, delivery: Delivery) -> None:
         if self.since is None:
             return
         for capture in delivery.captures:
-            first = int(capture.spans.extra["launched"].searchsorted(self.since))
-            self._add(self._log, replace(capture, spans=capture.spans.select(slice(first, None))))
+            is_ours = capture.window >= self.since
+            self._add(self._log, capture if is_ours else capture.between(self.since, capture.until))
 
     def covered_until(self) -> int:
         return self._log.until

@@ -18,9 +18,9 @@ from stepwatch.collect.devices.batches import BatchSource
 from stepwatch.collect.devices.cpu import CpuDevice
 from stepwatch.collect.devices.protocol import Mode, overhead_budget
 from stepwatch.collect.reporter import Measured
+from stepwatch.collect.saving import Files
 from stepwatch.collect.session import Session
 from stepwatch.errors import BadArgumentError, StepwatchError
-from stepwatch.files.writing import Destination
 from stepwatch.recording.measurement import DeviceId
 from stepwatch.report import record
 from stepwatch.report.report import Report
@@ -59,6 +59,7 @@ class Watch(Generic[T]):
         shapes: bool,
         total: int | None,
         quiet: bool,
+        save: str | os.PathLike[str] | None = None,
     ) -> None:
         record.check_unit(unit)
         overhead_budget()
@@ -74,7 +75,7 @@ class Watch(Generic[T]):
             raise BadArgumentError(f"total must be a number of steps, not {total!r}")
         self._iterable, self._unit, self._total, self._quiet = iterable, unit, total, quiet
         self._mode, self._shapes = Mode.parse(kernels), shapes
-        self._files = None if perf_json is None else Destination(perf_json)
+        self._files = Files.at(perf_json, save)
         self._choose_device(device)
         self.step: Step = self._start_and_step
         self._session: Session | None = None
@@ -254,6 +255,7 @@ def watch(
     shapes: bool = False,
     total: int | None = None,
     quiet: bool = False,
+    save: str | os.PathLike[str] | None = None,
 ) -> Watch[T]:
     """Measures a loop, and prints where its time went when it ends.
 
@@ -269,5 +271,6 @@ def watch(
         shapes: Keep each grid size apart in the kernel table.
         total: The number of steps, for the progress bar.
         quiet: Print neither the progress bar nor the report.
+        save: Where to keep the recording, which `report`, `whatif`, `compare` and `gate` read.
     """
-    return Watch(iterable, device, unit, perf_json, kernels, shapes, total, quiet)
+    return Watch(iterable, device, unit, perf_json, kernels, shapes, total, quiet, save)

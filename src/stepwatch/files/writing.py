@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from stepwatch.errors import BadArgumentError
 
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)$|/proc/\w+/fd/\d+$")
 _LONGEST_RANK = 40
+FilePath = str | os.PathLike[str]
 
 
 class Owner(NamedTuple):
@@ -24,12 +26,21 @@ class Owner(NamedTuple):
     pid: int
     rank: str | None
     backend: str
-    gpu: int
+    gpu: int | None  # None for a file that holds all of them
 
 
 def _is_stream(path: Path) -> bool:
     """/dev/stdout may lead to a file, which holds the program's own output."""
     return bool(_DESCRIPTOR.match(str(path))) or (path.exists() and not path.is_file())
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def is_rewritten_whole(path: Path) -> bool:
+    """Whether nothing can be added to what `write_whole` wrote there."""
+    return _is_compressed(path) or _is_stream(path)
 
 
 @contextmanager
@@ -49,12 +60,13 @@ def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
         with path.open("ab") as file:
             file.writelines(pieces)
         return
-    path = Path(os.path.realpath(path))
+    is_compressed, path = _is_compressed(path), Path(os.path.realpath(path))
     with _draft_in(path.parent) as draft:
         with draft.open("xb") as file:
             with suppress(OSError):
                 shutil.copymode(path, draft)
-            file.writelines(pieces)
+            with gzip.GzipFile("", "wb", 6, file, 0) if is_compressed else file as output:
+                output.writelines(pieces)
         draft.replace(path)
 
 
@@ -64,7 +76,8 @@ def _tags(owners: Sequence[Owner]) -> list[str]:
     def tag(owner: Owner, detail: int) -> str:
         rank = owner.rank and "rank" + re.sub(r"\W", "_", owner.rank[:_LONGEST_RANK])
         process = f"{rank}.pid{owner.pid}" if rank and detail > 1 else rank or f"pid{owner.pid}"
-        return f"{process}{f'.{owner.backend}' if detail else ''}.gpu{owner.gpu}"
+        backend, gpu = f".{owner.backend}" if detail else "", f".gpu{owner.gpu}"
+        return process + backend + ("" if owner.gpu is None else gpu)
 
     for detail in range(3):
         tags = [tag(owner, detail) for owner in owners]
@@ -139,16 +152,34 @@ class Destination:
         with writing(self.path):
             write_whole(self.path, data)
 
-    def write(
-        self, records: Sequence[tuple[Owner, bytes | Iterable[bytes]]], one_of_many: bool = False
-    ) -> None:
-        paths = [self.path] * len(records)
-        if (len(records) > 1 or one_of_many) and not self.is_stream():
-            stem, suffix = self.path.stem, self.path.suffix
-            tags = _tags([owner for owner, _ in records])
-            paths = [self.path.with_name(f"{stem}.{tag}{suffix}") for tag in tags]
-        for path, (_, record) in zip(paths, records, strict=True):
-            write_whole(path, record)
+    def paths(self, owners: Sequence[Owner], one_of_many: bool = False) -> list[Path]:
+        """Each one's file. Those that were given out before, and no longer are, are removed."""
+        paths = [self.path] * len(owners)
+        if (len(owners) > 1 or one_of_many) and not self.is_stream():
+            suffix = "".join(self.path.suffixes[-2 if _is_compressed(self.path) else -1 :])
+            stem = self.path.name.removesuffix(suffix)
+            paths = [self.path.with_name(f"{stem}.{tag}{suffix}") for tag in _tags(owners)]
         for outdated in self._written.difference(paths):
             outdated.unlink(missing_ok=True)
         self._written = set(paths)
+        return paths
+
+    def write(
+        self, records: Sequence[tuple[Owner, bytes | Iterable[bytes]]], one_of_many: bool = False
+    ) -> None:
+        paths = self.paths([owner for owner, _ in records], one_of_many)
+        for path, (_, record) in zip(paths, records, strict=True):
+            write_whole(path, record)
+
+
+def destinations(
+    paths: Mapping[str, FilePath | None], inputs: Iterable[Path] = ()
+) -> list[Destination | None]:
+    """Checks the paths of outputs, each under its name, before the work begins."""
+    found = [None if path is None else Destination(path, what) for what, path in paths.items()]
+    named, inputs = [each for each in found if each and not each.is_stream()], list(inputs)
+    if len({each.path.resolve() for each in named}) < len(named):
+        raise BadArgumentError("two outputs cannot go to one file")
+    for each in named:
+        each.refuse_to_replace(inputs)
+    return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwatch.analysis.kernel_table import table_of
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.traces.summary import TraceSummary
+from stepwatch.analysis.traces.detail import Detail
 from stepwatch.gate.parts import parts_of
 from stepwatch.gate.series import Parts
 
@@ -92,9 +92,12 @@ def side_of_record(label: str, summary: Summary) -> Side:
     )
 
 
-def sides_of_traces(labels: tuple[str, ...], *summaries: TraceSummary) -> list[Side]:
+def sides_of_traces(labels: tuple[str, ...], *summaries: Detail) -> list[Side]:
     """Together, so that a kernel has the same short name in both. Each must have a time."""
-    table = table_of(each.steady.kernels for each in summaries if each.steady)
+    table = table_of(
+        (item for each in summaries if each.steady for item in each.steady.kernels.items()),
+        from_a_trace=True,
+    )
     names = {row.full_name: row.name for row in table.rows}
     sides = []
     for label, summary in zip(labels, summaries, strict=True):
@@ -102,8 +105,8 @@ def sides_of_traces(labels: tuple[str, ...], *summaries: TraceSummary) -> list[S
         if steady:
             per_step = 1e3 * steady.steps
             idle = {f"idle: {cause}": ns / per_step for cause, ns in steady.idle._asdict().items()}
-            kernels = {names[k.name]: ns / per_step for k, (_, ns) in steady.kernels.items()}
-            counts = {names[k.name]: n / steady.steps for k, (n, _) in steady.kernels.items()}
+            kernels = {names[k.name]: t.total_ns / per_step for k, t in steady.kernels.items()}
+            counts = {names[k.name]: t.dispatches / steady.steps for k, t in steady.kernels.items()}
             parts = Parts(idle, steady.busy_ns / per_step, kernels)
         step_ns, times = summary.step_ns or (steady.length if steady else 0), summary.step_times[1:]
         standard_error = (

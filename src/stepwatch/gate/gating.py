@@ -8,14 +8,18 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from stepwatch.analysis.summarise import summarise
 from stepwatch.errors import BadArgumentError, BadFileError
+from stepwatch.files.writing import FilePath
 from stepwatch.gate import history as histories
 from stepwatch.gate.decision import decide
 from stepwatch.gate.gate_report import GateReport
 from stepwatch.gate.results import results_of, this_machine
 from stepwatch.gate.series import Entry, Results
+from stepwatch.recording.file import is_recording, read_recording
 from stepwatch.recording.readers.documents import read_document
-from stepwatch.report.inputs import FilePath, as_path
+from stepwatch.report.inputs import as_path
+from stepwatch.report.record import perf_record
 from stepwatch.words import first_few
 
 
@@ -46,6 +50,14 @@ def _alike(
     return kept, [f"{len(entries) - len(kept):,} of the runs in {path} are left out: {why}"]
 
 
+def _read_result(path: Path) -> Results:
+    if not is_recording(path):
+        return results_of(read_document(path), str(path))
+    run = read_recording(path)
+    results = results_of(perf_record(summarise(run)[0]), str(path))
+    return replace(results, warnings=[*run.warnings, *results.warnings])
+
+
 def gate(
     result: FilePath | Mapping[str, Any],
     history: FilePath,
@@ -59,8 +71,8 @@ def gate(
     """Says whether a result is slower than its history's noise explains.
 
     Args:
-        result: A perf record, the pytest plugin's or pytest-benchmark's JSON, or a flat object of
-            name to time: a file, or its content.
+        result: A recording, a perf record, the pytest plugin's or pytest-benchmark's JSON, or a
+            flat object of name to time: a file, or its content.
         history: JSON Lines of earlier results, or a CSV of `series,index,value`.
         record: Add this result to the history. A regression does not become the baseline.
         accept: Record it, and make its slowdowns the new baseline.
@@ -72,8 +84,10 @@ def gate(
         raise BadArgumentError(f"--min-slowdown must be a percentage, not {min_slowdown!r}")
     path, is_content = as_path(history), isinstance(result, Mapping)
     where = "the result" if is_content else str(as_path(result))
-    results = results_of(
-        dict(result) if isinstance(result, Mapping) else read_document(Path(where)), where
+    results = (
+        results_of(dict(result), where)
+        if isinstance(result, Mapping)
+        else _read_result(Path(where))
     )
     if not results.times:
         raise BadFileError("; ".join([f"{where} holds no time to gate", *results.warnings[:3]]))

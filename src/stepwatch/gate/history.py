@@ -152,6 +152,8 @@ def read_history(path: Path) -> tuple[list[Entry], list[str]]:
 
 
 def check_recordable(path: Path) -> None:
+    if path.suffix.lower() == ".gz":
+        raise BadArgumentError(f"--record cannot add to a compressed file such as {path}")
     if Destination(path, "history").is_stream():
         raise BadArgumentError(f"--record needs a file to add to, and {path} is none")
     if _is_csv(_text(path)) or path.suffix.lower() == ".csv":

@@ -35,6 +35,8 @@ class Future:
             gate.acquire(timeout=_SIGNAL_CHECK_SECONDS)
 
     async def wait_async(self, seconds: float | None = None) -> None:
+        if self.done:
+            return
         import asyncio
 
         loop, done = asyncio.get_running_loop(), asyncio.Event()

@@ -17,10 +17,10 @@ from stepwatch.collect.devices import registry
 from stepwatch.collect.devices.ceiling import MOST_STEPS
 from stepwatch.collect.devices.protocol import Mode, StepFunction, overhead_budget
 from stepwatch.collect.reporter import Measured
+from stepwatch.collect.saving import Files
 from stepwatch.collect.session import Session
 from stepwatch.collect.standby import Standby
 from stepwatch.errors import BadArgumentError
-from stepwatch.files.writing import Destination
 from stepwatch.pace.controller import LARGEST_BATCH, Controller
 from stepwatch.pace.future import Future
 from stepwatch.pace.pacer import Hook, Pacer
@@ -55,6 +55,7 @@ class Loop:
         kernels: Whether to record launches within the overhead budget, all of them, or none.
         shapes: Keep each grid size apart in the kernel table.
         quiet: Print neither the progress bar nor why there is no graph.
+        save: Where to keep the recording of the latest run.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Loop:
         kernels: Literal["sampled", "exact", "off"] = "sampled",
         shapes: bool = False,
         quiet: bool = False,
+        save: str | os.PathLike[str] | None = None,
     ) -> None:
         _check_function("step", step)
         if after_batch is not None:
@@ -85,7 +87,7 @@ class Loop:
         record.check_unit(unit)
         record.check_phase(phase)
         overhead_budget()
-        mode, files = Mode.parse(kernels), None if perf_json is None else Destination(perf_json)
+        mode, files = Mode.parse(kernels), Files.at(perf_json, save)
         largest = LARGEST_BATCH if max_batch is None else _whole("max_batch", max_batch)
         self._controller = Controller(None, largest=largest)
         self.target_ms, self.batch = target_ms, batch
@@ -150,6 +152,7 @@ class Loop:
 
         Ctrl-C lets the queue empty. It is raised again, unless the run has no limit.
         """
+        self._runner.stopping_run().wait()
         run = self._start_run(steps, seconds)
         try:
             run.ended.wait()
@@ -163,6 +166,7 @@ class Loop:
 
     async def run_async(self, steps: int | None = None, seconds: float | None = None) -> Report:
         """`run`, for asyncio. Cancelling it stops the run."""
+        await self._runner.stopping_run().wait_async()
         run = self._start_run(steps, seconds)
         try:
             await run.ended.wait_async()

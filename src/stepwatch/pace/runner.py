@@ -87,6 +87,15 @@ class Runner(Generic[M]):
             self._prepare_to_step()
             self._playing = True
 
+    def stopping_run(self) -> Future:
+        """Done once a run that has been told to stop, if there is one, has made way."""
+        run, nothing = self._run, Future()
+        can_end = self._thread and self._thread.is_alive() and not self.is_own_thread()
+        if run and run.is_stopping and can_end and not self.would_deadlock():
+            return run.ended
+        nothing.set_result()
+        return nothing
+
     def start_run(self, steps: float, ns: float) -> Run[M]:
         with self._changed:
             if self._run or self.is_own_thread():

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from stepwatch.recording.timeline import Timeline, concatenate
-from stepwatch.recording.window import Capture, SourceFacts, Tick
+import numpy as np
+
+from stepwatch.recording.window import Capture, Range, SourceFacts, Tick, joined
 from stepwatch.recording.work import WorkLog
 
 _SPANS_PER_STRETCH = 50_000
 _MOST_SPANS = 250_000
-_MOST_TICKS = 4096
+_MOST_TICKS, _FEWEST_TICKS, _MOST_COUNTS = 4096, 512, 1 << 21
 _LOOSE_PARTS = 64
 
 
@@ -20,18 +21,24 @@ class Stretch:
 
     since: int
     until: int
-    parts: list[Timeline] = field(default_factory=list)
+    parts: list[Capture] = field(default_factory=list)
     size: int = 0
+
+
+def _are_alike(a: Tick, b: Tick) -> bool:
+    has_same_sums = np.array_equal(a.launches, b.launches) and np.array_equal(a.phases, b.phases)
+    return a.waited == b.waited and has_same_sums
 
 
 class History:
     """Keeps exact totals, and as many spans and ticks as fit, spread over the run."""
 
-    def __init__(self, facts: SourceFacts) -> None:
-        self.totals = WorkLog(facts)
+    def __init__(self, facts: SourceFacts, shapes: bool) -> None:
+        self.totals = WorkLog(facts, shapes)
         self.ticks: list[Tick] = []
+        self.ranges: dict[Range, int] = {}  # each one's place in a tick's phases
+        self.launching_threads: set[int] = set()  # among those with ranges
         self._stretches: list[Stretch] = []
-        self._grids: list[tuple[int, ...]] = []
 
     def add_capture(self, capture: Capture) -> None:
         follows_on = capture.window == self.totals.window
@@ -39,13 +46,12 @@ class History:
             since = self.totals.until if follows_on else capture.window
             self._stretches.append(Stretch(since, since))
         self.totals.add(capture)
-        self._grids = capture.grids
         stretch = self._stretches[-1]
         stretch.until = capture.until
-        stretch.size += len(capture.spans)
-        stretch.parts.append(capture.spans)
+        stretch.size += max(len(capture.spans), len(capture.calls) // 2)
+        stretch.parts.append(capture)
         if len(stretch.parts) > _LOOSE_PARTS:
-            stretch.parts = [concatenate(stretch.parts)]
+            stretch.parts = [joined(stretch.parts)]
         kept = self._stretches
         while len(kept) > 3 and sum(each.size for each in kept) > _MOST_SPANS:
             del kept[
@@ -54,15 +60,16 @@ class History:
 
     def add_tick(self, tick: Tick) -> None:
         ticks = self.ticks
-        if len(ticks) >= 2 and ticks[-2][1:] == ticks[-1][1:] == tick[1:]:
+        if len(ticks) >= 2 and _are_alike(ticks[-2], tick):
             ticks.pop()  # the two ends of a quiet time say it all
         ticks.append(tick)
-        if len(ticks) > _MOST_TICKS:
-            self._thin_ticks()
+        most = min(_MOST_TICKS, max(_FEWEST_TICKS, _MOST_COUNTS // (1 + len(tick.launches))))
+        if len(ticks) > most:
+            self._thin_ticks(most)
 
-    def _thin_ticks(self) -> None:
+    def _thin_ticks(self, most: int) -> None:
         ticks = self.ticks
-        spacing = 2 * (ticks[-1].time - ticks[0].time) // _MOST_TICKS
+        spacing = 2 * (ticks[-1].time - ticks[0].time) // most
         kept = ticks[:1]
         for tick in ticks[1:-1]:
             if tick.time - kept[-1].time > spacing:
@@ -71,10 +78,10 @@ class History:
 
     def captures(self) -> list[Capture]:
         """One for each unbroken stretch that was kept."""
-        joined: list[Stretch] = []
+        unbroken: list[Stretch] = []
         for stretch in self._stretches:
-            if not joined or joined[-1].until != stretch.since:
-                joined.append(Stretch(stretch.since, stretch.until))
-            joined[-1].until = stretch.until
-            joined[-1].parts += stretch.parts
-        return [Capture(s.since, s.until, concatenate(s.parts), self._grids) for s in joined]
+            if not unbroken or unbroken[-1].until != stretch.since:
+                unbroken.append(Stretch(stretch.since, stretch.until))
+            unbroken[-1].until = stretch.until
+            unbroken[-1].parts += stretch.parts
+        return [replace(joined(each.parts), window=each.since) for each in unbroken]

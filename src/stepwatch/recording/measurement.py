@@ -1,4 +1,4 @@
-"""Everything that is known about one loop."""
+"""What measuring knows about the whole of a loop."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ class DeviceId(NamedTuple):
     backend: str
     number: int | None
     name: str
+
+
+UNKNOWN_DEVICE = DeviceId("unknown", None, "unknown")  # there may be work that was not seen
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Measurement:
     device: DeviceId  # with no number, only what to report if no device did any work
     shapes: bool = False
     finished: bool = False  # the device has run all that the steps gave it
+    ended: bool = False  # nothing will be added
     complete: bool = False  # every launch was recorded, though the segments may not show it
     own_ns: int = 0  # the time that marking steps and adding them up took
     notes: list[str] = field(default_factory=list)

@@ -2,34 +2,91 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import NamedTuple
 
-from stepwatch.recording.timeline import Timeline
+import numpy as np
+
+from stepwatch.recording.timeline import Column, Timeline, concatenate
+
+SPAN_COLUMNS = (
+    *("launched", "device", "thread", "timed", "shared", "transfer", "pageable"),
+    *("grid", "site", "ordinal", "context"),
+)
+CALL_COLUMNS = ("kind", "stream", "event", "context")
+
+
+class CallKind(IntEnum):
+    DRIVER = 0
+    RANGE = 1
+    SUBMIT = 2  # it hands the device all that was encoded before it
+
+
+def no_marks() -> Column:
+    return np.empty((0, 2), np.int64)
 
 
 @dataclass(frozen=True)
 class Capture:
-    """All the device work launched between two host times, in the order of launch.
+    """All that the host launched and called between two times, in that order.
 
-    The spans have these extra columns: `launched` (host time), `device`, `thread`, `timed` (the
-    timestamps are sound), `shared` (one pair of them served several), `transfer` (a copy or fill),
-    `grid` (an index into `grids`, 0 for none), and `site` and `ordinal`: this was the launch with
-    that number at that site, a kernel or graph. `site` is 0 unless it is counted between windows.
+    A span's track is its stream's number. Its extra columns are `launched` (the start of the call
+    that launched it), `device`, `thread`, `timed` (the timestamps are sound), `shared` (one pair of
+    them served several), `transfer` (a copy or fill), `pageable`, `grid` (an index into `grids`, 0
+    if they were too many), and `site` and `ordinal`: this was the launch with that number at that
+    site, a kernel or graph. `site` is 0 unless it is counted between windows.
+
+    A call's track is its thread. Its extra columns are `kind`, and the `stream` (or -1) and `event`
+    (or 0) that it was about. The `context` of either is an index into the names, or 0.
     """
 
     window: int  # when its window opened; the captures of a window follow on without a gap
     until: int
     spans: Timeline
-    grids: list[tuple[int, ...]]
+    calls: Timeline
+    grids: Sequence[tuple[int, ...]]
+    marks: Column = field(default_factory=no_marks)  # rows of a time and the steps done by then
+
+    def between(self, since: int, until: int) -> Capture:
+        """`window` stays, since it tells which window this is a part of."""
+        spans = slice(*self.spans.extra["launched"].searchsorted([since, until]))
+        calls = (self.calls.start >= since) & (self.calls.start < until)
+        marks = self.marks[(self.marks[:, 0] >= since) & (self.marks[:, 0] <= until)]
+        return replace(
+            self, spans=self.spans.select(spans), calls=self.calls.select(calls), marks=marks
+        )
+
+
+def joined(parts: Sequence[Capture]) -> Capture:
+    """Captures that follow on from each other."""
+    return replace(
+        parts[-1],
+        window=parts[0].window,
+        spans=concatenate([part.spans for part in parts]),
+        calls=concatenate([part.calls for part in parts]),
+        marks=np.concatenate([part.marks for part in parts]),
+    )
 
 
 class Tick(NamedTuple):
-    """Running totals that are known whether or not a window is open."""
+    """Running totals that are known whether or not a window is open. Later ones may be longer."""
 
     time: int
     waited: int
-    launches: dict[int, int]  # by site
+    launches: Column  # by site
+    phases: Column  # by the source's `ranges`
+
+    def launches_of(self, site: int) -> int:
+        return int(self.launches[site]) if site < len(self.launches) else 0
+
+
+class Range(NamedTuple):
+    """One thread's NVTX ranges of one name."""
+
+    thread: int
+    name: str
 
 
 @dataclass
@@ -46,6 +103,7 @@ class SourceFacts:
     dropped: int = 0
     stall_ns: int = 0  # how long opening and closing windows held the program up
     recording_ns: int = 0  # what recording inside windows cost it
+    cannot_detach: bool = False
     rank: str | None = None
     ended: bool = False
     failed: bool = False  # a fault stopped it, so there may be work that it never saw

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,64 +12,23 @@ from stepwatch.recording.busy import BusyMeter
 from stepwatch.recording.sample import SAMPLED_SPANS, Sampler
 from stepwatch.recording.steps import StepLog
 from stepwatch.recording.timeline import Column, Timeline
+from stepwatch.recording.totals import Kernel, Segment, Tally, Totals, fold_old
 from stepwatch.recording.window import Capture, SourceFacts
 
+MOST_GRIDS = 4096
 _SEGMENT_GROWTH = 0.25
 
 
-class Kernel(NamedTuple):
-    device: int
-    name: str
-    grid: tuple[int, ...]
-    transfer: bool
-
-
-class Tally(NamedTuple):
-    """`total_ns` is the time of the `timed` dispatches. Estimates make these fractional."""
-
-    dispatches: float = 0
-    timed: float = 0
-    shared: float = 0
-    total_ns: float = 0
-
-    def plus(self, other: Tally, times: float = 1) -> Tally:
-        return Tally(*(mine + theirs * times for mine, theirs in zip(self, other, strict=True)))
-
-
-@dataclass
-class Totals:
-    kernels: dict[Kernel, Tally] = field(default_factory=dict)
-    busy: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by device
-    ended: int = 0  # when the last of this work did
-
-    def add(self, other: Totals, times: float = 1) -> None:
-        self.ended = max(self.ended, other.ended)
-        for kernel, tally in other.kernels.items():
-            self.kernels[kernel] = self.kernels.get(kernel, Tally()).plus(tally, times)
-        for device, busy in other.busy.items():
-            self.busy[device] += busy * times
-
-
-@dataclass
-class Segment:
-    """Whole steps, all of whose work was recorded."""
-
-    first: int
-    last: int
-    since: int
-    until: int
-    totals: Totals = field(default_factory=Totals)
-
-    @property
-    def steps(self) -> int:
-        return self.last - self.first
-
-
 class WorkLog:
-    """Adds up one source's captures. It keeps a bounded sample of their spans."""
+    """Adds up one source's captures. It keeps the detail of one window."""
 
-    def __init__(self, facts: SourceFacts, sampled_spans: int = SAMPLED_SPANS) -> None:
-        self.facts = facts
+    def __init__(
+        self, facts: SourceFacts, shapes: bool, sampled_spans: int = SAMPLED_SPANS
+    ) -> None:
+        self.facts, self.shapes = facts, shapes
+        self.kernels: list[Kernel] = []
+        self._numbers: dict[int, int] = {}
+        self.merged_shapes = False  # there were more grids than are kept apart
         self.observed = Totals()
         self.before_loop = Totals()
         self.unfinished_step = Totals()
@@ -83,6 +40,7 @@ class WorkLog:
         self.sampler = Sampler(sampled_spans)
 
     def add(self, capture: Capture, steps: StepLog | None = None) -> None:
+        since = self.until if capture.window == self.window else capture.window
         if capture.window != self.window:
             self.windows += 1
             self.window = capture.window
@@ -91,12 +49,39 @@ class WorkLog:
         self.until = capture.until
         if self.windows == 1:
             self.first_window_until = capture.until
-        busy = self._busy_shares(capture.spans)
-        self.sampler.add(capture)
+        busy, numbers = self._busy_shares(capture.spans), self._number(capture)
         if steps is None:
-            self.observed.add(_totals(capture, busy, slice(None)))
+            self.observed.add(_totals(capture.spans, numbers, busy, slice(None)))
         else:
-            self._share_out(capture, busy, steps)
+            self._share_out(capture, numbers, busy, steps)
+            capture = replace(capture, marks=steps.marks_between(since, capture.until))
+        if not self.facts.lower_bound:
+            self.sampler.add(capture)
+
+    def tallies(self, totals: Totals) -> dict[Kernel, Tally]:
+        rows = zip(self.kernels, totals.sums.tolist(), strict=False)
+        return {kernel: Tally(*sums) for kernel, sums in rows if sums[0]}
+
+    def with_no_steps(self, sampled_spans: int) -> WorkLog:
+        """An empty log that numbers kernels as this one does."""
+        other = WorkLog(self.facts, self.shapes, sampled_spans)
+        other.kernels, other._numbers = self.kernels, self._numbers
+        return other
+
+    def _number(self, capture: Capture) -> Column:
+        """Each span's place in `kernels`."""
+        spans, extra = capture.spans, capture.spans.extra
+        grids = extra["grid"] if self.shapes else np.zeros(len(spans), np.int64)
+        self.merged_shapes |= self.shapes and not grids.all()
+        keys = (extra["device"] << 48) | (grids << 24) | spans.name
+        distinct, examples, group = np.unique(keys, return_index=True, return_inverse=True)
+        for key, row in zip(distinct.tolist(), examples.tolist(), strict=True):
+            if key not in self._numbers:
+                self._numbers[key] = len(self.kernels)
+                name, grid = spans.names[spans.name[row]], capture.grids[grids[row]]
+                is_transfer = bool(extra["transfer"][row])
+                self.kernels.append(Kernel(int(extra["device"][row]), name, grid, is_transfer))
+        return np.array([self._numbers[key] for key in distinct.tolist()], np.int64)[group]
 
     def _busy_shares(self, spans: Timeline) -> Column:
         shares = np.zeros(len(spans), np.int64)
@@ -106,20 +91,22 @@ class WorkLog:
             shares[rows] = self._meters[device].add(spans.start[rows], spans.end[rows])
         return shares
 
-    def _share_out(self, capture: Capture, busy: Column, steps: StepLog) -> None:
+    def _share_out(self, capture: Capture, numbers: Column, busy: Column, steps: StepLog) -> None:
         launched, times = capture.spans.extra["launched"], steps.mark_times
         done = 0
 
         def take_until(time: int | None) -> None:
             nonlocal done
             upto = len(launched) if time is None else max(done, int(launched.searchsorted(time)))
-            totals = _totals(capture, busy, slice(done, upto))
+            totals = _totals(capture.spans, numbers, busy, slice(done, upto))
             self.observed.add(totals)
             self.unfinished_step.add(totals)
             done = upto
 
         end = bisect_right(times, capture.until)
         mark = bisect_left(times, capture.window)
+        if self.facts.lower_bound:  # its spans begin at a mark, or just after
+            mark = max(0, bisect_right(times, capture.window) - 1)
         if not self._in_step and mark < end:
             take_until(times[mark])
             if not steps.mark_steps[mark]:
@@ -133,7 +120,7 @@ class WorkLog:
             if self.facts.lower_bound and mark < end:
                 # Each of these spans stands for all the steps up to the next, so none is cut.
                 later = launched[launched.searchsorted(times[mark]) :]
-                mark = bisect_left(times, later[0]) if len(later) else end - 1
+                mark = max(mark, bisect_right(times, later[0]) - 1) if len(later) else end - 1
             full, mark = mark < end, min(mark, end - 1)
             take_until(times[mark])
             segment.totals.add(self.unfinished_step)
@@ -146,6 +133,7 @@ class WorkLog:
     def _open_segment(self, step: int, time: int) -> None:
         if self.segments and not self.segments[-1].steps:
             self.segments.pop()
+        fold_old(self.segments)
         self.segments.append(Segment(step, step, time, time))
 
 
@@ -157,25 +145,14 @@ def _where_segment_ends(segment: Segment, steps: StepLog) -> int:
     return max(min(by_steps, by_time), bisect_right(steps.mark_steps, segment.last))
 
 
-def _totals(capture: Capture, busy: Column, rows: slice) -> Totals:
-    spans, totals = capture.spans.select(rows), Totals()
-    if not len(spans):
+def _totals(spans: Timeline, numbers: Column, busy: Column, rows: slice) -> Totals:
+    totals, numbers = Totals(), numbers[rows]
+    if not len(numbers):
         return totals
-    extra = spans.extra
-    totals.ended = int((spans.end * extra["timed"]).max())
-    keys = (extra["device"] << 48) | (extra["grid"] << 24) | spans.name
-    _, first_rows, group = np.unique(keys, return_index=True, return_inverse=True)
-    columns: Sequence[Column | None] = (
-        None,
-        extra["timed"],
-        extra["shared"],
-        (spans.end - spans.start) * extra["timed"],
-        busy[rows],
-    )
-    sums = zip(*(np.bincount(group, column).tolist() for column in columns), strict=True)
-    for row, (*tally, kernel_busy) in zip(first_rows.tolist(), sums, strict=True):
-        device, grid = int(extra["device"][row]), capture.grids[extra["grid"][row]]
-        kernel = Kernel(device, spans.names[spans.name[row]], grid, bool(extra["transfer"][row]))
-        totals.kernels[kernel] = Tally(*tally)
-        totals.busy[device] += kernel_busy
+    timed, devices, end = spans.extra["timed"][rows], spans.extra["device"][rows], spans.end[rows]
+    columns = (None, timed, spans.extra["shared"][rows], (end - spans.start[rows]) * timed)
+    totals.sums = np.array([np.bincount(numbers, column) for column in columns], float).T
+    totals.ended, by_device = int((end * timed).max()), np.bincount(devices, busy[rows])
+    for device in np.bincount(devices).nonzero()[0].tolist():
+        totals.busy[device] = float(by_device[device])
     return totals

@@ -9,56 +9,94 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from stepwatch.analysis.traces.summary import TraceSummary, summarise_trace
-from stepwatch.analysis.traces.verdict import leading_rank
+from stepwatch.analysis.ranks import leading_rank
+from stepwatch.analysis.summarise import summarise
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.traces.window import whole_trace
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.formats import FORMAT
-from stepwatch.recording.readers.chrome import read_trace
+from stepwatch.files.writing import FilePath
 from stepwatch.recording.readers.dialects import rank_in_name
+from stepwatch.recording.run import Run
 from stepwatch.recording.trace import Trace
 from stepwatch.report import terminal
 from stepwatch.report.base import RunReport, TextReport
 from stepwatch.report.chrome_trace import trace_pieces
-from stepwatch.report.inputs import FilePath, Record, as_path, files_of, open_file, open_job
+from stepwatch.report.inputs import Record, as_path, files_of, open_file, open_job, open_run
 from stepwatch.report.page.model import Page
-from stepwatch.report.trace_record import trace_record
-from stepwatch.report.trace_report import render_trace
+from stepwatch.report.report import Report
+from stepwatch.report.report_json import report_json, usage, whole_device
+from stepwatch.report.text import render
 from stepwatch.words import duration
 
-_NO_TIMELINE = "a perf record keeps no timeline: use --trace with `stepwatch run` or `demo`"
+_NO_TIMELINE = "a perf record keeps no timeline: use --save with `stepwatch run`"
 
 
 class TraceReport(TextReport, RunReport):
-    """What holds a trace back, or the traces of a job. `str(report)` is the printed text."""
+    """What holds a run back, or the ranks of a job. `str(report)` is the printed text."""
 
-    def __init__(self, ranks: Sequence[TraceSummary], trace: Trace | None, shapes: bool) -> None:
-        self._ranks, self._kept, self._shapes = ranks, trace, shapes
+    def __init__(
+        self,
+        ranks: Sequence[Summary],
+        shapes: bool,
+        warnings: Sequence[str] = (),
+        other_devices: Sequence[Summary] = (),
+    ) -> None:
+        self._ranks, self._shapes, self._warnings = ranks, shapes, warnings
+        self._other_devices = other_devices
 
     def to_dict(self) -> dict[str, Any]:
-        return trace_record(self._ranks)
+        found = report_json(self._ranks, self._warnings)
+        for other in (report_json([each]) for each in self._other_devices):
+            for key in ("devices", "streams", "idle", "communication"):
+                found[key] += other[key]
+        return found
 
-    def _trace_of(self, summary: TraceSummary) -> Trace:
-        """A job's traces are read again, one at a time, so that memory holds only one."""
-        return self._kept or replace(
-            read_trace(Path(summary.file), self._shapes), rank=summary.rank
-        )
+    def _run_of(self, summary: Summary) -> Run:
+        """A job's files are read again, one at a time, so that memory holds only one."""
+        return replace(open_run(Path(summary.file), self._shapes), rank=summary.rank)
+
+    def _trace_of(self, summary: Summary) -> Trace:
+        if len(self._ranks) > 1:
+            run = self._run_of(summary)
+            if isinstance(run.evidence, Trace):
+                return replace(run.evidence, rank=summary.rank)
+            return replace(whole_trace(summarise(run)[0]), epoch_ns=run.epoch_ns)
+        return summary.trace if summary.trace and summary.is_trace else whole_trace(summary)
 
     def _trace(self) -> Trace:
         return self._trace_of(leading_rank(self._ranks))
 
     def _page(self) -> Page:
-        from stepwatch.report.page.imported import imported_page
+        from stepwatch.report.page.run_page import run_page
 
-        return imported_page(self._ranks, self._trace())
+        lead = leading_rank(self._ranks)
+        if len(self._ranks) > 1 and lead.is_trace:
+            lead = replace(lead, trace=self._trace())
+        elif len(self._ranks) > 1:
+            lead = summarise(self._run_of(lead))[0]
+        page = run_page(self._ranks, lead)
+        return replace(page, warnings=[*self._warnings, *page.warnings])
 
     def _trace_pieces(self) -> Iterator[bytes]:
         ranks = self._ranks
-        remarks = {"origin": ranks[0].origin, "sees_waits": all(each.sees_waits for each in ranks)}
-        began = min((each.began_ns for each in ranks if each.slices), default=0)
+        if ranks[0].is_trace:
+            details = [each.detail for each in ranks if each.detail]
+            remarks = {
+                "origin": details[0].origin,
+                "sees_waits": all(d.sees_waits for d in details),
+            }
+            began = min((each.began_ns for each in details if each.slices), default=0)
+        else:
+            remarks = {"origin": "measured", "sees_waits": True}
+            began = min(
+                t.epoch_ns + int(t.timeline.start.min()) for t in map(self._trace_of, ranks)
+            )
         return trace_pieces(map(self._trace_of, ranks), began, remarks, several=len(ranks) > 1)
 
     def __rich__(self) -> RenderableType:
-        return render_trace(self._ranks)
+        others = (part for each in self._other_devices for part in ("", render([each])))
+        return Group(render(self._ranks, warnings=self._warnings), *others)
 
     def __repr__(self) -> str:
         record = self.to_dict()
@@ -86,14 +124,9 @@ class RecordReport(TextReport, RunReport):
                 key: before[key] + row[key] for key in ("count", "total_ns")
             }
         devices = [
-            {
-                "id": str(number),
-                "activities": sum(row.count for row in s.table.rows),
-                "span_ns": s.wall_ns,
-                "busy_ns": min(s.wall_ns, round(s.gpu * s.steps)),
-            }
-            for number, s in enumerate(each.summary for each in self._records)
-            if s.gpu is not None
+            usage(device)
+            for number, each in enumerate(self._records)
+            for device in whole_device(each.summary, str(number))
         ]
         ranks = [
             {
@@ -113,14 +146,14 @@ class RecordReport(TextReport, RunReport):
         }
 
     def _whose(self, record: Record) -> str:
-        return record.file.name * (len(self._records) > 1)
+        return record.file.name if len(self._records) > 1 else ""
 
     def _page(self) -> Page:
-        from stepwatch.report.page.measured import measured_page
+        from stepwatch.report.page.run_page import run_page
 
         slowest, count = self._slowest, len(self._records)
         whose = f"{slowest.file.name}, the slowest of {count}" if count > 1 else ""
-        page = measured_page(slowest.summary, slowest.unit, whose)
+        page = run_page([slowest.summary], slowest.summary, whose)
         return replace(page, warnings=[*page.warnings, *self._warnings])
 
     def _trace(self) -> Trace:
@@ -132,12 +165,12 @@ class RecordReport(TextReport, RunReport):
     def __rich__(self) -> RenderableType:
         slowest, parts = self._slowest, list[RenderableType]()
         if len(self._records) > 1:
-            pace = f"{duration(slowest.summary.total)} per {slowest.unit}"
+            pace = f"{duration(slowest.summary.total)} per {slowest.summary.unit}"
             parts.append(terminal.text(f"The slowest is {slowest.file.name}, at {pace}.", "bold"))
         for each in self._records:
             parts += [
                 *([""] if parts else []),
-                terminal.render(each.summary, each.unit, self._whose(each)),
+                render([each.summary], self._whose(each)),
             ]
         return Group(*parts, *map(terminal.warning, self._warnings))
 
@@ -149,23 +182,24 @@ def report(*sources: FilePath | RunReport, shapes: bool = False) -> TraceReport 
     """Says what holds a run back.
 
     Args:
-        sources: A trace or a perf record. Several, or a folder, are the ranks of one job. Or else
-            the report of a measured run or the result of a simulated one, whose timeline is
-            analysed as a trace is.
+        sources: A recording, a trace or a perf record. Several, or a folder, are the ranks of one
+            job. Or else the report of a measured run, or the result of a simulated one.
         shapes: Keep each grid size apart in a trace's kernel table.
     """
     if not sources:
-        raise BadArgumentError("report needs a trace, a perf record or a folder of them")
+        raise BadArgumentError("report needs a recording, a trace, a perf record or a folder")
+    if len(sources) == 1 and isinstance(sources[0], Report):
+        return TraceReport([sources[0]._summary], shapes)
+    if len(sources) == 1 and isinstance(sources[0], TraceReport):
+        return sources[0]
     if len(sources) == 1 and isinstance(sources[0], RunReport):
-        found: Trace | Record = sources[0]._trace()
+        found: Run | Record = Run.of_trace(sources[0]._trace())
     elif len(files := files_of(map(as_path, sources))) == 1:
         found = open_file(next(iter(files)), shapes)
     else:
-        traces, records, warnings = open_job(files, shapes)
-        if records:
-            return RecordReport(records, warnings)
-        traces[0] = replace(traces[0], job_warnings=warnings)
-        return TraceReport(traces, None, shapes)
+        ranks, records, warnings = open_job(files, shapes)
+        return RecordReport(records, warnings) if records else TraceReport(ranks, shapes, warnings)
     if isinstance(found, Record):
         return RecordReport([found])
-    return TraceReport([summarise_trace(found)], found, shapes)
+    first, *others = summarise(found)
+    return TraceReport([first], shapes, other_devices=others)

@@ -1,4 +1,4 @@
-"""Opens the traces or perf records of a job, in parallel."""
+"""Opens a recording, a trace or a perf record, and those of a job in parallel."""
 
 from __future__ import annotations
 
@@ -16,25 +16,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwatch.analysis.recorded import recorded_summary, unit_of
+from stepwatch.analysis.summarise import summarise
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.traces.summary import TraceSummary, summarise_trace
 from stepwatch.errors import BadArgumentError, BadFileError, StepwatchError
 from stepwatch.files.decoding import within_memory
 from stepwatch.files.formats import FORMAT, check_format
 from stepwatch.host import usable_cores
+from stepwatch.recording.file import SUFFIX, is_recording, read_recording
+from stepwatch.recording.measurement import Measurement
 from stepwatch.recording.readers.chrome import read_trace
 from stepwatch.recording.readers.documents import parse_document
 from stepwatch.recording.readers.json_array import NotATrace
-from stepwatch.recording.trace import Trace
+from stepwatch.recording.run import Run
 
-FilePath = str | os.PathLike[str]
 _MOST_WORKERS = 16
 
 
 class Record(NamedTuple):
     file: Path
     document: dict[str, Any]
-    unit: str
     summary: Summary
 
 
@@ -48,17 +48,22 @@ def record_of(document: Any, path: Path) -> Record | None:
     unit = unit_of(document)
     if isinstance(document, dict) and type(document.get("format")) is int:
         check_format(max(FORMAT, document["format"]), path)  # a newer one may have other keys
-    return (
-        None
-        if unit is None
-        else Record(path, document, unit, recorded_summary(document, unit, path))
-    )
+    return None if unit is None else Record(path, document, recorded_summary(document, unit, path))
 
 
-def open_file(path: Path, shapes: bool = False) -> Trace | Record:
+def open_run(path: Path, shapes: bool = False) -> Run:
+    with within_memory(path):
+        if not is_recording(path):
+            return Run.of_trace(read_trace(path, shapes))
+        run = read_recording(path)
+    if isinstance(run.evidence, Measurement) and shapes and not run.evidence.shapes:
+        return replace(run, warnings=[*run.warnings, "it was recorded without --shapes"])
+    return run
+
+
+def open_file(path: Path, shapes: bool = False) -> Run | Record:
     try:
-        with within_memory(path):
-            return read_trace(path, shapes)
+        return open_run(path, shapes)
     except NotATrace as error:
         if error.text is None:
             raise
@@ -82,26 +87,30 @@ def files_of(given: Iterable[Path]) -> dict[Path, bool]:
         files = [path]
         for pattern in ("*", "**/*") if os.path.isdir(path) else ():
             files = [
-                each for each in path.glob(pattern) if each.name.lower().endswith((".json", ".gz"))
+                each
+                for each in path.glob(pattern)
+                if each.name.lower().endswith((".json", ".gz", SUFFIX))
             ]
             if files := [each for each in files if each.is_file() and each.name[0] != "."]:
                 break
         if not files:
-            raise BadFileError(f"{path} holds no .json or .gz file")
+            raise BadFileError(f"{path} holds no .json, .gz or {SUFFIX} file")
         for each in sorted(files, key=_natural):
             found.setdefault(Path(os.path.realpath(each)), (each, each == path))
     return dict(found.values())
 
 
-def _summarise(shapes: bool, path: Path) -> TraceSummary | Record | NotATrace:
+def _summarise(shapes: bool, path: Path) -> Summary | Record | NotATrace:
     try:
         found = open_file(path, shapes)
     except NotATrace as error:
         return error
-    return found if isinstance(found, Record) else summarise_trace(found)
+    if isinstance(found, Record):
+        return found
+    return replace(summarise(found)[0], trace=None, window=None)  # these are large
 
 
-def _each(paths: Sequence[Path], shapes: bool) -> list[TraceSummary | Record | NotATrace]:
+def _each(paths: Sequence[Path], shapes: bool) -> list[Summary | Record | NotATrace]:
     """Other ways to start a worker would run the user's script again, and threads spoil a fork."""
     if (
         sys.platform != "linux"
@@ -123,10 +132,10 @@ def _each(paths: Sequence[Path], shapes: bool) -> list[TraceSummary | Record | N
 
 def open_job(
     files: dict[Path, bool], shapes: bool
-) -> tuple[list[TraceSummary], list[Record], list[str]]:
-    """Traces in order of rank, or else perf records, and what was left out or renumbered."""
+) -> tuple[list[Summary], list[Record], list[str]]:
+    """Runs in order of rank, or else perf records, and what was left out or renumbered."""
     results = dict(zip(files, _each(list(files), shapes), strict=True))
-    traces = [each for each in results.values() if isinstance(each, TraceSummary)]
+    traces = [each for each in results.values() if isinstance(each, Summary)]
     records, warnings = [each for each in results.values() if isinstance(each, Record)], []
     for path, each in results.items():
         if isinstance(each, NotATrace):
@@ -135,8 +144,20 @@ def open_job(
             warnings.append(f"{path} is left out: {each}")
         elif isinstance(each, Record) and traces:
             if files[path]:
-                raise BadArgumentError(f"{path} is a perf record, and cannot be read with traces")
+                raise BadArgumentError(
+                    f"{path} is a perf record, and cannot be read with traces or recordings"
+                )
             warnings.append(f"{path} is left out: it is a perf record among traces")
+    if len({each.is_trace for each in traces}) > 1:
+        for each in (each for each in traces if each.is_trace):
+            if files[Path(each.file)]:
+                raise BadArgumentError(
+                    f"{each.file} is a trace, and cannot be read with recordings"
+                )
+            warnings.append(f"{each.file} is left out: it is a trace among recordings")
+        traces = [each for each in traces if not each.is_trace]
+    if len(traces) == 1:  # it is no job, so it is kept whole
+        return summarise(open_run(Path(traces[0].file), shapes))[:1], [], warnings
     ranks = [each.rank for each in traces]
     if None in ranks:
         traces = [replace(each, rank=number) for number, each in enumerate(traces)]

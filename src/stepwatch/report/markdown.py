@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
+from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
-from stepwatch.report import terminal
+from stepwatch.report import phrases, terminal
 from stepwatch.words import duration
 
 _MOST_ROWS, _LONGEST = 30, 500
@@ -44,17 +44,16 @@ def document(
     return "".join(f"{block}\n\n" for block in blocks if block)
 
 
-def measured(summary: Summary, unit: str, process: str) -> str:
-    times = {HOST_WORK: summary.host, WAIT: summary.wait, **summary.phases}.items()
+def measured(summary: Summary, process: str) -> str:
     rows = [
-        *times,
+        *phrases.host_parts(summary),
         ("total", summary.total),
         *([("GPU execution", summary.gpu)] if summary.gpu else []),
     ]
     kernels = summary.table.rows
     tables = (
         table(
-            ("", f"per {unit}", "share"),
+            ("", f"per {summary.unit}", "share"),
             [
                 (name, duration(ns or 0), f"{(ns or 0) / summary.total:.1%}")
                 for name, ns in rows
@@ -69,9 +68,9 @@ def measured(summary: Summary, unit: str, process: str) -> str:
             ],
         ),
     )
-    notes = "; ".join(terminal.footnotes(summary, unit)[-2:])
-    sentences = (f"{terminal.subject(summary, unit, process)}.", f"{notes[0].upper()}{notes[1:]}.")
-    return document(verdict(summary, unit), sentences, tables, summary.warnings)
+    notes = "; ".join(phrases.footnotes(summary)[-2:])
+    sentences = (f"{phrases.subject([summary], process)}.", f"{notes[0].upper()}{notes[1:]}.")
+    return document(verdict(summary), sentences, tables, summary.warnings)
 
 
 def add_to_job_summary(make: Callable[[], str]) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch.analysis.kernel_table import KernelRow
-from stepwatch.analysis.recorded import OWN_PHASES
 from stepwatch.analysis.summary import PERCENTILES, Summary
-from stepwatch.analysis.verdict import verdict
+from stepwatch.analysis.verdict import bound, verdict
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.formats import FORMAT
+from stepwatch.recording.steps import OWN_PHASES
 
 _TAKEN_UNITS = ("kernel", "warning", "batche", "wall_second", "gpu_window")
 
@@ -53,8 +53,14 @@ def _pacing(summary: Summary) -> dict[str, Any]:
     }
 
 
-def perf_record(summary: Summary, unit: str) -> dict[str, Any]:
-    table, per_unit = summary.table, f"_us_per_{unit}"
+def _idle(summary: Summary) -> dict[str, float]:
+    causes = summary.idle._asdict() if summary.idle and summary.total else {}
+    return {f"idle_{cause}_pct": 100 * ns / summary.total for cause, ns in causes.items()}
+
+
+def perf_record(summary: Summary) -> dict[str, Any]:
+    table, unit, per_unit = summary.table, summary.unit, f"_us_per_{summary.unit}"
+    slowest_ns, slowest = summary.slowest or (0, 0)
     return {
         "format": FORMAT,
         "backend": summary.device.backend,
@@ -73,12 +79,15 @@ def perf_record(summary: Summary, unit: str) -> dict[str, Any]:
         f"gpu_exec{per_unit}": (summary.gpu or 0) / 1e3,
         "gpu_util_pct": 100.0 * summary.busy,
         "gpu_exec_recorded": summary.gpu is not None,
+        **_idle(summary),
         **{f"{unit}_p{p}_us": summary.percentiles.get(p, 0) / 1e3 for p in PERCENTILES},
+        f"{unit}_max_us": slowest_ns / 1e3,
+        f"slowest_{unit}": slowest,
         "batches": summary.batches,
         "mean_batch": summary.steps / summary.batches if summary.batches else 0.0,
         **_pacing(summary),
-        "bound": summary.bound,
-        "verdict": verdict(summary, unit),
+        "bound": bound(summary),
+        "verdict": verdict(summary),
         "gpu_method": summary.method,
         "gpu_windows": summary.windows,
         "overhead_pct": 100 * summary.overhead,

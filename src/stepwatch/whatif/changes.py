@@ -15,7 +15,7 @@ from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import Kind, Trace
 from stepwatch.whatif.plan import CUT, Plan
 
-_TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost")
+_TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost|device to host")
 _A_FEW_VALUES_NS = 10_000
 
 

@@ -19,14 +19,15 @@ from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 from stepwatch.whatif import changes
 from stepwatch.whatif.calibration import DEVICE_ERROR, HOST_ERROR, Fit, Unprofiler
-from stepwatch.whatif.graphs import SLOWER_COSTS, GraphCosts, as_graphs
+from stepwatch.whatif.graphs import SLOWER_COSTS, GraphCosts, as_graphs, costs_seen_in
 from stepwatch.whatif.outcome import Change, Forecast, Outcome
+from stepwatch.whatif.pace import Pace
 from stepwatch.whatif.plan import Plan
-from stepwatch.words import counted
+from stepwatch.words import counted, duration
 
 HOW_TO_RECORD = (
-    "record several steps with torch.profiler, with CPU and CUDA activities, and call "
-    "prof.step() after each"
+    "record several steps with `stepwatch run --save`, or with torch.profiler, with CPU and CUDA "
+    "activities and prof.step() after each"
 )
 _FOR_EVENTS = (
     "record with experimental_config="
@@ -54,7 +55,8 @@ def _plan_of(trace: Trace, work: Work) -> Plan:
 
 
 class _Forecaster:
-    def __init__(self, trace: Trace, step_ns: float | None) -> None:
+    def __init__(self, trace: Trace, pace: Pace | None) -> None:
+        step_ns, self._stall_ns = pace.step_ns if pace else None, 0.0
         trace, work, _ = aligned(trace)
         self._trace, self._traced = trace, _plan_of(trace, work)
         self.graph, self.steps = self._traced.graph, self._traced.steps
@@ -65,7 +67,12 @@ class _Forecaster:
         self.baseline_ns, self._is_calibrated = step_ns or self.traced_ns, step_ns is not None
         self.warnings, self._assumptions = list(trace.warnings), list[str]()
         self._errors, self._without = [_LEAST_ERROR], Unprofiler(trace, self._traced)
-        fit = Fit(0) if step_ns is None else self._calibrate(step_ns)
+        if pace and pace.is_measured:
+            fit = self._match_the_run(pace)
+        else:
+            fit = self._calibrate(pace.step_ns) if pace else Fit(0)
+        self._is_cuda = not pace or pace.backend == "cuda"
+        self._costs = (GraphCosts(), SLOWER_COSTS) if self._is_cuda else costs_seen_in(self._traced)
         hosts = (fit.host - HOST_ERROR, fit.host + HOST_ERROR) if step_ns else (1,)
         self._plan = self._without(fit)
         self._ends = self._plan.ends()
@@ -102,6 +109,31 @@ class _Forecaster:
             self.warnings.append(
                 "--step-us is further from the trace than a profiler usually puts it: check that "
                 "it is the same loop on the same machine"
+            )
+        return fit
+
+    def _match_the_run(self, pace: Pace) -> Fit:
+        """The window is a sample. What it cannot explain of the run's time stays as it is."""
+        expected_ns, typical_ns = self._without(Fit()).step_ns(), pace.step_ns - pace.stall_ns
+        if abs(typical_ns - expected_ns) < abs(pace.step_ns - expected_ns):
+            self._stall_ns = pace.stall_ns
+        target_ns = pace.step_ns - self._stall_ns
+        if self._without.drop_hiccups(target_ns):
+            self._assumptions.append("stalls of the host in the window are rare in the run")
+        if not (fit := self._without.fit(target_ns)) or fit.surprise > _SURPRISING:
+            fit = fit if fit and target_ns < expected_ns else Fit(0)
+            replayed_ns = self._without(fit).step_ns()
+            self._stall_ns += max(0, target_ns - replayed_ns)
+            if (unlike := abs(expected_ns / target_ns - 1)) > _GUESSED:
+                self._errors.append(min(0.5, unlike / 2))
+                self.warnings.append(
+                    f"the window that was kept ran at {duration(self.traced_ns)} per step, which "
+                    "is unlike the whole run: record for longer, or with --kernels exact"
+                )
+        if self._stall_ns > 0.01 * pace.step_ns:
+            self._assumptions.append(
+                f"slow steps that the window does not hold go on adding {duration(self._stall_ns)} "
+                "per step"
             )
         return fit
 
@@ -152,12 +184,12 @@ class _Forecaster:
 
     def predict(self, change: Change) -> Outcome:
         assumptions = [self._scaled(*each) for each in change.scale]
-        plan, outside_ns = self._changed(self._plan, change, GraphCosts())
+        plan, outside_ns = self._changed(self._plan, change, self._costs[0])
         ends = plan.ends()
         step_ns = max(plan.step_ns(ends), 1)
         errors, shifts = self._errors.copy(), []
         for rival, baseline_ns in self._rivals:
-            shift = self._changed(rival, change, GraphCosts())[0].step_ns() / step_ns
+            shift = self._changed(rival, change, self._costs[0])[0].step_ns() / step_ns
             errors.append(_HOST_DRIFT * min(1, 4 * abs(shift - 1)) / len(self._rivals))
             # Where the host's cost moves the baseline too, the given time has pinned it.
             pinned = abs(baseline_ns / self._replayed_ns - 1) * self._is_calibrated
@@ -174,11 +206,12 @@ class _Forecaster:
             assumptions.append("--graph changes nothing, since this work comes from graphs already")
         elif change.graph:
             errors.append(
-                self._changed(self._plan, change, SLOWER_COSTS)[0].step_ns() / step_ns - 1
+                self._changed(self._plan, change, self._costs[1])[0].step_ns() / step_ns - 1
             )
             assumptions.append(
-                "each stretch of launches between syncs is one graph, which costs what it does on "
-                "an H100; the host's work among and just before them goes"
+                "each stretch of launches between syncs is one graph, which costs "
+                + ("what it does on an H100" if self._is_cuda else "what one launch does here")
+                + "; the host's work among and just before them goes"
                 + (
                     f", and {outside_ns / 1e3:,.0f} µs per step between them stays"
                     if outside_ns > 0
@@ -195,8 +228,9 @@ class _Forecaster:
             errors.append(_CROWDING * crowding / step_ns)
             assumptions.append("kernels that run side by side do not slow each other")
         if self._is_calibrated:
-            step_ns *= self.baseline_ns / self._replayed_ns
-        return Outcome(change, step_ns, hypot(*errors), assumptions + self._assumptions)
+            step_ns *= (self.baseline_ns - self._stall_ns) / self._replayed_ns
+        error = hypot(hypot(*errors) * step_ns, self._stall_ns / 2) / (step_ns + self._stall_ns)
+        return Outcome(change, step_ns + self._stall_ns, error, assumptions + self._assumptions)
 
     def _scaled(self, name: str, factor: float) -> str:
         found = changes.kernels_named(self._trace, self.graph, name)
@@ -230,8 +264,8 @@ class _Forecaster:
         return found + [Change(scale=((name, 0.5),)) for name in self._slowest(_KERNELS_TRIED)]
 
 
-def forecast(trace: Trace, change: Change, step_ns: float | None) -> Forecast:
-    forecaster = _Forecaster(trace, step_ns)
+def forecast(trace: Trace, change: Change, pace: Pace | None) -> Forecast:
+    forecaster = _Forecaster(trace, pace)
     likely = [] if change.flags else forecaster.likely_changes()
     return Forecast(
         forecaster.steps.found,

@@ -36,6 +36,18 @@ class GraphCosts(NamedTuple):
 SLOWER_COSTS = GraphCosts(0, 450, 900, 1_800, 4_000, 9_500, 4_500)
 
 
+def costs_seen_in(plan: Plan) -> tuple[GraphCosts, GraphCosts]:
+    """Where no graph was ever timed, each costs what a launch does there. Also a slower guess."""
+
+    def usual(link: Link) -> float:
+        binding = plan.graph.binding[plan.graph.link_into(slice(None)) == link]
+        return float(np.percentile(plan.lag[binding], 25)) if len(binding) else 0
+
+    gap, launch, latency, wake = map(usual, (Link.STREAM, Link.HOST, Link.LAUNCH, Link.SYNC))
+    costs = GraphCosts(0, gap, gap, gap, launch, latency, wake)
+    return costs, GraphCosts(*(1.5 * each for each in costs))
+
+
 def _segments(trace: Trace, plan: Plan) -> Column:
     """For each node that launches or is launched into a graph, that graph's number."""
     graph, edges = plan.graph, plan.edges

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 
+from stepwatch.analysis.summarise import summarise
 from stepwatch.errors import BadArgumentError, BadFileError
-from stepwatch.report.inputs import FilePath, Record, as_path, files_of, open_file
+from stepwatch.files.writing import FilePath
+from stepwatch.recording.measurement import BY_THE_CLOCK
+from stepwatch.recording.run import Run
+from stepwatch.recording.trace import Trace
+from stepwatch.report.inputs import Record, as_path, files_of, open_file
 from stepwatch.whatif.forecast import HOW_TO_RECORD, forecast
 from stepwatch.whatif.outcome import Change
+from stepwatch.whatif.pace import Pace, measured_pace
 from stepwatch.whatif.prediction import Prediction
 
 _LARGEST_FACTOR, _LONGEST_STEP_US = 1_000, 1e12
@@ -25,11 +32,12 @@ def whatif(
     """Predicts a step's time after a change. With none, it tries the likely ones.
 
     Args:
-        trace: A trace of a few steps, with the host's calls.
+        trace: A recording, or a trace of a few steps with the host's calls.
         graph: Launch the work from CUDA graphs.
         no_sync: Do not wait for the device, or read values back.
         scale: A factor for the time of the kernels whose names contain each key.
         step_us: The loop's time per step with no profiler, to take the profiler's cost out first.
+            A recording knows it.
     """
     if not isinstance(scale, Mapping | None):
         raise BadArgumentError(f"scale must be like {{'gemm': 0.5}}, not {scale!r}")
@@ -48,5 +56,22 @@ def whatif(
     if isinstance(found := open_file(path), Record):
         raise BadFileError(f"{path} is a perf record, which holds no calls: {HOW_TO_RECORD}")
     factors = tuple((name, float(factor)) for name, factor in (scale or {}).items())
-    step_ns = None if step_us is None else 1e3 * float(step_us)
-    return Prediction(forecast(found, Change(bool(graph), bool(no_sync), factors), step_ns))
+    steps, pace = _steps_to_replay(found)
+    if step_us is not None:
+        pace = (pace or Pace(0))._replace(step_ns=1e3 * float(step_us), stall_ns=0)
+    return Prediction(forecast(steps, Change(bool(graph), bool(no_sync), factors), pace))
+
+
+def _steps_to_replay(run: Run) -> tuple[Trace, Pace | None]:
+    if isinstance(run.evidence, Trace):
+        return run.evidence, None
+    summary = summarise(run)[0]
+    if not summary.total or summary.step_source == BY_THE_CLOCK:
+        raise BadFileError(
+            f"no steps were found in {run.file}: mark them with stepwatch.watch, or use --step"
+        )
+    if not (summary.trace and summary.detail and summary.detail.steps and summary.steady):
+        why = "; ".join(summary.warnings[:2]) or "it ran on the CPU, or with kernels off"
+        raise BadFileError(f"{run.file} holds no whole step's launches: {why}")
+    warnings = [*summary.warnings, *summary.trace.warnings]
+    return replace(summary.trace, warnings=warnings), measured_pace(summary)

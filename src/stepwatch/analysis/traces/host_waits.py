@@ -14,9 +14,15 @@ from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
 _FOR_ALL = re.compile(r"(Device|Ctx|Thread)Synchronize|^(cuda|hip|cuMem)(Host)?Free(Host|_v2)?$")
-_FOR_A_STREAM, _FOR_AN_EVENT = re.compile("StreamSynchronize"), re.compile("EventSynchronize")
-_BLOCKING_CALL, _PAGEABLE = re.compile(r"Memcpy(?!.*Async)"), re.compile("Pageable")
-_ON_THE_DEVICE = re.compile("DtoD|DeviceToDevice|copyBuffer")
+_FOR_A_STREAM, _FOR_AN_EVENT = (
+    re.compile("StreamSynchronize|^clFinish$"),
+    re.compile("EventSynchronize|^(clWaitForEvents|clEnqueueMapBuffer|wgpuWait)$"),
+)
+_BLOCKING_CALL, _PAGEABLE = (
+    re.compile(r"Memcpy(?!.*Async)|\((blocking|pageable)\)"),
+    re.compile("Pageable"),
+)
+_ON_THE_DEVICE = re.compile("DtoD|DeviceToDevice|copyBuffer|copy on device")
 _QUERY, _POLL_NS = re.compile("(Event|Stream)Query"), 300_000
 _CLOCKS_AGREE_TO_NS = 5_000
 _DEEP_QUEUE, _STALL_NS = 64, 20_000

@@ -14,11 +14,11 @@ from stepwatch.recording.trace import UNKNOWN
 class Idle(NamedTuple):
     """Nanoseconds. Together they are the span less the busy time."""
 
-    host: int  # the next work had not been launched, or had only just been
-    sync: int  # likewise, but only because the host had been waiting for the device
-    dependency: int  # it was launched, and waited for another stream
-    gaps: int  # the ordinary pause between two queued activities
-    unknown: int
+    host: float  # the next work had not been launched, or had only just been
+    sync: float  # likewise, but only because the host had been waiting for the device
+    dependency: float  # it was launched, and waited for another stream
+    gaps: float  # the ordinary pause between two queued activities
+    unknown: float
 
 
 def idle_time(graph: Graph, activities: Column, since: int | None = None) -> Idle:
@@ -49,3 +49,18 @@ def _idle_after_syncs(graph: Graph, launches: Column, gaps: Column) -> int:
     waited = graph.nodes.start[returns] - graph.nodes.start[returns - 1]
     after = np.bincount(returns.searchsorted(launches), gaps, len(returns) + 1)[1:]
     return int(np.minimum(after, waited).sum())
+
+
+class Waits(NamedTuple):
+    """How long the host was blocked."""
+
+    syncing: int
+    for_room: int  # in a full launch queue
+
+
+def waiting_time(graph: Graph, since: int, until: int) -> Waits:
+    returns = graph.edges.target[graph.edges.link == Link.CALL]
+    times = graph.nodes.start
+    waited = times[returns].clip(since, until) - times[returns - 1].clip(since, until)
+    for_room = int(waited[graph.link_into(returns) == Link.ROOM].sum())
+    return Waits(int(waited.sum()) - for_room, for_room)

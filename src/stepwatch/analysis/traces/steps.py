@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.analysis.pattern import find_repetition, runs_of
+from stepwatch.analysis.pattern import find_pattern, runs_of
 from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
-from stepwatch.words import counted
 
 WHOLE_TRACE = "the whole trace"
 _SEVERAL = re.compile(r"steps (\d{1,12}) to (\d{1,12})")
 QUEUED_NS = 100_000  # work that starts this long after its launch call was behind other work
-_KERNELS_SEARCHED = (20_000, 200_000)
 
 
 class Steps(NamedTuple):
@@ -116,22 +114,15 @@ def _from_marks(trace: Trace, work: Work) -> Steps | None:
 
 def _from_repetition(trace: Trace, work: Work) -> Steps | None:
     timeline, order = trace.timeline, work.in_launch_order
-    is_kernel = timeline.extra["kind"][work.row] == Kind.KERNEL
-    if not is_kernel.any():
+    kernels = np.flatnonzero((timeline.extra["kind"][work.row] == Kind.KERNEL)[order])
+    own = order[kernels]
+    lanes = (work.track[own], np.where(work.call[own] < 0, -1, timeline.track[work.call[own]]))
+    if not (
+        found := find_pattern(timeline.name[work.row[own]], (work.end - work.start)[own], lanes)
+    ):
         return None
-    busiest = np.bincount(work.track, (work.end - work.start + 1) * is_kernel).argmax()
-    places = np.flatnonzero((is_kernel & (work.track == busiest))[order])
-    own = order[places]
-    keys, durations = timeline.name[work.row[own]].astype(np.int64), (work.end - work.start)[own]
-    for most in _KERNELS_SEARCHED:
-        middle = slice(max(0, (len(keys) - most) // 2), (len(keys) + most) // 2)
-        found = find_repetition(keys[middle], durations[middle])
-        if len(keys) <= most or (found and found.end - found.begin > 0.8 * most):
-            break
-    if not found:
-        return None
-    period = found.period
-    pattern = np.sort(keys[middle][found.begin : found.begin + period])
+    places, keys, (period, first, _) = kernels[found.rows], found.keys, found.repetition
+    pattern = np.sort(keys[first : first + period])
     runs = [
         (begin, end)
         for begin, end in zip(*runs_of(keys, period), strict=True)
@@ -145,5 +136,4 @@ def _from_repetition(trace: Trace, work: Work) -> Steps | None:
     firsts -= np.cumprod(names[firsts[0] - back] == names[firsts[1] - back]).sum()
     if (end := firsts[-1] + int(np.median(np.diff(firsts)))) <= len(work):
         firsts = np.r_[firsts, end]
-    source = f"a repeating pattern of {counted(period, 'kernel')}"
-    return Steps(firsts, source, np.ones(len(firsts) - 1, np.int64))
+    return Steps(firsts, found.source, np.ones(len(firsts) - 1, np.int64))

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from stepwatch.log import debug
+
 Wrap = Callable[[Any], Any]
 _INHERITED = object()
 
@@ -90,6 +92,7 @@ class Patches:
         for each in owners:
             self._undo.append((each, name, vars(each).get(name, _INHERITED), replacement))
             setattr(each, name, replacement)
+            debug("wrapped %s.%s", getattr(each, "__name__", self._module), name)
 
     def original(self, owner: Any, name: str) -> Any:
         """The attribute as it is without our replacement."""

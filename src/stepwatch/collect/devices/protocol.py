@@ -28,10 +28,8 @@ class Mode(IntEnum):
         return cls[name.upper()]
 
 
-# Windows get this share of the budget. The rest is for marking steps and adding records up.
-WINDOWS_SHARE = 0.4
 # A new window asks for this many boundaries close together, so that it holds whole steps.
-CLOSE_MARKS = 24
+CLOSE_MARKS = 8
 
 
 def overhead_budget() -> float:
@@ -74,6 +72,15 @@ class Replayer(Protocol):
         """Frees the recording, once the queue is empty."""
 
 
+class Ranges(Protocol):
+    """One thread's NVTX ranges. Their times leave out waits, and whatever is nested in them."""
+
+    def nest(self, change: int) -> int:
+        """A phase of ours begins (1) or ends (-1). Returns the time in all ranges so far."""
+
+    def times(self) -> dict[str, int]: ...
+
+
 class Source(Protocol):
     """Sees the launches that a program makes by itself, and reports them as `wire` chunks."""
 
@@ -101,6 +108,14 @@ class Source(Protocol):
     def wait_cell(self) -> Sequence[int] | None:
         """Holds the calling thread's wait time, for a source that keeps it outside `waits`."""
         return None
+
+    def ranges(self) -> Ranges | None:
+        """The calling thread's."""
+        return None
+
+    def is_polled(self) -> bool:
+        """Whether it needs `take` to be called several times a second."""
+        return False
 
     def after_fork(self) -> None:
         """In a new child, before `stop`: locks may be held by threads that are gone."""

@@ -5,19 +5,19 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from stepwatch.collect.devices import waits, wire
 from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import (
     CLOSE_MARKS,
-    WINDOWS_SHARE,
     Clock,
     Mode,
     Source,
     overhead_budget,
 )
-from stepwatch.collect.devices.windows import WindowPolicy
+from stepwatch.collect.devices.windows import ONE_WINDOW, WindowPolicy
 from stepwatch.collect.devices.wire import Type
 from stepwatch.locks import unless_stuck
 
@@ -26,6 +26,7 @@ R = TypeVar("R", bound="Recorder")
 T = TypeVar("T")
 _COST_PER_TURN_NS = 2_500_000
 _MOST_SITES = 4096
+_FEW_SITES, _TICK_NS_PER_SITE = 16, 10_000
 _LARGEST_GRID = 0xFFFF_FFFF
 
 
@@ -65,6 +66,7 @@ class Recorder(Source):
     """Hooks count every launch, and time it while `recording`. Subclasses read the times."""
 
     patches: Patches | None = None  # its hooks
+    _policy: WindowPolicy  # from `configure` on
 
     def __init__(self, now: Clock = time.perf_counter_ns) -> None:
         self.now = now
@@ -77,15 +79,15 @@ class Recorder(Source):
         self._sites: dict[str, Site] = {}
         self._devices: dict[object, tuple[int, str]] = {}
         self._threads: dict[int, int] = {}
-        self._reset(budget=1)
+        self._reset()
 
-    def _reset(self, budget: float) -> None:
+    def _reset(self) -> None:
         self._writer = wire.Writer()
         self._notes: set[str] = set()
         self._fault: Exception | None = None
         self._marked = self._used = False
         self._opened = self._closed = self._covered = self._turn = self.now()
-        self._policy = WindowPolicy(budget)
+        self._next_tick = 0
         self._reported_cost = self._busy_ns = self._waited = self.cost_ns = 0
         self._waits = waits.by_thread()
         self._waited_at_turn = sum(self._waits.values())
@@ -112,7 +114,8 @@ class Recorder(Source):
     def counted(self, site: Site) -> None:
         """Hooks call this last, after adding one to `site.launches` and keeping the launch."""
         launches = site.launches
-        if not launches & (launches - 1):  # ticks lie close together where a loop begins
+        # Ticks lie close together where a loop begins.
+        if not launches & (launches - 1) and self.now() >= self._next_tick:
             self.mark_used()
             with self.lock:
                 self._tick()
@@ -159,7 +162,7 @@ class Recorder(Source):
         x, y, z = (*grid, 0, 0, 0)[:3]
         if max(x, y, z) > _LARGEST_GRID:
             x = y = z = 0
-        thread = self._threads.setdefault(thread, len(self._threads) % 65536)
+        thread = self._thread_number(thread)
         flags |= wire.COUNTED if site.id else 0
         head = (
             Type.SPAN,
@@ -171,6 +174,42 @@ class Recorder(Source):
             self._writer.intern(site.name),
         )
         self._writer.add_fields(*head, lane, x, y, z, 0, launched, *span, ordinal)
+
+    def _thread_number(self, ident: int) -> int:
+        return self._threads.setdefault(ident, len(self._threads) % 65536)
+
+    @harmless
+    def emit_call(
+        self, name: str, began: int, lane: int | None = None, kind: int = wire.DRIVER_CALL
+    ) -> None:
+        """One that has just returned. If it launched work, `began` is that work's launch time."""
+        if not self.recording:
+            return
+        ended, flags = self.now(), 0 if lane is None else wire.HAS_STREAM
+        with self.lock:
+            thread = self._thread_number(threading.get_ident())
+            head = (Type.CALL, kind, flags, 0, thread, 0, self._writer.intern(name), lane or 0)
+            self._writer.add_fields(*head, 0, 0, 0, 0, began, began, ended, 0)
+        self.cost_ns += self.now() - ended
+
+    def as_sync(
+        self,
+        name: str,
+        function: Callable[..., T],
+        lane_of: Callable[[Any], int | None] | None = None,
+    ) -> Callable[..., T]:
+        """`function` as a wait and, inside a window, a call. `lane_of` gets its first argument."""
+        waiting = waits.counted_as_wait(function)
+
+        @wraps(function)
+        def synchronise(*args: Any, **kwargs: Any) -> T:
+            began = self.now()
+            result: T = waiting(*args, **kwargs)
+            if self.recording:
+                self.emit_call(name, began, lane_of(args[0]) if lane_of and args else None)
+            return result
+
+        return synchronise
 
     def emit_shared(
         self, launches: Sequence[Launch | None], span: tuple[int, int], device: int
@@ -191,15 +230,17 @@ class Recorder(Source):
         with self.lock:
             self.recording = True
             self._opened = self._covered = self.now()
-            self._policy.opened()
+            self._policy.opened(self._opened, self._launches())
 
     def configure(self, mode: Mode, marked: int) -> None:
         if self.patches:
             self.patches.acquire(self)
         with self.lock:
             if self._mode is None:
-                self._reset(WINDOWS_SHARE * overhead_budget())
-            self._mode, self._marked, self._policy.marks = mode, marked > 0, 0
+                self._reset()
+                self._policy = WindowPolicy(self.now(), overhead_budget())
+            self._mode, self._marked = mode, marked > 0
+            self._policy.count_marks_afresh()
             for index, name in self._devices.values():
                 self._writer.add(Type.DEVICE, device=index, text=name)
             if mode is Mode.OFF:
@@ -221,6 +262,12 @@ class Recorder(Source):
     def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
         return self._used and self.recording and self._policy.marks < CLOSE_MARKS
+
+    def is_polled(self) -> bool:
+        return self._used
+
+    def _launches(self) -> int:
+        return sum(site.launches for site in list(self._sites.values()))
 
     def drain(self) -> bool:
         with self.lock:
@@ -263,6 +310,7 @@ class Recorder(Source):
     def _close_window(self) -> None:
         if self.recording:
             self.recording, self._closed = False, self.now()
+            self._policy.closed(self._closed, self._launches())
 
     def _absorbed_ns(self) -> int:
         """A launch behind other work only shortens the host's next wait, as far as there is one."""
@@ -279,21 +327,25 @@ class Recorder(Source):
         self._busy_ns = max(0, self._busy_ns - elapsed)
         self.cost_ns = 0
         is_open = self.recording or self._covered < self._closed
-        self._policy.charge(cost * is_open, elapsed)
+        self._policy.charge(now, cost if is_open else 0)
         if is_open:
             self._reported_cost += cost
             self._writer.add(Type.COST, end=self._reported_cost)
         if self._mode is not Mode.SAMPLED:
             return
-        if self.recording and self._policy.should_close(self._marked, elapsed):
+        if self.recording and self._policy.should_close(self._marked):
             self._close_window()
+            if not self._policy.reopens:
+                self.note(ONE_WINDOW)
         if not is_open:
             sites = list(self._sites.values())
             unseen = sum(site.launches for site in sites if not site.recorded)
-            if self._policy.should_open(now, sum(site.launches for site in sites), unseen):
+            if self._policy.should_open(now, self._launches(), unseen):
                 self.open_window()
 
     def _tick(self) -> None:
+        if len(self._sites) > _FEW_SITES:  # a tick looks at every site
+            self._next_tick = self.now() + _TICK_NS_PER_SITE * len(self._sites)
         for site in list(self._sites.values()):
             if site.id and site.launches != site.reported:
                 site.reported = site.launches

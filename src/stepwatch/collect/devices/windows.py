@@ -1,63 +1,66 @@
-"""When a source written in Python records. cuda/sampler/windows.c follows the same rules."""
+"""When a source written in Python records: native/core/policy.c decides."""
 
 from __future__ import annotations
 
+import ctypes
+from ctypes import c_double, c_int64
+
+from stepwatch.collect.native.core_library import core, mark_state
+
 _TOLERATED_DEBT_NS = 10_000_000
-_HOPELESS_DEBT_NS = 2_000_000_000
-_MARKS_PER_WINDOW = 3
+_MARKS_PER_WINDOW = 5
 _SPANS_PER_WINDOW = 500  # enough to see a step repeat where nobody marks it
-_PERIOD_NS = 80_000_000
-_CHANGE = 2
+ONE_WINDOW = (
+    "stepwatch was installed without its native code, so kernels were sampled in one window only"
+)
+
+
+class _Progress(ctypes.Structure):
+    _fields_ = tuple((name, c_int64) for name in ("time", "done", "unseen"))
+
+
+def _fast_marks() -> int:
+    state = mark_state()
+    return int(state.count) if state else 0
 
 
 class WindowPolicy:
-    """Keeps a window open while the budget pays for it, and opens the next once it has."""
+    """Without the native library, the first window closes once it has cost something, for good."""
 
-    def __init__(self, budget: float) -> None:
-        self._budget = budget
-        self._credit = 0.0
-        self._early_gap, self._early_from = _PERIOD_NS, 0
-        self.opened()
+    def __init__(self, now: int, budget: float) -> None:
+        self._core = core()
+        self.reopens = self._core is not None
+        self.marks = self.spans = self._cost = self._fast_marks = 0
+        if self._core:
+            self._state = ctypes.create_string_buffer(self._core.policy_size())
+            debt = c_int64(_TOLERATED_DEBT_NS)
+            self._core.policy_begin(self._state, c_int64(now), c_double(budget), debt)
 
-    def opened(self) -> None:
-        self.marks = self.spans = 0
-        self._debt = self._window_rate = self._open_ns = 0.0
-        self._usual_rate: float | None = None
-        self._period: tuple[int, int, int] | None = None
-        self._changed_periods = 0
+    def count_marks_afresh(self) -> None:
+        self.marks, self._fast_marks = 0, _fast_marks()
 
-    def charge(self, cost_ns: int, elapsed_ns: int) -> None:
-        earned = self._budget * elapsed_ns
-        self._debt = max(0, self._debt + cost_ns - earned)
-        self._credit = min(0, self._credit + earned - cost_ns)
+    def opened(self, now: int, launches: int) -> None:
+        self.spans = 0
+        self.count_marks_afresh()
+        if self._core:
+            self._core.policy_opened(self._state, _Progress(now, launches), c_int64(0))
 
-    def should_close(self, marked: bool, elapsed_ns: int) -> bool:
-        self._open_ns += elapsed_ns
-        self._window_rate = self.spans / max(1, self._open_ns)
-        enough = self.spans >= _SPANS_PER_WINDOW and (self.marks >= _MARKS_PER_WINDOW or not marked)
-        return self._debt > (_TOLERATED_DEBT_NS if enough else _HOPELESS_DEBT_NS)
+    def closed(self, now: int, launches: int) -> None:
+        if self._core:
+            self._core.policy_closed(self._state, _Progress(now, launches))
+
+    def charge(self, now: int, cost_ns: int) -> None:
+        self._cost += cost_ns
+        if self._core:
+            self._core.policy_charge(self._state, c_int64(now), c_int64(0), c_int64(cost_ns))
+
+    def should_close(self, marked: bool) -> bool:
+        marks = self.marks + _fast_marks() - self._fast_marks
+        enough = self.spans >= _SPANS_PER_WINDOW and (marks >= _MARKS_PER_WINDOW or not marked)
+        if not self._core:
+            return enough and self._cost > _TOLERATED_DEBT_NS
+        return bool(self._core.policy_should_close(self._state, enough))
 
     def should_open(self, now: int, launches: int, unseen_launches: int) -> bool:
-        """A loop that has changed gets a window ahead of time, but ever more rarely."""
-        if self._has_changed(now, launches, unseen_launches) and now >= self._early_from:
-            self._early_gap *= 2
-            self._early_from = now + self._early_gap
-            return True
-        return self._credit >= 0
-
-    def _has_changed(self, now: int, launches: int, unseen: int) -> bool:
-        began, launches_before, unseen_before = self._period = self._period or (
-            now,
-            launches,
-            unseen,
-        )
-        if now - began >= _PERIOD_NS and launches > launches_before:
-            self._period = (now, launches, unseen)
-            rate = (launches - launches_before) / (now - began)
-            # Recording slows a loop, so the usual pace is the one just after, unless slower.
-            usual = self._usual_rate = self._usual_rate or max(rate, self._window_rate)
-            other_pace = not usual / _CHANGE < rate < usual * _CHANGE
-            self._changed_periods = self._changed_periods + 1 if other_pace else 0
-            if 2 * (unseen - unseen_before) > launches - launches_before:
-                self._changed_periods = 2
-        return self._changed_periods >= 2
+        progress = _Progress(now, launches, unseen_launches)
+        return bool(self._core and self._core.policy_should_open(self._state, progress))

@@ -1,8 +1,10 @@
 """The stream of records that every source writes, the C sampler included.
 
 A chunk is a header, its records, and then the texts that are new, each ended by a zero byte. Texts
-are numbered in the order they appear. The stream lives only while a program runs: it is no stored
-format. This module needs only the standard library, because it runs inside other people's programs.
+are numbered in the order they appear. A span's or call's `context` is a text too, or 0.
+
+recording/file.py stores what is made of these. This module needs only the standard library,
+because it runs inside other people's programs.
 """
 
 from __future__ import annotations
@@ -19,22 +21,27 @@ class Type(IntEnum):
     DROPPED = 2  # `value` spans were lost
     TICK = 3  # at `time` the program had waited for `value` ns; it closes the counts before it
     COUNT = 4  # `site` has been launched `value` times. Any `text` is its only kernel
-    COST = 5  # so far, stalls took `start` ns and recording took `end` ns
+    COST = 5  # so far, stalls took `start` ns and recording `end` ns. `value`: it cannot detach
     DEVICE = 6  # `device` is called `text`
     NOTE = 7  # `text` is a warning for the user
     RANK = 8  # `text` is the process's rank
     END = 9  # the program ended, and nothing is missing
     UNCOUNTED = 10  # some launches before `time` may be missing from the counts
+    CALL = 11  # `text` ran from `time` to `end` on `thread`, about stream `lane` and event `value`
+    PHASE = 12  # `thread` has spent `value` ns in the range `text`. COUNTED: it launches work
+    STEP = 13  # the step range was open from `start` to `time`
+    LOG = 14  # `text` is for the debug log
 
 
 KERNEL, COPY, FILL = range(3)
-COUNTED, SHARED = 1, 2
+DRIVER_CALL, RANGE, SUBMIT = range(3)  # the kinds of call
+COUNTED, SHARED, PAGEABLE, HAS_STREAM = 1, 2, 4, 8
 
 HEADER = struct.Struct("=II")  # records, bytes of text
 RECORD = struct.Struct("=4B2H6I4q")
 FIELDS = (
     *("type", "kind", "flags", "device", "thread", "site", "text", "lane"),
-    *("grid_x", "grid_y", "grid_z", "spare", "time", "start", "end", "value"),
+    *("grid_x", "grid_y", "grid_z", "context", "time", "start", "end", "value"),
 )
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 

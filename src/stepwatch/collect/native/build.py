@@ -1,9 +1,13 @@
-"""Compiles our small C libraries when they are first needed, so installing needs no compiler."""
+"""Our two small C libraries: built with the package or, failing that, when first needed.
+
+setup.py loads this file by its path, so it imports nothing of stepwatch.
+"""
 
 from __future__ import annotations
 
 import atexit
 import hashlib
+import logging
 import os
 import platform
 import shlex
@@ -11,29 +15,53 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+_HERE = Path(__file__).parent
+_SOURCES = {"core": ("core/*.[ch]",), "sampler": ("sampler/*.[ch]", "core/policy.[ch]")}
+_FLAGS = ("-O2", "-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 # The program ends up holding addresses inside these libraries, so they must never be unloaded.
-_FLAGS = (
-    "-O2",
-    "-std=gnu11",
-    "-shared",
-    "-fPIC",
-    "-fvisibility=hidden",
-    "-pthread",
-    "-Wl,-z,nodelete",
-)
+_LINUX_FLAGS = ("-Wl,-z,nodelete", "-ldl")
+LIBRARIES = {"linux": ("core", "sampler"), "darwin": ("core",)}.get(sys.platform, ())
+
+_log = logging.getLogger("stepwatch")
+
+
+def _sources(library: str) -> list[Path]:
+    return sorted(path for pattern in _SOURCES[library] for path in _HERE.glob(pattern))
 
 
 @cache
-def library_name(folder: Path) -> str:
-    """Changes with the C sources in `folder`."""
-    digest = hashlib.sha256(repr((_FLAGS, platform.libc_ver())).encode())
-    for source in sorted(folder.glob("*.[ch]")):
+def library_name(library: str) -> str:
+    """Changes with its sources, so an outdated build is never taken."""
+    digest = hashlib.sha256(repr(_FLAGS).encode())
+    for source in _sources(library):
         digest.update(source.read_bytes())
-    return f"stepwatch-{folder.name}-{platform.machine()}-{digest.hexdigest()[:16]}.so"
+    return f"stepwatch-{library}-{platform.machine()}-{digest.hexdigest()[:16]}.so"
+
+
+def compile_into(folder: Path, library: str) -> Path:
+    """Raises an OSError that says why it cannot."""
+    named = shlex.split(os.environ.get("CC", ""))
+    choices = [named] if named else [["cc"], ["gcc"], ["clang"]]
+    compiler = next((each for each in choices if shutil.which(each[0])), None)
+    if compiler is None:
+        raise OSError("there is no C compiler (install gcc, or a wheel built where there is one)")
+    sources = [str(path) for path in _sources(library) if path.suffix == ".c"]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch) / library_name(library)
+        command = [*compiler, *_FLAGS, *sources, "-o", str(draft)]
+        command += _LINUX_FLAGS if sys.platform == "linux" else ()
+        _log.debug("compiling: %s", shlex.join(command))
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+        )
+        if result.returncode:
+            lines = result.stderr.splitlines() or [f"{compiler[0]} exited with {result.returncode}"]
+            raise OSError(next((line for line in lines if "error" in line), lines[-1]))
+        return draft.replace(folder / draft.name)
 
 
 def _cache_folder() -> Path:
@@ -43,12 +71,10 @@ def _cache_folder() -> Path:
 
 def _output_folder() -> Path:
     folder = _cache_folder()
-    try:
+    with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    except OSError:
-        pass
     scratch = tempfile.mkdtemp(prefix="stepwatch-")
     atexit.register(_remove, scratch, os.getpid())
     return Path(scratch)
@@ -59,29 +85,26 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _checksum(path: Path) -> bytes:
+    """Loading a library that a full disk cut short kills the program, so a cached one is checked.
+
+    Hosts with different C libraries may share one home, so the sum covers that too.
+    """
+    return hashlib.sha256(path.read_bytes() + repr(platform.libc_ver()).encode()).digest()
+
+
 @cache
-def compiled(folder: Path) -> Path:
-    """The library made of the C sources in `folder`, or an OSError that says why not."""
-    if sys.platform != "linux":
-        raise OSError("it runs only on Linux")
-    if os.path.exists(cached := _cache_folder() / library_name(folder)):
-        return cached
-    named = shlex.split(os.environ.get("CC", ""))
-    choices = [named] if named else [["cc"], ["gcc"], ["clang"]]
-    compiler = next((each for each in choices if shutil.which(each[0])), None)
-    if compiler is None:
-        raise OSError("there is no C compiler (install gcc)")
-    return _compile(compiler, sorted(folder.glob("*.c")), _output_folder() / library_name(folder))
-
-
-def _compile(compiler: list[str], sources: Sequence[Path], output: Path) -> Path:
-    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
-        draft = Path(scratch) / output.name
-        command = [*compiler, *_FLAGS, *map(str, sources), "-ldl", "-o", str(draft)]
-        result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
-        )
-        if result.returncode:
-            lines = result.stderr.splitlines() or [f"{compiler[0]} exited with {result.returncode}"]
-            raise OSError(next((line for line in lines if "error" in line), lines[-1]))
-        return draft.replace(output)
+def compiled(library: str) -> Path:
+    """The library's file, or an OSError that says why there is none."""
+    if library not in LIBRARIES:
+        raise OSError(f"it does not run on {platform.system()}")
+    if (packaged := _HERE / library_name(library)).exists():
+        return packaged
+    with suppress(OSError):
+        cached = _cache_folder() / packaged.name
+        if cached.with_suffix(".sum").read_bytes() == _checksum(cached):
+            return cached
+    built = compile_into(_output_folder(), library)
+    with suppress(OSError):
+        built.with_suffix(".sum").write_bytes(_checksum(built))
+    return built

@@ -10,21 +10,23 @@ import ctypes
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from stepwatch.collect import feed
+from stepwatch.collect import feed, unseen
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.cuda.source import INJECTION, yield_to_profilers
 from stepwatch.collect.devices.opencl.source import SOURCE as OPENCL
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.devices.recorder import Recorder
 from stepwatch.collect.devices.webgpu.source import SOURCE as WEBGPU
+from stepwatch.collect.run.settings import AGENT_FILE, KERNELS, SPOOL, file_of
 
-SPOOL, KERNELS = "STEPWATCH_SPOOL", "STEPWATCH_KERNELS"
 _TIMEOUT_SECONDS = 5
+_MOST_UNREAD_CHUNKS = 600  # a minute's: nobody is reading
 
 
 class _Stream:
@@ -39,6 +41,8 @@ class _Stream:
         source.on_first_use = partial(feed.collector.add, self.feed.pump)
 
     def _write(self, data: bytes) -> None:
+        if (self._folder / f"{self._name}-{self._written - _MOST_UNREAD_CHUNKS}").exists():
+            raise OSError("`stepwatch run` no longer reads what it is sent")
         draft = self._folder / f".{self._name}"
         draft.write_bytes(data)
         draft.replace(self._folder / f"{self._name}-{self._written}")
@@ -80,11 +84,40 @@ def _end_streams() -> None:
         _streams.pop().end()
 
 
+def _tell_run(folder: Path, notes: list[str]) -> None:
+    """That this process has an agent, and what it cannot see."""
+    with suppress(OSError):
+        draft = folder / f".draft-{os.getpid()}"
+        draft.write_text("\n".join(notes))
+        draft.replace(file_of(folder, AGENT_FILE, os.getpid()))
+
+
+def _tell_what_went_unseen(folder: Path) -> None:
+    if notes := unseen.in_this_process():
+        _tell_run(folder, notes)
+
+
+def _after_flushing(execute: Callable[..., Any], folder: Path, mode: Mode) -> Callable[..., Any]:
+    @wraps(execute)
+    def flush_and_execute(*args: Any, **kwargs: Any) -> Any:
+        try:
+            _end_streams()
+            _call_sampler("sw_flush", os.RTLD_NOLOAD)
+            return execute(*args, **kwargs)
+        finally:  # it returns only when it fails
+            _open_streams(folder, mode)
+
+    return flush_and_execute
+
+
 def start() -> None:
     folder, mode = Path(os.environ[SPOOL]), Mode.parse(os.environ.get(KERNELS, "sampled"))
     _open_streams(folder, mode)
     os.register_at_fork(after_in_child=partial(_open_streams, folder, mode))
+    _tell_run(folder, [])
     atexit.register(_end_streams)
+    atexit.register(_tell_what_went_unseen, folder)
+    os.execv, os.execve = (_after_flushing(each, folder, mode) for each in (os.execv, os.execve))
     # This loads the sampler if need be: a profiler that starts first would lose CUPTI at cuInit.
     for patches in yield_to_profilers(partial(_call_sampler, "sw_yield")):
         patches.acquire(start)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stepwatch.collect.decode import Decoder
 from stepwatch.collect.devices import wire
@@ -13,70 +12,88 @@ from stepwatch.collect.devices.cuda import source as cuda
 from stepwatch.collect.devices.opencl.source import OpenClSource
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.devices.webgpu.source import WebGpuSource
-from stepwatch.collect.run.agent import KERNELS, SPOOL
+from stepwatch.collect.run import settings
+from stepwatch.collect.run.child import own_environment
+from stepwatch.collect.run.range_steps import RangeSteps
+from stepwatch.log import debug
 from stepwatch.recording.history import History
 from stepwatch.recording.window import SourceFacts
 
 _METHODS = {each.backend: each.method for each in (cuda.SamplerSource, OpenClSource, WebGpuSource)}
 
 
-def environment(folder: Path, mode: Mode) -> tuple[dict[str, str], list[str]]:
+class Options(NamedTuple):
+    mode: Mode = Mode.SAMPLED
+    shapes: bool = False
+    step: str | None = None  # the NVTX range that is one
+
+
+def environment(folder: Path, options: Options) -> tuple[dict[str, str], list[str]]:
     """The program's environment, and notes on whatever cannot be measured."""
     injection, notes = cuda.injection_environment()
     python_path = [str(Path(__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
-    ours = {
-        SPOOL: str(folder),
-        KERNELS: mode.name.lower(),
+    ours = injection | {
+        settings.SPOOL: str(folder),
+        settings.KERNELS: options.mode.name.lower(),
         "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
     }
-    return {**os.environ, **injection, **ours}, notes
+    ours |= {settings.SHAPES: "1"} if options.shapes else {}
+    ours |= {settings.STEP: options.step} if options.step else {}
+    debug("the program's environment gains %s", ours)
+    return own_environment() | ours, notes
 
 
-def blind_spots() -> list[str]:
-    """Notes on this machine's GPUs whose work no source under `run` can see."""
-    unseen = "Metal" if sys.platform == "darwin" else "HIP" if os.path.exists("/dev/kfd") else None
-    return [f"`run` cannot see {unseen} work: use stepwatch.watch in the program"] if unseen else []
-
-
-@dataclass
 class Stream:
     """One backend in one process."""
 
-    pid: int
-    history: History
-    decoder: Decoder
-    texts: list[str]
-    chunks_read: int = 0
+    def __init__(self, name: str, shapes: bool) -> None:
+        pid, _, backend = name.split("-")
+        self.pid, self.facts, self.chunks_read = (
+            int(pid),
+            SourceFacts(backend, _METHODS[backend]),
+            0,
+        )
+        self._texts: list[str] = []
+        self._decoder, self.history = Decoder(self.facts, self._texts), History(self.facts, shapes)
+        self.history.ranges = self._decoder.ranges
+        self.history.launching_threads = self._decoder.launching_threads
+        self.range_steps: RangeSteps | None = None
+
+    def take_in(self, data: bytes) -> None:
+        self.chunks_read += 1
+        for records, texts in wire.split(data):
+            self._texts += texts
+            delivery = self._decoder.decode(records)
+            for capture in delivery.captures:
+                self.history.add_capture(capture)
+            for tick in delivery.ticks:
+                self.history.add_tick(tick)
+            if self.range_steps:
+                self.range_steps.add(delivery)
+            elif len(delivery.steps):
+                self.range_steps = RangeSteps(self.history, delivery)
 
 
 class Spool:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, shapes: bool) -> None:
+        self.folder, self._shapes = folder, shapes
         self.streams: dict[str, Stream] = {}
+        self.with_an_agent: set[int] = set()
+        self.with_own_loops: set[int] = set()
+        self.agents_notes: list[str] = []
 
     def read(self) -> None:
         """Takes in the files that have appeared, and removes them."""
-        names = {name.rpartition("-")[0] for name in os.listdir(self._folder) if name[0] != "."}
-        for name in sorted(names):
-            stream = self.streams[name] = self.streams.get(name) or _new_stream(name)
-            while (path := self._folder / f"{name}-{stream.chunks_read}").exists():
-                _take_in(stream, path.read_bytes())
+        names = os.listdir(self.folder)
+        self.with_own_loops |= set(settings.pids_among(names, settings.OWN_RECORDING))
+        for pid in settings.pids_among(names, settings.AGENT_FILE):
+            path = settings.file_of(self.folder, settings.AGENT_FILE, pid)
+            notes = path.read_text(errors="replace").splitlines()
+            path.unlink()
+            self.agents_notes = list(dict.fromkeys([*self.agents_notes, *notes]))
+            self.with_an_agent.add(pid)
+        for name in sorted({name.rpartition("-")[0] for name in names if name[0] != "."}):
+            stream = self.streams[name] = self.streams.get(name) or Stream(name, self._shapes)
+            while (path := self.folder / f"{name}-{stream.chunks_read}").exists():
+                stream.take_in(path.read_bytes())
                 path.unlink()
-                stream.chunks_read += 1
-
-
-def _new_stream(name: str) -> Stream:
-    pid, _, backend = name.split("-")
-    facts = SourceFacts(backend, _METHODS[backend])
-    texts: list[str] = []
-    return Stream(int(pid), History(facts), Decoder(facts, texts), texts)
-
-
-def _take_in(stream: Stream, data: bytes) -> None:
-    for records, texts in wire.split(data):
-        stream.texts += texts
-        delivery = stream.decoder.decode(records)
-        for capture in delivery.captures:
-            stream.history.add_capture(capture)
-        for tick in delivery.ticks:
-            stream.history.add_tick(tick)

@@ -2,168 +2,180 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
-import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwatch.analysis.summary import Summary, summarise
-from stepwatch.analysis.unmarked import summarise_unmarked
+from rich.console import Group
+
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.run import spool
-from stepwatch.collect.run.child import Child
+from stepwatch.collect.run.child import Child, own_environment
+from stepwatch.collect.run.results import MOST_IN_FULL, Device, Result, Results, name_of
+from stepwatch.collect.saving import Recordings, SaveTimer
 from stepwatch.errors import StepwatchError
-from stepwatch.files.writing import Destination, Owner, as_json, check_folder
-from stepwatch.host import processor_name
-from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
-from stepwatch.recording.steps import Row, StepLog
+from stepwatch.files.writing import Destination, check_folder
+from stepwatch.log import debug
 from stepwatch.report import terminal
 from stepwatch.report.markdown import add_to_job_summary
-from stepwatch.report.record import perf_record
 from stepwatch.report.report import Report
 
-_TURN_SECONDS, _SAVE_EVERY_SECONDS = 0.05, 2
-
-
-def _unit(summary: Summary) -> str:
-    return "second" if summary.step_source == BY_THE_CLOCK else "step"
+_TURN_SECONDS, _SAVES_SHARE, _MOST_ROWS = 0.05, 0.03, 16
 
 
 class Outputs(NamedTuple):
     record: Destination | None = None
+    recording: Destination | None = None
     trace: Destination | None = None
     page: Destination | None = None
 
 
 class _Observer:
     def __init__(
-        self, folder: Path, shapes: bool, outputs: Outputs, notes: list[str], pid: int
+        self, folder: Path, options: spool.Options, outputs: Outputs, notes: list[str], pid: int
     ) -> None:
-        self._spool, self._shapes, self._files = spool.Spool(folder), shapes, outputs.record
-        self._outputs, self._folder = outputs, folder
-        self._notes, self._pid = notes, pid
-        self._began = time.perf_counter_ns()
-        self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS / 2
-        self._failed = False
-        self._remarks: list[str] = []  # unlike notes, these do not mean that work went unseen
+        self._spool, self._options, self._outputs = (
+            spool.Spool(folder, options.shapes),
+            options,
+            outputs,
+        )
+        self._results = Results(self._spool, options, pid, notes)
+        self._recordings = Recordings(outputs.recording) if outputs.recording else None
+        self._saved: dict[Path, Result] = {}
+        self._timer, self._failed = SaveTimer(_SAVES_SHARE), False
 
-    def take_turn(self) -> None:
+    def take_turn(self, is_last: bool = False) -> None:
         """Nothing that goes wrong here may end the wait for the program."""
         if self._failed:
             return
+        record, recording = (each and not each.is_stream() for each in self._outputs[:2])
         try:
             self._spool.read()
-            began = time.monotonic()
-            if self._files and began > self._save_at and not self._files.is_stream():
-                with suppress(OSError):  # the last save reports it
-                    self._save(self._results(final=False))
-                self._save_at = began + max(_SAVE_EVERY_SECONDS, 30 * (time.monotonic() - began))
+            if is_last:
+                return
+            self._results.park_finished()
+            self._results.look_for_unseen_work()
+            if (record or recording) and self._timer.is_due():
+                with self._timer.saving():
+                    results = self._results.all(is_final=False)
+                    self._save_records(results if record else [])
+                    self._save_recordings(results if recording else [])
         except Exception as error:
+            debug("measuring stopped", exc_info=True)
             self._failed = True
-            self._notes.append(f"measuring stopped early: {type(error).__name__}: {error}")
+            self._results.notes.append(f"measuring stopped early: {type(error).__name__}: {error}")
 
-    def finish(self, status: int, mode: Mode) -> None:
+    def finish(self, status: int) -> None:
         if status:
             how = f"with status {status}" if status > 0 else f"on signal {-status}"
-            self._remarks.append(f"the program ended {how}, so this may not be its usual run")
-        if mode is Mode.OFF:
-            self._remarks.append("with --kernels off, no steps or GPU time can be found")
-        self._save_at = float("inf")
+            self._results.remarks.append(
+                f"the program ended {how}, so this may not be its usual run"
+            )
+        if self._options.mode is Mode.OFF:
+            self._results.remarks.append(
+                "with --kernels off, no GPU time or pattern of steps can be found"
+            )
         try:
-            check_folder(self._folder)
+            check_folder(self._spool.folder)
         except StepwatchError as error:
-            self._notes.append(f"launches may be missing, since the spool {error}")
-        self.take_turn()
-        results = self._results(final=True)
-        reports = []
-        for owner, summary in results:
-            process = f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
-            reports.append((owner, Report(summary, _unit(summary), process * (len(results) > 1))))
-            terminal.show(reports[-1][1])
-            add_to_job_summary(reports[-1][1].to_markdown)
-        # One file that cannot be written does not cost the others.
-        with terminal.failure_as_warning():
-            self._save(results)
-        if self._outputs.trace:
+            self._results.notes.append(f"launches may be missing, since the spool {error}")
+        self.take_turn(is_last=True)
+        results = self._results.all(is_final=True)
+        # One output that fails does not cost the others.
+        for output in (
+            self._save_recordings,
+            _show,
+            self._save_records,
+            self._save_traces,
+            self._save_pages,
+        ):
             with terminal.failure_as_warning():
-                self._outputs.trace.write(
-                    [(owner, each._trace_pieces()) for owner, each in reports]
-                )
-        if self._outputs.page:
-            self._outputs.page.write([(owner, each.to_html().encode()) for owner, each in reports])
+                output(results)
 
-    def _save(self, results: list[tuple[Owner, Summary]]) -> None:
-        if self._files:
-            self._files.write([(owner, as_json(_record(summary))) for owner, summary in results])
+    def _save_records(self, results: list[Result]) -> None:
+        if self._outputs.record and results:
+            self._outputs.record.write([(each.owner, each.record) for each in _devices(results)])
 
-    def _results(self, final: bool) -> list[tuple[Owner, Summary]]:
-        results, unused_notes = [], []
-        for stream in self._spool.streams.values():
-            facts, notes = stream.decoder.facts, self._notes.copy()
-            if final and not facts.ended:
-                notes.append(
-                    "this process was killed or is still running, so its last moments are missing"
-                )
-            summaries = summarise_unmarked(stream.history, self._shapes, notes + self._remarks)
-            results += [
-                (Owner(stream.pid, facts.rank, facts.backend, s.device.number or 0), s)
-                for s in summaries
-            ]
-            unused_notes += [] if summaries else facts.notes
-        return results or [(Owner(self._pid, None, "cpu", 0), self._host_only(unused_notes))]
+    def _save_recordings(self, results: list[Result]) -> None:
+        if not (self._recordings and results):
+            return
+        saved, self._saved = self._saved, {}
+        for result, writer in zip(
+            results, self._recordings.writers([r.owner for r in results]), strict=True
+        ):
+            if saved.get(writer.path) is not result:  # only a parked one comes again
+                writer.save(result.measurement(), "step")
+            self._saved[writer.path] = result
 
-    def _host_only(self, notes: list[str]) -> Summary:
-        log = StepLog(self._began)
-        log.add(Row(time.perf_counter_ns(), 1))
-        end, notes = log.rows[-1], [*self._notes, *notes, *spool.blind_spots()]
-        # With a note, there may have been device work that we could not see.
-        device = (
-            DeviceId("unknown", None, "unknown")
-            if notes
-            else DeviceId("cpu", None, processor_name())
+    def _save_traces(self, results: list[Result]) -> None:
+        _save_each(self._outputs.trace, results, Report._trace_pieces)
+
+    def _save_pages(self, results: list[Result]) -> None:
+        _save_each(self._outputs.page, results, lambda report: [report.to_html().encode()])
+
+
+def _devices(results: list[Result]) -> list[Device]:
+    return [device for result in results for device in result.devices()]
+
+
+def _report(result: Result, device: int, is_one_of_many: bool) -> Report:
+    return Report(result.summaries()[device], name_of(result.owner) if is_one_of_many else "")
+
+
+def _places(results: list[Result]) -> list[tuple[Result, int]]:
+    return [(result, number) for result in results for number in range(len(result.devices()))]
+
+
+def _save_each(
+    files: Destination | None, results: list[Result], content: Callable[[Report], Iterable[bytes]]
+) -> None:
+    def pieces(result: Result, device: int) -> Iterator[bytes]:
+        yield from content(_report(result, device, len(places) > 1))
+
+    places = _places(results)
+    if files:
+        files.write([(result.devices()[n].owner, pieces(result, n)) for result, n in places])
+
+
+def _show(results: list[Result]) -> None:
+    """A few reports in full. Of more, a table, and the longest in full."""
+    places = shown = _places(results)
+    if len(places) > MOST_IN_FULL:
+        longest_first = sorted(places, key=lambda each: -each[0].devices()[each[1]].wall_ns)
+        table, shown = (
+            terminal.grid("", "time", "steps", "per step", "GPU busy", "bound"),
+            longest_first[:1],
         )
-        notes.append("no CUDA, OpenCL or WebGPU launch was seen, so this report is by the second")
-        measurement = Measurement(
-            log,
-            end,
-            end.time - self._began,
-            [],
-            device,
-            notes=self._remarks + notes,
-            step_source=BY_THE_CLOCK,
+        for result, number in places if len(places) <= _MOST_ROWS else longest_first[:_MOST_ROWS]:
+            table.add_row(*map(terminal.text, result.devices()[number].cells))
+        title = f"{len(results):,} processes ran" + (
+            f". The {_MOST_ROWS} longest:" if len(places) > _MOST_ROWS else ":"
         )
-        return summarise(measurement)[0].per_second()
+        terminal.show(Group(terminal.text(title, "bold"), table, "", "The longest:"))
+    for result, number in shown:
+        terminal.show(report := _report(result, number, len(places) > 1))
+        add_to_job_summary(report.to_markdown)
 
 
-def _record(summary: Summary) -> dict[str, object]:
-    record = perf_record(summary, _unit(summary))
-    record.setdefault("steps", 0)
-    return record
-
-
-def _run_unmeasured(command: Sequence[str]) -> int:
-    with Child(command, os.environ) as child:
-        while (status := child.wait(_TURN_SECONDS)) is None:
-            pass
-    return status
-
-
-def run(command: Sequence[str], mode: Mode, shapes: bool, outputs: Outputs) -> int:
+def run(command: Sequence[str], options: spool.Options, outputs: Outputs) -> int:
     """Returns the exit status, which is minus the signal for a program that one ended."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="stepwatch-", ignore_cleanup_errors=True)
     except OSError as error:
-        terminal.show(terminal.warning(f"nothing is measured, for want of a spool folder: {error}"))
-        return _run_unmeasured(command)
+        terminal.show(
+            terminal.warning(f"nothing is measured, as there is no spool folder: {error}")
+        )
+        with Child(command, own_environment()) as child:
+            while (status := child.wait(_TURN_SECONDS)) is None:
+                pass
+        return status
     with scratch as folder:
-        environment, notes = spool.environment(Path(folder), mode)
-        with Child(command, environment) as child:
-            observer = _Observer(Path(folder), shapes, outputs, notes, child.pid)
+        environment, notes = spool.environment(Path(folder), options)
+        with Child(command, environment, folder) as child:
+            observer = _Observer(Path(folder), options, outputs, notes, child.pid)
             while (status := child.wait(_TURN_SECONDS)) is None:
                 observer.take_turn()
             with terminal.failure_as_warning():
-                observer.finish(status, mode)
+                observer.finish(status)
     return status

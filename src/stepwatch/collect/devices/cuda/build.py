@@ -10,26 +10,29 @@ from pathlib import Path
 from stepwatch.collect.native import build
 from stepwatch.errors import DeviceUnavailableError
 
-_SOURCES = Path(__file__).parents[2] / "native" / "sampler"
+_NEWEST_CUDA = 13
 _LIBRARY_FOLDERS = ("nvidia/cu*/lib", "extras/CUPTI/lib64", "lib64", "lib")
 
 
 def library_name() -> str:
-    return build.library_name(_SOURCES)
+    return build.library_name("sampler")
 
 
 def sampler_path() -> Path:
     try:
-        return build.compiled(_SOURCES)
+        return build.compiled("sampler")
     except OSError as error:
         raise DeviceUnavailableError(f"the CUDA sampler could not be built: {error}") from error
 
 
 def cupti_candidates(driver_version: int | None) -> list[str]:
-    """Paths to try in order: the user's choice, else the newest that the driver can serve."""
+    """Paths to try in order: the user's choice, else the newest that the driver can serve.
+
+    Before the driver is loaded its version is not known, so the sampler checks it too.
+    """
     if chosen := os.environ.get("STEPWATCH_CUPTI"):
         return chosen.split(":")
-    newest = driver_version // 1000 if driver_version else 13
+    newest = driver_version // 1000 if driver_version else _NEWEST_CUDA
     homes = [os.environ.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
     found = [
         (int(match[1]), str(path))
@@ -40,3 +43,8 @@ def cupti_candidates(driver_version: int | None) -> list[str]:
     ]
     found += [(major, f"libcupti.so.{major}") for major in range(12, newest + 1)]
     return [path for major, path in sorted(found, key=lambda each: -each[0]) if major <= newest]
+
+
+def cupti_package(driver_version: int) -> str:
+    major = driver_version // 1000
+    return "nvidia-cuda-cupti" + (f"-cu{major}" if major < _NEWEST_CUDA else "")

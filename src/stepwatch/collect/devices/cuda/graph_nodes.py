@@ -7,6 +7,7 @@ call to the next, so only differences that cannot be such garbage are believed.
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -16,6 +17,9 @@ from typing import NamedTuple
 from stepwatch.collect.devices.cuda import driver
 
 _KERNEL, _COPY, _FILL = 0, 1, 2
+_WITHOUT_ARGUMENTS = (5, 6, 7)  # an empty node, and the wait for or the record of an event
+_INVALID_VALUE = 1  # what asking past the last parameter gives
+_BUFFER, _BUFFER_SIZE = 1, 2  # in a launch's `extra`
 _MEMORY_TYPE, _DEVICE_MEMORY = 2, 2
 _SCALAR_BYTES, _WORD = 4, 8
 _PLAIN_ARGUMENT_BYTES = 16  # longer ones are structures, with parts that are unused
@@ -28,7 +32,7 @@ class _KernelParameters(ctypes.Structure):
         ("function", c_void_p),
         ("shape", c_uint * 7),  # the grid, the block and the shared memory
         ("arguments", POINTER(c_void_p)),
-        ("extra", c_void_p),
+        ("extra", POINTER(c_void_p)),
         ("kernel", c_void_p),
         ("context", c_void_p),
     )
@@ -39,6 +43,7 @@ class Node(NamedTuple):
     shape: tuple[int, ...] = ()
     arguments: tuple[bytes, ...] = ()
     is_kernel: bool = False
+    is_readable: bool = True  # otherwise what it is given is not known
 
 
 def nodes_of(graph: int) -> list[Node]:
@@ -59,22 +64,40 @@ def _node(handle: c_void_p) -> Node:
         return Node("a copy", tuple(words[i] for i in _COPY_WORDS))
     if kind.value == _FILL and not driver.status_of("cuGraphMemsetNodeGetParams", handle, words):
         return Node("a fill", (words[0], *words[2:5]))
-    return Node(f"a node of type {kind.value}", is_kernel=kind.value not in (_COPY, _FILL))
+    return Node(
+        f"a node of type {kind.value}",
+        is_kernel=kind.value not in (_COPY, _FILL),
+        is_readable=kind.value in _WITHOUT_ARGUMENTS,
+    )
 
 
 def _kernel(handle: c_void_p) -> Node:
     parameters, name = _KernelParameters(), c_char_p()
-    arguments: list[bytes] = []
-    with suppress(AttributeError, driver.CudaError):  # drivers before CUDA 12.4 lack some of these
+    try:
         driver.call("cuGraphKernelNodeGetParams_v2", handle, byref(parameters))
-        function, offset, size = c_void_p(parameters.function), c_size_t(), c_size_t()
-        driver.call("cuFuncGetName", byref(name), function)
-        while parameters.arguments and not driver.status_of(
-            "cuFuncGetParamInfo", function, c_size_t(len(arguments)), byref(offset), byref(size)
-        ):
-            arguments.append(ctypes.string_at(parameters.arguments[len(arguments)], size.value))
+        driver.call("cuFuncGetName", byref(name), c_void_p(parameters.function))
+        arguments = tuple(_arguments(parameters))
+    except (AttributeError, driver.CudaError):  # drivers before CUDA 12.4 lack some of these
+        return Node("a kernel", is_kernel=True, is_readable=False)
     label = (name.value or b"a kernel").decode(errors="replace")
-    return Node(label, tuple(parameters.shape), tuple(arguments), is_kernel=True)
+    return Node(label, tuple(parameters.shape), arguments, is_kernel=True)
+
+
+def _arguments(parameters: _KernelParameters) -> Iterator[bytes]:
+    """They are given one by one, or packed in one buffer."""
+    function, offset, size = c_void_p(parameters.function), c_size_t(), c_size_t()
+    extra = parameters.extra
+    packed = (
+        extra and extra[0] in (_BUFFER, _BUFFER_SIZE) and extra[1 if extra[0] == _BUFFER else 3]
+    )
+    for index in itertools.count():
+        place = (function, c_size_t(index), byref(offset), byref(size))
+        if (status := driver.status_of("cuFuncGetParamInfo", *place)) == _INVALID_VALUE:
+            return
+        if status or not (parameters.arguments or packed):
+            raise driver.CudaError("a kernel's arguments cannot be read")
+        address = parameters.arguments[index] if parameters.arguments else packed + offset.value
+        yield ctypes.string_at(address, size.value)
 
 
 def difference(first: Sequence[Node], second: Sequence[Node], third: Sequence[Node]) -> str | None:

@@ -79,6 +79,14 @@ class GraphReplayer(Replayer):
         if not any(nodes):
             self.refusal = "the step launches nothing into the stream that it is given"
             return
+        unreadable = [node.name for each in nodes for node in each if not node.is_readable]
+        if self._checked and unreadable:
+            self.refusal = (
+                f"what {unreadable[0]} is given cannot be read (kernels need a driver for CUDA "
+                "12.4 or later), so a changing argument would go unnoticed. If nothing changes, "
+                "pass graph='unchecked'"
+            )
+            return
         for i in range(period if self._checked else 0):
             if found := difference(*nodes[i::period]):
                 self.refusal = (

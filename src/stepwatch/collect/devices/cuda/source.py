@@ -14,14 +14,17 @@ from typing import Any
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.cuda import build, driver
 from stepwatch.collect.devices.patching import Patches
-from stepwatch.collect.devices.protocol import CLOSE_MARKS, Mode, Source
+from stepwatch.collect.devices.protocol import CLOSE_MARKS, Mode, Ranges, Source
+from stepwatch.collect.native.core_library import mark_state
 from stepwatch.errors import DeviceUnavailableError
 
-INJECTION = "CUDA_INJECTION64_PATH"
+INJECTION, NVTX_INJECTION = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
+_MOST_RANGES = 128
 _ATTACHED, _UNAVAILABLE = 1, 2
 # Where other CUPTI clients start. Only one can be attached, and theirs is the one asked for.
 _PROFILERS = {
     "torch.autograd.profiler": ("_prepare_profiler", "_enable_profiler"),
+    "torch.profiler._cupti_monitor": ("start_collection", "enable_hes_early", "CuptiMonitor.start"),
     "triton.profiler": ("start",),
     "jax._src.profiler": ("start_trace",),
 }
@@ -46,7 +49,8 @@ def injection_environment() -> tuple[dict[str, str], list[str]]:
     except DeviceUnavailableError as error:
         return {}, [f"{error}, so CUDA work is not measured"]
     candidates = ":".join(build.cupti_candidates(driver.version()))
-    return {INJECTION: str(sampler), "STEPWATCH_CUPTI": candidates}, []
+    nvtx = os.environ.get(NVTX_INJECTION) or str(sampler)
+    return {INJECTION: str(sampler), NVTX_INJECTION: nvtx, "STEPWATCH_CUPTI": candidates}, []
 
 
 def sampler_status() -> str:
@@ -59,7 +63,8 @@ def sampler_status() -> str:
         with suppress(OSError):
             ctypes.CDLL(path)
             return f"{SamplerSource.method} ({Path(path).name})"
-    return "CUDA events only: CUPTI was not found (pip install nvidia-cuda-cupti)"
+    package = build.cupti_package(driver.version())
+    return f"CUDA events only: CUPTI was not found (pip install {package})"
 
 
 def _open(path: Path) -> ctypes.CDLL:
@@ -68,10 +73,35 @@ def _open(path: Path) -> ctypes.CDLL:
     except OSError as error:
         raise DeviceUnavailableError(f"the CUDA sampler could not be loaded: {error}") from error
     library.sw_start.argtypes = (c_int, c_int, c_bool, c_char_p)
-    library.sw_free.argtypes = (c_void_p,)
-    library.sw_take.restype = library.sw_thread.restype = c_void_p
-    library.sw_drain.restype = c_bool
+    library.sw_thread.restype, library.sw_drain.restype = c_void_p, c_bool
+    # These never block, and handing the GIL over and back would cost the loop more than they do.
+    for name, result, *arguments in (
+        ("sw_take", c_void_p, c_void_p),
+        ("sw_free", None, c_void_p),
+        ("sw_nest", c_int64, c_void_p, c_int),
+        ("sw_phase_times", c_int, c_void_p, c_void_p),
+        ("sw_phase_name", c_char_p, c_int),
+    ):
+        setattr(library, name, ctypes.PYFUNCTYPE(result, *arguments)((name, library)))
+    if marks := mark_state():
+        c_void_p.in_dll(library, "sw_fast_marks").value = ctypes.addressof(marks)
     return library
+
+
+class _NvtxRanges(Ranges):
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library, self._thread = library, library.sw_thread()
+
+    def nest(self, change: int) -> int:
+        return int(self._library.sw_nest(self._thread, change))
+
+    def times(self) -> dict[str, int]:
+        times = (c_int64 * _MOST_RANGES)()
+        return {
+            self._library.sw_phase_name(phase).decode(errors="replace"): times[phase]
+            for phase in range(1, self._library.sw_phase_times(self._thread, times))
+            if times[phase]
+        }
 
 
 def yield_to_profilers(hand_over: Callable[[], object]) -> list[Patches]:
@@ -86,8 +116,10 @@ def yield_to_profilers(hand_over: Callable[[], object]) -> list[Patches]:
         return start_profiler
 
     def install(names: tuple[str, ...], patches: Patches, module: Any) -> None:
-        for name in names:
-            patches.wrap(module, name, wrap)
+        for *classes, name in (each.split(".") for each in names):
+            owner = getattr(module, classes[0], None) if classes else module
+            if hasattr(owner, name):
+                patches.wrap(owner, name, wrap)
 
     return [
         Patches(module, functools.partial(install, names)) for module, names in _PROFILERS.items()
@@ -185,6 +217,11 @@ class SamplerSource(Source):
             return None
         counters = (ctypes.c_byte * 16).from_address(self._library.sw_thread())
         return memoryview(counters).cast("B").cast("q")
+
+    def ranges(self) -> Ranges | None:
+        """NVTX reaches the sampler only under `run`."""
+        is_injected = self._library and os.environ.get(NVTX_INJECTION) == self._library._name
+        return _NvtxRanges(self._library) if self._library and is_injected else None
 
     def calls_seen(self) -> tuple[int, int]:
         """The calling thread's synchronising calls and launches so far. Either may be too low."""

@@ -72,6 +72,11 @@ class Lane:
         return self.clock.convert(timestamp(START), timestamp(END), launched)
 
 
+def _lane_of(queue: Any) -> int | None:
+    lane: Lane | None = getattr(queue, "_stepwatch_lane", None)
+    return lane.number if lane else None
+
+
 class OpenClSource(Recorder):
     backend = "opencl"
     method = "OpenCL profiling events"
@@ -160,13 +165,13 @@ class OpenClSource(Recorder):
         for function, name in _TRANSFERS.items():
             if hasattr(native, f"_enqueue_{function}"):
                 patches.wrap(native, f"_enqueue_{function}", partial(self._wrap_transfer, cl, name))
-        for owner, name in (
-            (cl.CommandQueue, "finish"),
-            (cl.Event, "wait"),
-            (native, "wait_for_events"),
-            (native, "enqueue_map_buffer"),
+        patches.wrap(cl.CommandQueue, "finish", partial(self.as_sync, "clFinish", lane_of=_lane_of))
+        for owner, name, call in (
+            (cl.Event, "wait", "clWaitForEvents"),
+            (native, "wait_for_events", "clWaitForEvents"),
+            (native, "enqueue_map_buffer", "clEnqueueMapBuffer"),
         ):
-            patches.wrap(owner, name, waits.counted_as_wait)
+            patches.wrap(owner, name, partial(self.as_sync, call))
         patches.wrap(cl.CommandQueue, "finish", partial(self._wrap_finish, cl))
         patches.wrap(native, "enqueue_map_buffer", self._wrap_map)
         patches.wrap(cl, "CommandQueue", self._wrap_queue_class)
@@ -235,6 +240,8 @@ class OpenClSource(Recorder):
                 if self.recording or self.open_submissions:
                     # Dropping pyopencl's own event waits for the copy. Ours must not put that off.
                     self._keep(queue, site, began, (), cl.Event.from_int_ptr(event.int_ptr))
+                if blocks:
+                    self.emit_call("clEnqueueCopy (blocking)", began)
                 self.mark_used()
             except Exception as error:
                 self.fail(error)

@@ -12,7 +12,7 @@ from time import perf_counter_ns
 from typing import Any
 from weakref import WeakSet
 
-from stepwatch.collect.devices import waits
+from stepwatch.collect.devices import waits, wire
 from stepwatch.collect.devices.clock import UNTIMED
 from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import Submission
@@ -146,10 +146,10 @@ class WebGpuSource(Recorder):
         wrap(backend.GPUQueue, "submit", self._wrap_submit)
         for name in ("submit", "write_buffer", "write_texture"):
             wrap(backend.GPUQueue, name, self._wrap_direct_use)
-        wrap(backend.GPUPromise, "sync_wait", waits.counted_as_wait)
+        wrap(backend.GPUPromise, "sync_wait", partial(self.as_sync, "wgpuWait"))
         wrap(backend.GPUPromise, "__await__", waits.counted_as_await)
         wrap(backend.GPUDevice, "destroy", self._wrap_destroy)
-        wrap(backend.GPUDevice, "_poll_wait", waits.counted_as_wait)
+        wrap(backend.GPUDevice, "_poll_wait", partial(self.as_sync, "wgpuWait"))
 
     def _wrap_request_device(self, request: Function) -> Function:
         def with_a_clock(adapter: Any, *, required_features: Any = (), **kwargs: Any) -> Any:
@@ -275,8 +275,10 @@ class WebGpuSource(Recorder):
 
     def _wrap_submit(self, submit: Function) -> Function:
         def submit_commands(queue: Any, command_buffers: Any) -> None:
-            buffers = list(command_buffers)
+            buffers, began = list(command_buffers), perf_counter_ns()
             submit(queue, buffers)
+            if self.recording:
+                self.emit_call("wgpuQueueSubmit", began, kind=wire.SUBMIT)
             self._note_submit(queue, buffers)
 
         return submit_commands

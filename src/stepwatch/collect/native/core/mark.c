@@ -3,28 +3,44 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 #include <sys/types.h>
+#include <time.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "policy.h"
 
-enum { FASTCALL_WITH_KEYWORDS = 0x80 | 0x02 };
+enum { FASTCALL_WITH_KEYWORDS = 0x80 | 0x02, RING = 1 << 15 };
 
-/* Python fills this in, under the GIL. */
+/* Python reads and sets these, under the GIL. */
 EXPORT struct {
-    int64_t free; /* marks that need only be counted */
-    void *owner;  /* the slow path of the one loop that is using this */
+    int64_t count, limit; /* marks so far, and the count up to which the ring has room */
+    int64_t due;          /* the tick from which marks take the slow path */
+    void *owner;          /* the slow path of the one loop that is using this */
+    int64_t ticks[RING];
 } sw_mark_state;
+
+/* The processor's counter costs a third of what the clock does. Python converts it. */
+static inline int64_t ticks(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * 1000 * MS + t.tv_nsec;
+#endif
+}
+
+EXPORT int64_t sw_ticks(void) { return ticks(); }
 
 static void *none, *(*call)(void *, void *const *, size_t, void *);
 static void (*add_reference)(void *);
 
 static void *step(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
-    if (count || keywords || slow_path != sw_mark_state.owner || sw_mark_state.free <= 0)
+    int64_t now = ticks();
+    if (count || keywords || slow_path != sw_mark_state.owner || sw_mark_state.count >= sw_mark_state.limit ||
+        now >= sw_mark_state.due)
         return call(slow_path, arguments, count, keywords);
-    sw_mark_state.free--;
+    sw_mark_state.ticks[sw_mark_state.count++ & (RING - 1)] = now;
     if (add_reference) add_reference(none);
     return none;
 }

@@ -23,6 +23,7 @@ static pthread_key_t at_thread_exit;
 
 static void release_thread(void *thread) {
     current = NULL;
+    forget_open_ranges(thread);
     ((Thread *)thread)->taken = false;
 }
 
@@ -138,6 +139,7 @@ void emit_tick(void) {
         if (since) total += now - since;
         if (!thread->only_waits) most = max64(most, total - thread->reported);
         thread->reported = max64(total, thread->reported);
+        emit_phases(thread, now);
     }
     emit_to(TO_SPOOL, (Record){.type = TICK, .time = now, .value = waited += most});
 }

@@ -5,6 +5,8 @@
  */
 #include "sampler.h"
 
+#include "layouts.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
@@ -12,14 +14,36 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DRIVER_API = 1, API_ENTER = 0, FORCED = 1, ANOTHER_SUBSCRIBER = 39, CUPTI_12_6 = 24 };
+enum { DRIVER_API = 1, API_ENTER = 0, FORCED = 1, ANOTHER_SUBSCRIBER = 39, CUPTI_12_6 = 24, CUPTI_13 = 130000 };
+enum { NO_VERSION = 999 }; /* from CUDA 13.3 on, of a CUPTI that could not initialise */
 /* Only a buffer whose work is all done is delivered, so small ones keep the view fresh. */
 enum { BUFFER_BYTES = 16 << 10, CALL_IDS = 2048, MORE_THAN_A_BUFFER = 2048 };
 #define LONGEST_CAPTURE (10000 * MS)
-enum { IGNORED, ENQUEUES, BEGINS_CAPTURE, ENDS_CAPTURE };
-enum { STAY, REQUESTED, FINALIZING, FINALIZED };
+#define QUERY_SPACING (20 * US)
+
+enum { IGNORED, ENQUEUES, BEGINS_CAPTURE, ENDS_CAPTURE, ORDERS, QUERIES };
+enum { STAY, REQUESTED, FLUSHING, FINALIZING, FINALIZED };
 /* Not peer copies (22): on CUDA 13.0 they make a graph that ends in a copy fault (error 719). */
-static const int ACTIVITY_KINDS[] = {10, 1, 2}; /* concurrent kernel, copy, fill */
+static const int ACTIVITY_KINDS[] = {CUPTI_KERNEL, CUPTI_COPY, CUPTI_FILL};
+
+/* By the start of its name: a call's role, and which parameters, from 1, are its stream and event. */
+typedef struct {
+    const char *prefix;
+    uint8_t role, stream, event;
+} Role;
+static const Role ROLES[] = {
+    {"cuMemcpy", ENQUEUES, 0, 0},
+    {"cuMemset", ENQUEUES, 0, 0},
+    {"cuStreamBeginCapture", BEGINS_CAPTURE, 0, 0},
+    {"cuStreamBeginRecapture", BEGINS_CAPTURE, 0, 0},
+    {"cuStreamEndCapture", ENDS_CAPTURE, 0, 0},
+    {"cuStreamSynchronize", ORDERS, 1, 0},
+    {"cuStreamWaitEvent", ORDERS, 1, 2},
+    {"cuEventRecord", ORDERS, 2, 1},
+    {"cuEventSynchronize", ORDERS, 0, 1},
+    {"cuEventQuery", QUERIES, 0, 1},
+    {"cuStreamQuery", QUERIES, 0, 0},
+};
 
 typedef struct {
     int site;
@@ -54,15 +78,24 @@ typedef struct Buffer {
     X(ActivityGetNumDroppedRecords, void *, uint32_t, size_t *) \
     X(Finalize, void)
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
-static struct { FUNCTIONS(DECLARE) } cupti;
+static struct {
+    FUNCTIONS(DECLARE)
+    int (*GetStreamIdEx)(const void *, uintptr_t, uint8_t, uint32_t *); /* these two may be missing */
+    int (*ActivitySetAttribute)(int, size_t *, void *);
+} cupti;
 
 Window window;
 static uint32_t version;
 static void *subscriber;
-static struct { uint8_t role, kind; } calls[CALL_IDS];
+static struct {
+    Role role;
+    uint8_t kind, per_thread;
+    const char *name;
+    _Atomic uint32_t text;
+} calls[CALL_IDS];
 static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER, reading = PTHREAD_MUTEX_INITIALIZER;
 static Buffer *outstanding;
-static atomic_int detaching, captures, launches_without_buffer;
+static atomic_int detaching, finalizers, captures, launches_without_buffer;
 static atomic_bool forcing;
 static _Atomic int64_t first_unfinished, finalize_ns;
 static bool finalized_before;
@@ -128,78 +161,138 @@ void cupti_flush_unfinished(void) {
 
 static void on_enter(int role, CallKind kind, const Call *call) {
     Thread *thread = this_thread();
-    *call->shared = 0;
     if (role == BEGINS_CAPTURE) captures++;
     if (role == ENDS_CAPTURE) launches_without_buffer = 0;
     if (kind != OTHER && !thread->in_hook) {
         window.unhooked++;
-        uintptr_t handle = is_launch(kind) ? call->parameters[kind == LAUNCH_EX] : 0;
-        *call->shared = call_begin(thread, kind, handle);
+        call_begin(thread, kind, is_launch(kind) ? call->parameters[kind == LAUNCH_EX] : 0);
     }
+    *call->shared = now_ns();
     if (role != ENQUEUES) return;
     if (!is_launch(kind)) thread->site = 0;
     else if (!captures) launches_without_buffer++;
-    int64_t now = thread->launching_since = now_ns();
-    activity_launched(call->correlation, thread, now, thread->in_hook && thread->site);
+    thread->launching_since = *call->shared;
+    activity_launched(call->correlation, thread, *call->shared, kind);
 }
 
-static void on_exit_from(int role, CallKind kind, const Call *call) {
+/* A call that launches work starts at that work's launch time, which is what joins the two. */
+static void record_call(uint32_t id, const Call *call, Thread *thread, int64_t now) {
+    Role role = calls[id].role;
+    if (role.role == QUERIES) { /* a poll makes millions */
+        if (!thread->launches || (*call->result && now - thread->last_query < QUERY_SPACING)) return;
+        thread->last_query = now;
+    }
+    if (!calls[id].text) calls[id].text = intern(calls[id].name);
+    Record record = {.type = CALL, .thread = thread->index, .text = calls[id].text, .context = thread->context,
+                     .time = *call->shared, .start = *call->shared, .end = now};
+    if (role.event) record.value = call->parameters[role.event - 1];
+    if (role.stream && !*call->result && cupti.GetStreamIdEx &&
+        !cupti.GetStreamIdEx(call->context, call->parameters[role.stream - 1], calls[id].per_thread, &record.lane))
+        record.flags = HAS_STREAM;
+    emit(record);
+}
+
+static void on_exit_from(uint32_t id, const Call *call) {
     Thread *thread = this_thread();
+    int role = calls[id].role.role;
+    CallKind kind = calls[id].kind;
+    if (role == IGNORED && kind == OTHER) return;
     if (role == ENQUEUES && !thread->launching_since) return; /* it began before the window */
+    int64_t now = now_ns();
+    if (*call->shared >= window.opened && *call->shared <= now && *call->shared) {
+        if (kind != OTHER && !thread->in_hook) call_end(thread, kind, *call->shared);
+        if (!captures && detaching <= REQUESTED) record_call(id, call, thread, now);
+    }
     if (role == ENQUEUES) thread->launching_since = 0;
-    if (kind != OTHER && !thread->in_hook && *call->shared >= window.opened && *call->shared <= now_ns())
-        call_end(thread, kind, *call->shared);
     if ((role == ENDS_CAPTURE || (role == BEGINS_CAPTURE && *call->result)) && captures) captures--;
+}
+
+/* The exit from a call is the one place where NVIDIA allows this while work is running. Every
+ * thread that gets there meanwhile joins in, so that none goes on launching. */
+static void finalize(void) {
+    int64_t began = now_ns();
+    int expected = REQUESTED;
+    finalizers++;
+    bool is_first = !captures && atomic_compare_exchange_strong(&detaching, &expected, FLUSHING);
+    if (is_first) {
+        cupti_flush_unfinished();
+        detaching = FINALIZING;
+    }
+    while (detaching == FLUSHING) nap(20 * US);
+    if (detaching == FINALIZING) cupti.Finalize();
+    if (is_first) {
+        finalize_ns = now_ns() - began;
+        detaching = FINALIZED;
+    }
+    finalizers--;
 }
 
 static void on_call(void *unused, int domain, uint32_t id, const Call *call) {
     (void)unused;
     if (domain != DRIVER_API) return;
-    int role = id < CALL_IDS ? calls[id].role : IGNORED, expected = REQUESTED;
-    CallKind kind = id < CALL_IDS ? calls[id].kind : OTHER;
-    if (call->site == API_ENTER) return on_enter(role, kind, call);
-    on_exit_from(role, kind, call);
-    /* The exit from a call is the one place where NVIDIA allows this while work is running. */
-    if (detaching == REQUESTED && !captures && atomic_compare_exchange_strong(&detaching, &expected, FINALIZING)) {
-        int64_t began = now_ns();
-        cupti_flush_unfinished();
-        cupti.Finalize();
-        finalize_ns = now_ns() - began;
-        detaching = FINALIZED;
-    }
+    if (id >= CALL_IDS) id = 0;
+    if (call->site == API_ENTER) return on_enter(calls[id].role.role, calls[id].kind, call);
+    on_exit_from(id, call);
+    static __thread bool is_finalizing; /* CUPTI's own calls come here too */
+    if (detaching == STAY || detaching == FINALIZED || is_finalizing) return;
+    is_finalizing = true;
+    finalize();
+    is_finalizing = false;
 }
 
-static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+static Role role_of(const char *name, CallKind kind) {
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        if (!strncmp(name, ROLES[i].prefix, strlen(ROLES[i].prefix))) return ROLES[i];
+    return (Role){.role = is_launch(kind) ? ENQUEUES : IGNORED};
+}
 
 static void enable_callbacks(void) {
     for (uint32_t id = 1; id < CALL_IDS; id++) {
         const char *name = NULL;
         if (cupti.GetCallbackName(DRIVER_API, id, &name) || !name) continue;
-        CallKind kind = calls[id].kind = kind_of_call(name);
-        bool enqueues = is_launch(kind) || starts_with(name, "cuMemcpy") || starts_with(name, "cuMemset");
-        calls[id].role = enqueues                                    ? ENQUEUES
-                         : starts_with(name, "cuStreamBeginCapture") ? BEGINS_CAPTURE
-                         : starts_with(name, "cuStreamEndCapture")   ? ENDS_CAPTURE
-                                                                     : IGNORED;
-        if (calls[id].role != IGNORED || kind != OTHER) cupti.EnableCallback(1, subscriber, DRIVER_API, id);
+        calls[id].name = name;
+        calls[id].kind = kind_of_call(name);
+        calls[id].role = role_of(name, calls[id].kind);
+        calls[id].per_thread = strstr(name, "_pt") != NULL;
+        if (calls[id].role.role != IGNORED || calls[id].kind != OTHER) cupti.EnableCallback(1, subscriber, DRIVER_API, id);
     }
+}
+
+/* The newest CUDA that the driver serves, such as 12. */
+static int driver_major(void) {
+    int (*get_version)(int *) = driver_symbol("cuDriverGetVersion"), found = 0;
+    return get_version && !get_version(&found) && found ? found / 1000 : INT_MAX;
 }
 
 /* Two copies of CUPTI cannot share a process, so one that is already here comes first. */
 static bool load(const char *candidates) {
     char path[PATH_MAX];
     void *library = find_loaded_cupti(path) ? dlopen(path, RTLD_LAZY) : NULL;
+    int major = driver_major();
     while (!library && *candidates) {
         int length = strcspn(candidates, ":");
         snprintf(path, sizeof path, "%.*s", length, candidates);
         candidates += length + (candidates[length] == ':');
-        if (length) library = dlopen(path, RTLD_LAZY);
+        const char *name = strstr(path, "libcupti.so.");
+        int wants = name ? atoi(name + strlen("libcupti.so.")) : 0; /* or a year, as in 2025.3.1 */
+        if (length && (wants <= major || wants > 2000)) library = dlopen(path, RTLD_LAZY);
     }
-    if (!library) return note("CUPTI was not found: install nvidia-cuda-cupti, or set STEPWATCH_CUPTI to libcupti's path"), false;
+    if (!library)
+        return note("CUPTI was not found for this driver: install nvidia-cuda-cupti%s, or set STEPWATCH_CUPTI to libcupti's path",
+                    major == 12 ? "-cu12" : major == 11 ? "-cu11" : ""), false;
 #define RESOLVE(name, ...) \
     if (!(cupti.name = dlsym(library, "cupti" #name))) return note("%s has no cupti" #name, path), false;
     FUNCTIONS(RESOLVE)
-    return !cupti.GetVersion(&version);
+    cupti.GetStreamIdEx = dlsym(library, "cuptiGetStreamIdEx");
+    cupti.ActivitySetAttribute = dlsym(library, "cuptiActivitySetAttribute");
+    uint32_t found = 0;
+    if (cupti.GetVersion(&found) || found == NO_VERSION)
+        return note("%s could not initialise, so kernels are not sampled: check that it matches the driver", path), false;
+    if (found >= FIRST_UNCHECKED_CUPTI)
+        return note("%s is newer than the record layouts that stepwatch knows, so kernels are not sampled: "
+                    "update stepwatch, or set STEPWATCH_CUPTI to one of CUDA 13.5 or before", path), false;
+    debug("loaded %s, version %u", path, found);
+    return (version = found);
 }
 
 bool cupti_attach(const char *candidates) {
@@ -219,6 +312,8 @@ bool cupti_attach(const char *candidates) {
     outstanding = NULL;
     window = (Window){.opened = now_ns()};
     enable_callbacks();
+    if (version < CUPTI_13 && cupti.ActivitySetAttribute) /* threads would queue for one buffer */
+        cupti.ActivitySetAttribute(PER_THREAD_BUFFERS, &(size_t){1}, &(uint8_t){1});
     status = cupti.ActivityRegisterCallbacks(on_buffer_needed, on_buffer_done);
     for (size_t i = 0; !status && i < COUNT_OF(ACTIVITY_KINDS); i++) status = cupti.ActivityEnable(ACTIVITY_KINDS[i]);
     window.opened = window.covered = now_ns();
@@ -228,7 +323,10 @@ bool cupti_attach(const char *candidates) {
     return false;
 }
 
-bool cupti_can_detach(void) { return !captures && launches_without_buffer < MORE_THAN_A_BUFFER && (version >= CUPTI_12_6 || !window.saw_graph); }
+/* Before CUDA 12.6, a graph that CUPTI has seen crashes once it has gone. */
+bool cupti_cannot_leave(void) { return version < CUPTI_12_6 && window.saw_graph; }
+
+bool cupti_can_detach(void) { return !captures && launches_without_buffer < MORE_THAN_A_BUFFER && !cupti_cannot_leave(); }
 
 /* Returns how long a thread of the program was held, or -1 when CUPTI is still attached. */
 int64_t cupti_detach(int64_t timeout_ns) {
@@ -240,7 +338,7 @@ int64_t cupti_detach(int64_t timeout_ns) {
     if (detaching == REQUESTED && harmless_call) harmless_call(&context); /* the program is quiet */
     int expected = REQUESTED;
     if (atomic_compare_exchange_strong(&detaching, &expected, STAY)) return -1;
-    while (detaching != FINALIZED) nap(100 * US);
+    while (detaching != FINALIZED || finalizers) nap(100 * US);
     finalized_before = true;
     forget_calls_in_progress();
     return finalize_ns;

@@ -1,4 +1,4 @@
-/* The library's entry points, and the thread that takes turns for them. */
+/* The library's entry points, and its background thread. */
 #include "sampler.h"
 
 #include <pthread.h>
@@ -10,9 +10,9 @@
 
 int modes[SINKS] = {CLOSED, CLOSED}, marked, paced;
 char *spool, *candidates;
-bool window_wanted;
+bool window_wanted, forked;
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
-static bool running, driver_is_up, yielded, exiting, forked;
+static bool running, driver_is_up, yielded, exiting;
 
 int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
 
@@ -90,6 +90,18 @@ void at_exit(void) {
 
 /* For a program that is about to leave through _exit. */
 EXPORT void sw_exit(void) { at_exit(); }
+
+/* For a program that is about to call exec, which may fail and return. */
+EXPORT void sw_flush(void) {
+    if (!enter()) return;
+    if (modes[TO_SPOOL] != CLOSED) {
+        drain(5000 * MS);
+        emit_tick();
+        emit_to(TO_SPOOL, (Record){.type = END, .time = now_ns()});
+        spool_write(spool);
+    }
+    leave();
+}
 
 static void report_rank(void) {
     static const char *VARIABLES[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};

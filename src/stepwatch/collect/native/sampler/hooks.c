@@ -2,7 +2,8 @@
  *
  * CUDA libraries look the driver's functions up once and keep the addresses in their own data.
  * Each such address is swapped for that of a hook, which counts the call and passes it on
- * unchanged, and is swapped back when it is not needed. No code is rewritten. Calls that go another way show up as `unhooked` in windows.
+ * unchanged, and is swapped back when it is not needed. No code is rewritten. Calls that go
+ * another way show up as `unhooked` in windows.
  */
 #include "sampler.h"
 
@@ -38,6 +39,7 @@ typedef int (*Function)(PARAMETERS);
 
 typedef struct {
     Function real;
+    const char *name;
     CallKind kind;
     bool per_thread; /* the variant in which stream 0 is the thread's own default stream */
 } Hook;
@@ -94,10 +96,10 @@ CallKind kind_of_call(const char *name) {
     return OTHER;
 }
 
-static void add_hook(void *real, CallKind kind, bool per_thread) {
+static void add_hook(void *real, size_t call, bool per_thread) {
     for (size_t i = 0; i < hook_count; i++)
         if (hooks[i].real == (Function)real) return;
-    if (real && hook_count < HOOKS) hooks[hook_count++] = (Hook){(Function)real, kind, per_thread};
+    if (real && hook_count < HOOKS) hooks[hook_count++] = (Hook){(Function)real, CALLS[call].name, CALLS[call].kind, per_thread};
 }
 
 static void find_driver_functions(void) {
@@ -108,12 +110,12 @@ static void find_driver_functions(void) {
         for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++) {
             char name[64];
             snprintf(name, sizeof name, "%s%s", CALLS[call].name, SUFFIXES[i]);
-            add_hook(driver_symbol(name), CALLS[call].kind, strstr(name, "_pt"));
+            add_hook(driver_symbol(name), call, strstr(name, "_pt"));
         }
         for (size_t i = 0; look_up && i < 2 * COUNT_OF(VERSIONS); i++) {
             void *real = NULL;
             if (!look_up(CALLS[call].name, &real, VERSIONS[i / 2], 1 + i % 2))
-                add_hook(real, CALLS[call].kind, i % 2);
+                add_hook(real, call, i % 2);
         }
     }
 }
@@ -122,6 +124,7 @@ static void find_driver_functions(void) {
 static struct {
     _Atomic Word *at;
     size_t hook;
+    bool logged;
 } slots[4096];
 static size_t slot_count;
 static HookLevel level;
@@ -149,14 +152,17 @@ static void find_slots(Word from, Word to) {
     }
 }
 
-static void swap_addresses(Word from, Word to) {
+static void swap_addresses(Word from, Word to, const char *object) {
     if (from >= to) return;
     if (discovering) find_slots(from, to);
     for (size_t i = 0; i < slot_count; i++) {
         if ((Word)slots[i].at < from || (Word)(slots[i].at + 1) > to) continue;
         Word real = (Word)hooks[slots[i].hook].real, entry = (Word)ENTRIES[slots[i].hook];
         bool wanted = level >= (is_launch(hooks[slots[i].hook].kind) ? HOOK_EVERYTHING : HOOK_WAITS);
-        atomic_compare_exchange_strong(slots[i].at, wanted ? &real : &entry, wanted ? entry : real);
+        bool swapped = atomic_compare_exchange_strong(slots[i].at, wanted ? &real : &entry, wanted ? entry : real);
+        if (swapped && wanted && !slots[i].logged)
+            debug("patched %s at %p in %s", hooks[slots[i].hook].name, (void *)slots[i].at, *object ? object : "the executable");
+        slots[i].logged |= swapped;
     }
 }
 
@@ -198,13 +204,13 @@ static int hook_object(struct dl_phdr_info *object, size_t size, void *list) {
         if (from < sealed_to) from = sealed_to;
         to = min64(to, from + LARGEST_SEGMENT);
         for (size_t i = 0; i < writable->count; i++)
-            swap_addresses(max64(from, writable->ranges[i][0]), min64(to, writable->ranges[i][1]));
+            swap_addresses(max64(from, writable->ranges[i][0]), min64(to, writable->ranges[i][1]), name);
     }
     /* The executable itself was sealed long ago. It keeps its direct imports there. */
     void *sealed = (void *)sealed_from;
     size_t length = sealed_to - sealed_from;
     if (!name[0] && length && !mprotect(sealed, length, PROT_READ | PROT_WRITE)) {
-        swap_addresses(sealed_from, sealed_to);
+        swap_addresses(sealed_from, sealed_to, name);
         mprotect(sealed, length, PROT_READ);
     }
     return 0;

@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_RECORDS = 1 << 20, TEXT_SLOTS = 1 << 16, MAX_TEXTS = TEXT_SLOTS / 2 };
+enum { MAX_RECORDS = 1 << 21, TEXT_SLOTS = 1 << 16, MAX_TEXTS = TEXT_SLOTS / 2 };
+enum { MOST_UNREAD_CHUNKS = 600 }; /* a minute's: nobody is reading */
 
 typedef struct {
     bool open;
@@ -71,13 +72,25 @@ uint32_t intern(const char *text) {
     return id;
 }
 
-void note(const char *format, ...) {
+static void emit_text(int type, const char *format, va_list arguments) {
     char text[512];
+    vsnprintf(text, sizeof text, format, arguments);
+    emit((Record){.type = type, .text = intern(text)});
+}
+
+void note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    emit_text(NOTE, format, arguments);
     va_end(arguments);
-    emit((Record){.type = NOTE, .text = intern(text)});
+}
+
+/* Python hands these to `logging`. They name no time, so that repeats share one text. */
+void debug(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    emit_text(LOG, format, arguments);
+    va_end(arguments);
 }
 
 /* Everything waiting, as one chunk that the caller frees. NULL when there is nothing. */
@@ -113,6 +126,8 @@ bool spool_write(const char *folder) {
     if (!chunk) return true;
     if (!born) born = now_ns();
     char draft[PATH_MAX], path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%d-%lld-cuda-%u", folder, getpid(), born, sequence - MOST_UNREAD_CHUNKS);
+    if (sequence >= MOST_UNREAD_CHUNKS && !access(path, F_OK)) return free(chunk), false;
     snprintf(draft, sizeof draft, "%s/.%d-cuda", folder, getpid());
     snprintf(path, sizeof path, "%s/%d-%lld-cuda-%u", folder, getpid(), born, sequence++);
     FILE *file = fopen(draft, "we");

@@ -7,10 +7,9 @@
 #include <stdint.h>
 #include <time.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "../core/policy.h"
+
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
-#define US INT64_C(1000)
-#define MS INT64_C(1000000)
 
 static inline int64_t now_ns(void) {
     struct timespec t;
@@ -18,20 +17,19 @@ static inline int64_t now_ns(void) {
     return t.tv_sec * 1000 * MS + t.tv_nsec;
 }
 static inline void nap(int64_t ns) { nanosleep(&(struct timespec){0, ns}, NULL); }
-static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* output.c: the record stream. devices/wire.py describes each field. */
 
-enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED };
+enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED, CALL, PHASE, STEP, LOG };
 enum { KERNEL, COPY, FILL };
-enum { COUNTED = 1 };
+enum { DRIVER_CALL, RANGE };
+enum { COUNTED = 1, PAGEABLE = 4, HAS_STREAM = 8 };
 enum { TO_MEMORY, TO_SPOOL, SINKS };
 
 typedef struct {
     uint8_t type, kind, flags, device;
     uint16_t thread, site;
-    uint32_t text, lane, grid[3], spare;
+    uint32_t text, lane, grid[3], context;
     int64_t time, start, end, value;
 } Record;
 
@@ -42,6 +40,7 @@ void emit(Record record);
 void emit_to(int sink, Record record);
 uint32_t intern(const char *text);
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void debug(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool spool_write(const char *folder);
 
 /* calls.c: what the program's threads do in the driver. */
@@ -54,15 +53,13 @@ typedef struct {
     int64_t syncs, followed_launches;
     _Atomic int64_t waiting_since, launching_since;
     int64_t copy_ns, copy_ended, reported, ordinal;
+    int64_t last_query;
+    struct Ranges *_Atomic ranges;
+    uint32_t context; /* the text of the innermost NVTX range */
     uint16_t index, site;
     bool launches, only_waits, in_hook;
     atomic_bool taken;
 } Thread;
-
-/* Steps or launches so far, and how many of those were of kernels that no window has seen. */
-typedef struct {
-    int64_t time, done, unseen;
-} Progress;
 
 extern atomic_bool queue_is_deep;
 extern atomic_bool launches_are_followed; /* by the gate or CUPTI; otherwise they are only counted */
@@ -77,10 +74,10 @@ void site_was_recorded(uint16_t site);
 void count_launch(uintptr_t handle);
 Progress launch_progress(void);
 
-/* change.c */
-
-void watch_for_change(Progress opened, Progress closed);
-bool loop_has_changed(Progress now);
+/* nvtx.c: the program's own ranges, as phases and steps. */
+extern atomic_bool step_range_was_seen;
+void emit_phases(Thread *thread, int64_t now);
+void forget_open_ranges(Thread *thread);
 
 /* hooks.c: counting and timing calls while CUPTI is detached. */
 
@@ -120,12 +117,13 @@ void cupti_flush_unfinished(void);
 int64_t cupti_detach(int64_t timeout_ns);
 bool cupti_was_taken_over(int64_t now);
 bool cupti_can_detach(void);
+bool cupti_cannot_leave(void);
 void cupti_abandon(void);
 
 /* activity.c: reading CUPTI's records. */
 
 void activity_reset(int64_t clock_offset);
-void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, bool counted);
+void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, CallKind kind);
 int64_t activity_read(const uint8_t *record, bool forced);
 
 /* entry.c: what readers have asked for. */
@@ -135,7 +133,7 @@ extern int modes[SINKS];
 extern int marked; /* how many loops are marking steps */
 extern int paced;  /* how many must not be held up: for them, no later window opens */
 extern char *spool, *candidates;
-extern bool window_wanted;
+extern bool window_wanted, forked;
 int mode(void);
 void at_exit(void);
 
@@ -144,6 +142,12 @@ void at_exit(void);
 enum { DETACHED, ATTACHED, UNAVAILABLE };
 EXPORT extern atomic_int sw_state;
 EXPORT extern atomic_bool sw_wants_empty_queue;
+/* `watch` writes these at each mark that it timestamps, and the step range adds to the first. */
+typedef struct {
+    _Atomic int64_t count, time, steps;
+} Marks;
+EXPORT extern Marks sw_marks;
+
 void begin_turns(void);
 void take_turn(void);
 int64_t time_to_next_turn(void);

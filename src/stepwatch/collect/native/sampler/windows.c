@@ -1,31 +1,29 @@
-/* Decides when CUPTI is attached, a turn at a time. The caller holds `control`. */
+/* Attaches and detaches CUPTI as core/policy.c asks, without draining a deep queue.
+ * The caller holds `control`. */
 #include "sampler.h"
 
 #include <stdlib.h>
 
-#define WINDOWS_SHARE 0.4 /* of the budget; the rest is for marking steps and adding records up */
 #define TICK_NS (10 * MS)
 #define LONGEST_TICK (90 * MS)
 #define SHALLOW_NS (25 * MS)  /* the longest queue that a detach may wait for */
 #define TOLERATED_DEBT (2 * MS)
-#define HOPELESS_DEBT (2000 * MS)
 #define TYPICAL_ATTACH (20 * MS)
 
-/* `watch` writes these at each step boundary that it timestamps. */
-EXPORT struct {
-    _Atomic int64_t count, time, steps;
-} sw_marks;
+enum { MARKS_PER_WINDOW = 5 };
+
+Marks sw_marks;
+EXPORT const _Atomic int64_t *sw_fast_marks; /* the native step mark's count of the others */
 EXPORT atomic_int sw_state;
 EXPORT atomic_bool sw_wants_empty_queue;
 
-static Progress at_open;
-static double budget = WINDOWS_SHARE * 0.01;
+static Policy policy;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
-static int64_t started, last_turn, next_write, next_scan, scan_gap, scanned_unhooked;
-static int64_t windows, stall_ns, charged, credit, debt, window_cost, closed, gate_began;
-static int64_t marks_at_open, marks_passed, early_from, early_gap;
+static int64_t next_write, next_scan, scan_gap, scanned_unhooked;
+static int64_t windows, stall_ns, gate_began, marks_at_open, marks_passed;
+static bool is_stuck;
 
-static int64_t spent(void) { return stall_ns + gate_held_ns + recording_cost_ns; }
+static int64_t marks(void) { return sw_marks.count + (sw_fast_marks ? *sw_fast_marks : 0); }
 
 static Progress progress(void) {
     return modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
@@ -34,13 +32,14 @@ static Progress progress(void) {
 /* With marks to count the steps, launches are left alone between windows. */
 void update_hooks(void) {
     launches_are_followed = gate_is_on || sw_state == ATTACHED;
-    hooks_set(launches_are_followed || modes[TO_SPOOL] != CLOSED ? HOOK_EVERYTHING
-             : modes[TO_MEMORY] != CLOSED                       ? HOOK_WAITS
-                                                                : HOOK_NOTHING);
+    hooks_set(launches_are_followed || modes[TO_SPOOL] > OFF ? HOOK_EVERYTHING
+              : modes[TO_MEMORY] != CLOSED                   ? HOOK_WAITS
+                                                             : HOOK_NOTHING);
 }
 
 void report_cost(void) {
-    emit((Record){.type = COST, .time = now_ns(), .start = stall_ns + gate_held_ns, .end = recording_cost_ns});
+    emit((Record){.type = COST, .time = now_ns(), .start = stall_ns + gate_held_ns, .end = recording_cost_ns,
+                  .value = is_stuck});
 }
 
 bool name_devices(void) {
@@ -57,34 +56,39 @@ bool name_devices(void) {
 void attach(bool charge) {
     int64_t began = now_ns();
     launches_are_followed = true;
-    window_cost = spent() - (charge ? 0 : TYPICAL_ATTACH);
     sw_state = cupti_attach(candidates) ? ATTACHED : UNAVAILABLE;
     gate_is_on = window_wanted = false;
     if (charge) stall_ns += now_ns() - began;
     windows++;
-    at_open = charge ? progress() : (Progress){.time = now_ns()};
-    debt = marks_passed = scanned_unhooked = 0;
-    marks_at_open = sw_marks.count;
+    policy_opened(&policy, charge ? progress() : (Progress){.time = now_ns()}, charge ? 0 : TYPICAL_ATTACH);
+    scanned_unhooked = 0;
+    count_marks_afresh();
+    if (sw_state == ATTACHED) debug("attached CUPTI");
     /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
     atexit(at_exit);
 }
 
 void detach(int64_t timeout_ns) {
+    if (cupti_cannot_leave() && !is_stuck) {
+        is_stuck = true;
+        note("CUPTI before CUDA 12.6 cannot be detached once it has seen a graph, so it stayed attached and "
+             "slows every launch: set STEPWATCH_CUPTI to a newer one");
+        report_cost();
+    }
     int64_t took = cupti_can_detach() ? cupti_detach(timeout_ns) : -1;
     if (took < 0) return;
     sw_state = DETACHED;
     queue_is_deep = false;
     stall_ns += took;
-    window_cost = spent() - window_cost;
-    closed = now_ns();
-    watch_for_change(at_open, progress());
+    policy_closed(&policy, progress());
+    debug("detached CUPTI");
     report_cost();
 }
 
 static bool window_holds_whole_steps(int64_t now) {
-    if (marked && modes[TO_MEMORY] > OFF) {
-        if (!marks_passed && sw_marks.count >= marks_at_open + 3) marks_passed = now;
-        if (!marks_passed || window.covered < marks_passed) return false;
+    if ((marked && modes[TO_MEMORY] > OFF) || step_range_was_seen) {
+        if (!marks_passed && marks() >= marks_at_open + MARKS_PER_WINDOW) marks_passed = now;
+        return marks_passed && window.covered >= marks_passed;
     }
     if (modes[TO_SPOOL] <= OFF) return true;
     /* With no marks, the step has to be seen repeating. The first window also holds the set-up. */
@@ -94,6 +98,8 @@ static bool window_holds_whole_steps(int64_t now) {
 
 /* A scan can take 200 ms, and a paced loop may need `control` at any moment. */
 static bool may_scan(void) { return !paced || modes[TO_SPOOL] != CLOSED; }
+
+static bool needs_hooks(void) { return modes[TO_MEMORY] != CLOSED || modes[TO_SPOOL] > OFF; }
 
 static bool scan(void) {
     bool found_launches = hooks_discover();
@@ -124,10 +130,10 @@ static void while_attached(int64_t now) {
     }
     bool shallow = idle || now - window.covered < SHALLOW_NS;
     queue_is_deep = !idle && (!shallow || window.lag > 2 * MS);
-    bool enough = window_holds_whole_steps(now) || debt > HOPELESS_DEBT;
+    bool enough = window_holds_whole_steps(now);
     /* A window with no record yet may lie inside a capture that began before it. */
     bool done = mode() <= OFF || (forced_gap ? now - window.opened > TICK_NS && window.activities
-                                             : mode() == SAMPLED && debt > TOLERATED_DEBT && enough);
+                                             : mode() == SAMPLED && policy_should_close(&policy, enough));
     if (!may_scan()) scanned_unhooked = window.unhooked;
     /* After a scan the window stays for a moment, to learn which calls the new hooks see. */
     bool last_chance = done && shallow && windows < 4 && scan_gap < 1000 * MS;
@@ -148,9 +154,7 @@ static void at_the_gate(int64_t now) {
     } else if (state == GATE_HOPELESS) {
         note("the queue never ran dry, so a window was skipped");
         gate_is_on = window_wanted = false;
-        closed = now;
-        credit = -budget * (now - started);
-        early_from = now + (now - started);
+        policy_skipped(&policy, now);
     }
 }
 
@@ -160,14 +164,7 @@ static void while_detached(int64_t now) {
         return;
     }
     if (gate_is_on) return at_the_gate(now);
-    /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
-    bool due = forced_gap ? now - closed >= forced_gap : credit >= window_cost && now - closed >= (now - started) / 30;
-    /* A loop that has changed gets a window ahead of time, but ever more rarely. */
-    if (!due && loop_has_changed(progress()) && now >= early_from) {
-        early_gap = 2 * early_gap + 100 * MS;
-        early_from = now + early_gap;
-        due = true;
-    }
+    bool due = forced_gap ? now - policy.closed >= forced_gap : policy_should_open(&policy, progress());
     if (due || window_wanted || mode() == EXACT) gate_began = now, gate_start();
 }
 
@@ -182,19 +179,16 @@ static void feed_spool(int64_t now) {
 }
 
 void take_turn(void) {
-    int64_t now = now_ns(), earned = budget * (now - last_turn), cost = spent() - charged;
-    charged += cost;
-    last_turn = now;
-    credit = min64(credit + earned, sw_state == ATTACHED ? max64(credit, 0) : window_cost) - cost;
-    static int64_t recorded;
-    debt = max64(0, debt + recording_cost_ns - recorded - earned);
-    recorded = recording_cost_ns;
-    if (cost) report_cost();
+    static int64_t stalled, recorded; /* what has been charged */
+    int64_t now = now_ns(), stall = stall_ns + gate_held_ns - stalled, recording = recording_cost_ns - recorded;
+    stalled += stall, recorded += recording;
+    policy_charge(&policy, now, stall, recording);
+    if (stall || recording) report_cost();
     if (sw_state == ATTACHED)
         while_attached(now);
     else if (sw_state == DETACHED)
         while_detached(now);
-    if (sw_state != ATTACHED && may_scan()) scan_blind(now);
+    if (sw_state != ATTACHED && may_scan() && needs_hooks()) scan_blind(now);
     feed_spool(now);
     update_hooks();
 }
@@ -204,21 +198,20 @@ int64_t time_to_next_turn(void) {
     if (gate_is_on && gate_state() != GATE_UNUSED) return MS / 2;
     if (gate_is_on || sw_state == ATTACHED || forced_gap) return TICK_NS;
     if (modes[TO_SPOOL] == CLOSED) return LONGEST_TICK;
-    return min64(max64(TICK_NS, (now_ns() - max64(closed, started)) / 100), LONGEST_TICK);
+    return min64(max64(TICK_NS, (now_ns() - policy.closed) / 100), LONGEST_TICK);
 }
 
 void begin_turns(void) {
     const char *percent = getenv("STEPWATCH_BUDGET"), *gap = getenv("STEPWATCH_SOAK_MS");
-    if (percent && atof(percent) > 0) budget = WINDOWS_SHARE * atof(percent) / 100;
+    policy_begin(&policy, now_ns(), percent && atof(percent) > 0 ? atof(percent) / 100 : 0.01, TOLERATED_DEBT);
     forced_gap = gap ? atoi(gap) * MS : 0;
-    started = last_turn = now_ns();
-    credit = windows = next_scan = scan_gap = early_gap = 0;
-    if (libraries_were_loaded() || mode() <= OFF) hooks_discover(); /* else a window shows the need */
+    windows = next_scan = scan_gap = 0;
+    if (needs_hooks() && (libraries_were_loaded() || mode() <= OFF)) hooks_discover(); /* else a window shows the need */
 }
 
 /* A loop has begun, so the window's whole steps count from here. */
 void count_marks_afresh(void) {
-    marks_at_open = sw_marks.count;
+    marks_at_open = marks();
     marks_passed = 0;
 }
 

@@ -1,4 +1,4 @@
-"""The figures of a trace's report."""
+"""The figures that only a timeline gives."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ import numpy as np
 from stepwatch.analysis.traces.clocks import aligned
 from stepwatch.analysis.traces.communication import Communication, communication
 from stepwatch.analysis.traces.graph import Graph, build_graph
-from stepwatch.analysis.traces.idle import Idle, idle_time
+from stepwatch.analysis.traces.idle import Idle, Waits, idle_time, waiting_time
 from stepwatch.analysis.traces.path import Path, trace_path
 from stepwatch.analysis.traces.profiler_cost import uses_graphs
 from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of, sizes_of
 from stepwatch.recording.busy import busy_time
 from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.timeline import Column
+from stepwatch.recording.totals import Kernel, Tally
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
-from stepwatch.recording.work import Kernel
 
 _DISTORTED = 0.05
 _UNEVEN = 1.25
@@ -45,8 +45,9 @@ class Steady(NamedTuple):
     steps: int
     busy_ns: int
     idle: Idle
+    waits: Waits
     communication: Communication
-    kernels: dict[Kernel, tuple[int, int]]  # each one's count and time
+    kernels: dict[Kernel, Tally]
     path: Path
 
     @property
@@ -55,9 +56,7 @@ class Steady(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TraceSummary:
-    file: str
-    rank: int | None
+class Detail:
     origin: str
     sees_waits: bool
     slices: int
@@ -65,7 +64,7 @@ class TraceSummary:
     devices: list[Usage]
     streams: dict[str, list[Usage]]  # by device
     communication: dict[str, Communication]  # by device
-    kernels: dict[Kernel, tuple[int, int]]  # each one's count and time
+    kernels: dict[Kernel, Tally]
     steps: int  # 0 if none were found
     step_source: str | None
     step_ns: float | None
@@ -77,7 +76,6 @@ class TraceSummary:
     warnings: Sequence[str]
     clock_shift_ns: int = 0  # what was added to the device's times
     uses_graphs: bool = False
-    job_warnings: Sequence[str] = ()  # about the set of files, kept with the first
 
 
 def _usage(id: str, label: str, graph: Graph, own: Column) -> Usage:
@@ -86,7 +84,7 @@ def _usage(id: str, label: str, graph: Graph, own: Column) -> Usage:
     return Usage(id, label, len(own), span, busy_time(start, end), idle_time(graph, own))
 
 
-def _kernels(trace: Trace, rows: Column) -> dict[Kernel, tuple[int, int]]:
+def _kernels(trace: Trace, rows: Column) -> dict[Kernel, Tally]:
     timeline = trace.timeline
     is_transfer = timeline.extra["kind"][rows] == Kind.TRANSFER
     grid = timeline.extra["grid"][rows] if trace.grids else np.zeros(len(rows), np.int64)
@@ -100,7 +98,7 @@ def _kernels(trace: Trace, rows: Column) -> dict[Kernel, tuple[int, int]]:
             timeline.names[timeline.name[rows[at]]],
             trace.grids[grid[at]] if trace.grids else (),
             bool(is_transfer[at]),
-        ): (count, total)
+        ): Tally(count, count, 0, total)
         for at, count, total in zip(
             examples.tolist(), counts.tolist(), totals.tolist(), strict=True
         )
@@ -125,6 +123,7 @@ def _steady(trace: Trace, graph: Graph, steps: Steps, device: str, own: Column) 
         int(steps.sizes[0 if is_single else 1 :].sum()),
         busy,
         idle._replace(unknown=idle.unknown + until - since - busy - sum(idle)),
+        waiting_time(graph, since, until),
         communication(trace, work.row[own], since, until),
         _kernels(trace, work.row[counted]),
         trace_path(trace, graph, since, until),
@@ -133,7 +132,8 @@ def _steady(trace: Trace, graph: Graph, steps: Steps, device: str, own: Column) 
 
 def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: float) -> list[str]:
     work, found = graph.work, []
-    if (added := steady.path.profiler_ns / steady.length) >= _DISTORTED:
+    added = steady.path.profiler_ns / steady.length
+    if added >= _DISTORTED and trace.origin == "profiler":
         stacks = (
             "; Python stacks are slow, so record without them"
             if len(trace.rows(Kind.FRAME))
@@ -151,8 +151,8 @@ def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: fl
         )
     if trace.origin == "measured":
         found.append(
-            "this is one stretch of a run, in which recording slowed launches, and it does not "
-            "show the host's waits: the run's own report is the better verdict"
+            "this is one stretch of a run, in which recording slowed launches: the run's own "
+            "report is the better verdict"
         )
     if pace > (1 + _DISTORTED) * (shown := steady.length / steady.steps):
         found.append(
@@ -172,10 +172,10 @@ def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: fl
     return found
 
 
-def _without_work(trace: Trace) -> TraceSummary:
+def _without_work(trace: Trace) -> Detail:
     marks = marks_of(trace)
     times, sizes = trace.timeline.end[marks] - trace.timeline.start[marks], sizes_of(trace, marks)
-    return TraceSummary(
+    return Detail(
         *_facts(trace),
         devices=[],
         streams={},
@@ -193,13 +193,13 @@ def _without_work(trace: Trace) -> TraceSummary:
     )
 
 
-def _facts(trace: Trace) -> tuple[str, int | None, str, bool, int, int]:
+def _facts(trace: Trace) -> tuple[str, bool, int, int]:
     slices = len(trace.timeline)
     began = trace.epoch_ns + int(trace.timeline.start.min()) if slices else 0
-    return trace.file, trace.rank, trace.origin, trace.sees_waits, slices, began
+    return trace.origin, trace.sees_waits, slices, began
 
 
-def summarise_trace(trace: Trace) -> TraceSummary:
+def detail_of(trace: Trace) -> Detail:
     trace, work, shift_ns = aligned(trace)
     if not len(work):
         return _without_work(trace)
@@ -227,7 +227,7 @@ def summarise_trace(trace: Trace) -> TraceSummary:
     has_steps, pace = steps.source != WHOLE_TRACE, steps.time_ns(issued, start, end)
     ends, sizes = (each[: len(each) * has_steps] for each in (steps.reached(end), steps.sizes))
     first, last = int(work.start.min()), int(work.end.max())
-    return TraceSummary(
+    return Detail(
         *_facts(trace),
         devices=devices,
         streams={id: streams[id] for id in by_device},

@@ -1,0 +1,39 @@
+"""The native step mark and window policy, where they can be had."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+from stepwatch.collect.native.build import compiled
+from stepwatch.log import debug
+
+RING = 1 << 15
+
+
+class MarkState(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("count", "limit", "due")),
+        ("owner", ctypes.c_void_p),
+        ("ticks", ctypes.c_int64 * RING),
+    )
+
+
+@cache
+def core() -> ctypes.PyDLL | None:
+    """Its calls keep the GIL: handing that over and back costs more than any of them."""
+    try:
+        library = ctypes.PyDLL(str(compiled("core")))
+    except OSError as error:
+        debug("no native step mark or window policy: %s", error)
+        return None
+    library.sw_mark_definition.restype = ctypes.c_void_p
+    library.sw_ticks.restype = ctypes.c_int64
+    library.policy_should_open.restype = library.policy_should_close.restype = ctypes.c_bool
+    return library
+
+
+@cache
+def mark_state() -> MarkState | None:
+    library = core()
+    return MarkState.in_dll(library, "sw_mark_state") if library else None

@@ -1,0 +1,201 @@
+"""The measurement of each process under `run`, with its steps from the best source that it has."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwatch.analysis.summarise import summarise
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.unmarked import find_measurement, measurement_with, work_by_step
+from stepwatch.analysis.verdict import bound
+from stepwatch.collect import unseen
+from stepwatch.collect.devices.protocol import Mode
+from stepwatch.collect.run import settings
+from stepwatch.collect.run.spool import Options, Spool, Stream
+from stepwatch.errors import BadFileError
+from stepwatch.files.writing import Owner, as_json
+from stepwatch.host import processor_name
+from stepwatch.recording.file import RecordingWriter, read_recording
+from stepwatch.recording.measurement import BY_THE_CLOCK, UNKNOWN_DEVICE, DeviceId, Measurement
+from stepwatch.recording.run import Run
+from stepwatch.recording.steps import Row, StepLog
+from stepwatch.report.record import perf_record
+from stepwatch.words import duration, first_few
+
+MOST_IN_FULL = 4
+_LOOK_EVERY_NS = 1_000_000_000
+_KILLED = "this process was killed or is still running, so its last moments are missing"
+_NO_AGENT = "no Python with our agent ran, so only CUDA work could have been seen"
+
+
+class Device(NamedTuple):
+    """What is kept in memory of a process's work on one device."""
+
+    owner: Owner
+    record: bytes
+    wall_ns: int
+    cells: tuple[str, ...]
+
+
+def name_of(owner: Owner) -> str:
+    return f"rank {owner.rank}" if owner.rank else f"process {owner.pid}"
+
+
+class Result:
+    """One process's measurement. Once parked, it waits in a file."""
+
+    def __init__(self, owner: Owner, measurement: Measurement) -> None:
+        self.owner = owner
+        self._measurement: Measurement | Path = measurement
+        self._summaries: list[Summary] | None = None
+        self._devices: list[Device] | None = None
+
+    def measurement(self) -> Measurement:
+        kept = self._measurement
+        return kept if isinstance(kept, Measurement) else _read(kept)
+
+    def summaries(self) -> list[Summary]:
+        found = self._summaries or summarise(Run(self.measurement()))
+        self._summaries = found if isinstance(self._measurement, Measurement) else None
+        return found
+
+    def devices(self) -> list[Device]:
+        self._devices = self._devices or list(map(self._device, self.summaries()))
+        return self._devices
+
+    def _device(self, summary: Summary) -> Device:
+        owner = self.owner._replace(backend=summary.device.backend, gpu=summary.device.number or 0)
+        record, has_steps = perf_record(summary), summary.step_source != BY_THE_CLOCK
+        record.setdefault("steps", 0)
+        steps = (f"{summary.steps:,}", duration(summary.total)) if has_steps else ("-", "-")
+        busy = "-" if summary.gpu is None else f"{summary.busy:.1%}"
+        cells = (name_of(owner), duration(summary.wall_ns), *steps, busy, bound(summary))
+        return Device(owner, as_json(record), summary.wall_ns, cells)
+
+    def park(self, path: Path) -> None:
+        self.devices()
+        with suppress(OSError):
+            RecordingWriter(path, self.owner.pid, self.owner.rank).save(self.measurement(), "step")
+            self._measurement, self._summaries = path, None
+
+
+def _read(path: Path) -> Measurement:
+    measurement = read_recording(path).evidence
+    assert isinstance(measurement, Measurement)
+    return measurement
+
+
+class Results:
+    def __init__(self, spool: Spool, options: Options, pid: int, notes: list[str]) -> None:
+        """`notes` say why work may have gone unseen."""
+        self._spool, self._options, self._pid, self.notes = spool, options, pid, notes
+        self.remarks: list[str] = []  # unlike notes, these do not mean that
+        self._began = time.perf_counter_ns()
+        self._parked: list[Result] = []
+        self._unused_notes: dict[str, None] = {}
+        self._unseen: dict[int, str] = {}
+        self._next_look = 0
+
+    def look_for_unseen_work(self) -> None:
+        now = time.perf_counter_ns()
+        if now >= self._next_look and not (self._spool.streams or self._parked):
+            self._next_look = now + min(_LOOK_EVERY_NS, (now - self._began) // 8)
+            self._unseen |= dict(unseen.in_processes(self._pid, self._spool.with_an_agent))
+
+    def park_finished(self) -> None:
+        """A sweep may start thousands of processes, one after another."""
+        streams = self._spool.streams
+        if len(streams) <= MOST_IN_FULL:
+            return
+        running = {each.pid for each in streams.values() if not each.facts.ended}
+        for pid in dict.fromkeys(each.pid for each in streams.values() if each.pid not in running):
+            for result in self._of_process(pid, is_final=True):
+                result.park(self._spool.folder / f".parked-{len(self._parked)}")
+                self._parked.append(result)
+            self._spool.with_own_loops.discard(pid)
+            settings.file_of(self._spool.folder, settings.OWN_RECORDING, pid).unlink(
+                missing_ok=True
+            )
+            self._spool.streams = {n: s for n, s in self._spool.streams.items() if s.pid != pid}
+
+    def all(self, is_final: bool) -> list[Result]:
+        pids = [
+            *(each.pid for each in self._spool.streams.values()),
+            *sorted(self._spool.with_own_loops),
+        ]
+        live = [each for pid in dict.fromkeys(pids) for each in self._of_process(pid, is_final)]
+        return [*self._parked, *live] or [self._host_only(is_final)]
+
+    def _own_loop(self, pid: int) -> tuple[Measurement | None, str | None]:
+        with suppress(BadFileError):
+            if pid in self._spool.with_own_loops:
+                run = read_recording(
+                    settings.file_of(self._spool.folder, settings.OWN_RECORDING, pid)
+                )
+                if isinstance(run.evidence, Measurement) and run.evidence.end.steps:
+                    return run.evidence, None if run.rank is None else str(run.rank)
+        return None, None
+
+    def _of_process(self, pid: int, is_final: bool) -> Iterator[Result]:
+        """The range that was named comes first, then the program's own marks, then a pattern."""
+        streams = [each for each in self._spool.streams.values() if each.pid == pid]
+        own, rank = (None, None) if any(s.range_steps for s in streams) else self._own_loop(pid)
+        seen = {w.facts.backend for w in own.work if w.observed.busy} if own else set()
+        found = []
+        for stream in (each for each in streams if each.facts.backend not in seen):
+            if measurement := self._of_stream(stream, own):
+                found.append((stream.facts.rank, measurement, stream.facts.ended))
+            else:
+                self._unused_notes |= dict.fromkeys(stream.facts.notes)
+        if own and (seen or not found):
+            own = replace(own, shapes=own.shapes or self._options.shapes)
+            found.insert(0, (rank, own, own.ended))
+        for its_rank, measurement, has_ended in found:
+            notes = [*self.notes, *self._spool.agents_notes]
+            notes += [_KILLED] if is_final and not has_ended else []
+            notes += [*self.remarks, *self._about_the_step(streams), *measurement.notes]
+            owner = Owner(pid, its_rank, measurement.device.backend, None)
+            yield Result(owner, replace(measurement, notes=notes, ended=is_final))
+
+    def _of_stream(self, stream: Stream, own: Measurement | None) -> Measurement | None:
+        history = stream.history
+        if stream.range_steps:
+            return stream.range_steps.measurement(self._options.step or "")
+        if own and history.totals.observed.busy:  # its watch follows another device
+            found = measurement_with(history, own.steps, work_by_step(history, own.steps), own.end)
+            return replace(found, notes=own.notes, own_ns=own.own_ns)
+        return None if own else find_measurement(history)
+
+    def _about_the_step(self, streams: Sequence[Stream]) -> list[str]:
+        if not self._options.step or any(each.range_steps for each in streams):
+            return []
+        names = list(dict.fromkeys(repr(each.name) for s in streams for each in s.history.ranges))
+        others = f"its ranges are {first_few(names, 8)}" if names else "it has none"
+        return [f"no NVTX range called {self._options.step!r} ended in a process on CUDA: {others}"]
+
+    def _host_only(self, is_final: bool) -> Result:
+        log = StepLog(self._began)
+        log.add(Row(time.perf_counter_ns(), 1))
+        spool, end = self._spool, log.rows[-1]
+        notes = [*self.notes, *self._unused_notes, *spool.agents_notes, *unseen.on_this_machine()]
+        notes += [note for pid, note in self._unseen.items() if pid not in spool.with_an_agent]
+        is_blind = bool(notes) or self._options.mode is Mode.OFF
+        notes += [] if spool.with_an_agent else [_NO_AGENT]
+        notes += self._about_the_step(list(spool.streams.values()))
+        notes.append("no CUDA, OpenCL or WebGPU launch was seen, so this report is by the second")
+        measurement = Measurement(
+            log,
+            end,
+            end.time - self._began,
+            [],
+            UNKNOWN_DEVICE if is_blind else DeviceId("cpu", None, processor_name()),
+            ended=is_final,
+            notes=self.remarks + notes,
+            step_source=BY_THE_CLOCK,
+        )
+        return Result(Owner(self._pid, None, "cpu", None), measurement)

@@ -1,0 +1,223 @@
+"""What a recording's frames hold. docs/files.md describes it, and tests/released has a sample.
+
+Fields may be added with defaults. Any other change needs a new format number.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from stepwatch.recording.measurement import DeviceId, Measurement, Pacing
+from stepwatch.recording.steps import Row, SlowStep, StepLog
+from stepwatch.recording.timeline import Column, Timeline
+from stepwatch.recording.totals import Kernel, Segment, Tally, Totals
+from stepwatch.recording.window import CALL_COLUMNS, SPAN_COLUMNS, Capture, SourceFacts
+from stepwatch.recording.work import WorkLog
+
+_PLAIN = (
+    *("wall_ns", "device", "shapes", "finished", "ended", "complete", "own_ns", "notes"),
+    *("single_steps", "step_source", "steps_exact", "still_attached", "pacing", "end"),
+)
+
+
+class Header(msgspec.Struct):
+    format: int
+    host: str
+    pid: int
+    rank: str | None
+    unit: str
+    versions: dict[str, str]
+    clock_ns: int  # a reading of the clock that every time in the file is on,
+    unix_ns: int  # and the wall clock at that moment
+
+
+class _Totals(msgspec.Struct):
+    sums: bytes
+    busy: dict[int, float]
+    ended: int
+
+
+class _Work(msgspec.Struct):
+    facts: SourceFacts
+    kernels: list[Kernel]
+    observed: _Totals
+    before_loop: _Totals
+    segments: list[tuple[int, int, int, int, _Totals, int, int]]
+    windows: int
+    first_window_until: int
+    merged_shapes: bool
+
+
+class State(msgspec.Struct):
+    """The totals so far. Each replaces the one before."""
+
+    rows: list[Row]
+    durations: list[bytes]  # pairs of a bucket and its steps
+    phase_names: list[str]
+    ranges: list[str]
+    slowest: list[SlowStep]
+    work: list[_Work]
+    end: Row
+    wall_ns: int
+    device: DeviceId
+    shapes: bool
+    finished: bool
+    ended: bool
+    complete: bool
+    own_ns: int
+    notes: list[str]
+    single_steps: bool
+    step_source: str
+    steps_exact: bool
+    still_attached: bool
+    pacing: Pacing | None
+
+
+class Marks(msgspec.Struct):
+    """The ends of steps. They replace any that are stored from the first of them on."""
+
+    times: bytes
+    steps: bytes
+
+
+class Window(msgspec.Struct):
+    """It replaces the one before of its source, which is a place in the state's `work`."""
+
+    source: int
+    since: int
+    until: int
+    names: list[str]
+    grids: list[tuple[int, ...]]
+    spans: dict[str, bytes]
+    calls: dict[str, bytes]
+    marks: Marks
+
+
+def _packed(column: Column) -> bytes:
+    """Differences, with their bytes in planes, compress several times better."""
+    return np.diff(column, prepend=0).astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes()
+
+
+def _unpacked(data: bytes) -> Column:
+    planes = np.frombuffer(data, np.uint8).reshape(8, -1)
+    return np.cumsum(np.frombuffer(planes.T.tobytes(), "<i8"), dtype=np.int64)
+
+
+def _stored_totals(totals: Totals) -> _Totals:
+    return _Totals(totals.sums.astype("<f8").tobytes(), dict(totals.busy), totals.ended)
+
+
+def _totals(stored: _Totals) -> Totals:
+    sums = np.frombuffer(stored.sums, "<f8").reshape(-1, len(Tally._fields))
+    return Totals(sums.astype(float), defaultdict(float, stored.busy), stored.ended)
+
+
+def state_of(measurement: Measurement) -> State:
+    log = measurement.steps
+    return State(
+        rows=log.rows,
+        durations=[np.array([*each.items()], "<f8").tobytes() for each in log.durations],
+        phase_names=log.phase_names,
+        ranges=sorted(log.ranges),
+        slowest=log.slowest,
+        work=list(map(_stored_work, measurement.work)),
+        **{name: getattr(measurement, name) for name in _PLAIN},
+    )
+
+
+def _stored_work(log: WorkLog) -> _Work:
+    segments = [
+        (
+            s.first,
+            s.last,
+            s.since,
+            s.until,
+            _stored_totals(s.totals),
+            s.unrecorded_steps,
+            s.unrecorded_ns,
+        )
+        for s in log.segments
+    ]
+    totals = _stored_totals(log.observed), _stored_totals(log.before_loop)
+    windows = log.windows, log.first_window_until
+    return _Work(log.facts, log.kernels, *totals, segments, *windows, log.merged_shapes)
+
+
+def _work(stored: _Work, shapes: bool, window: Window | None) -> WorkLog:
+    capture = _capture(window) if window else None
+    most = max(len(capture.spans), len(capture.calls), len(capture.marks)) if capture else 0
+    log = WorkLog(stored.facts, shapes, most)
+    log.kernels, log.merged_shapes = stored.kernels, stored.merged_shapes
+    log.observed, log.before_loop = _totals(stored.observed), _totals(stored.before_loop)
+    log.segments = [Segment(*each[:4], _totals(each[4]), *each[5:]) for each in stored.segments]
+    log.windows, log.first_window_until = stored.windows, stored.first_window_until
+    if capture:
+        log.sampler.add(capture)
+    return log
+
+
+def measurement_of(state: State, marks: Sequence[Marks], windows: dict[int, Window]) -> Measurement:
+    """Raises a ValueError or a LookupError if they do not fit together."""
+    log = StepLog(state.rows[0].time)
+    log.rows, log.slowest = state.rows, state.slowest
+    log.phase_names, log.ranges = state.phase_names, set(state.ranges)
+    log.durations = [
+        {int(bucket): steps for bucket, steps in np.frombuffer(each, "<f8").reshape(-1, 2).tolist()}
+        for each in state.durations
+    ]
+    for times, steps in (_marks(each).T for each in marks):
+        if len(steps):
+            kept = int(np.searchsorted(log.mark_steps, steps[0]))
+            log.mark_times[kept:] = array("q", times.tobytes())
+            log.mark_steps[kept:] = array("q", steps.tobytes())
+    work = [_work(each, state.shapes, windows.get(i)) for i, each in enumerate(state.work)]
+    return Measurement(steps=log, work=work, **{name: getattr(state, name) for name in _PLAIN})
+
+
+def stored_marks(marks: Column) -> Marks:
+    return Marks(_packed(marks[:, 0]), _packed(marks[:, 1]))
+
+
+def _marks(stored: Marks) -> Column:
+    return np.stack([_unpacked(stored.times), _unpacked(stored.steps)], axis=1)
+
+
+def stored_window(source: int, capture: Capture) -> Window:
+    def columns(rows: Timeline) -> dict[str, bytes]:
+        own = {"start": rows.start, "end": rows.end, "track": rows.track, "name": rows.name}
+        return {name: _packed(column) for name, column in (own | rows.extra).items()}
+
+    return Window(
+        source,
+        capture.window,
+        capture.until,
+        list(capture.spans.names),
+        list(capture.grids),
+        columns(capture.spans),
+        columns(capture.calls),
+        stored_marks(capture.marks),
+    )
+
+
+def _capture(stored: Window) -> Capture:
+    def timeline(packed: dict[str, bytes], names: Sequence[str]) -> Timeline:
+        columns = np.stack(
+            [_unpacked(packed[each]) for each in ("start", "end", "track", "name", *names)]
+        )
+        (start, end, track, name), extra = columns[:4], dict(zip(names, columns[4:], strict=True))
+        for indexes, table in (
+            (name, stored.names),
+            (extra["context"], stored.names),
+            (extra.get("grid", name[:0]), stored.grids),
+        ):
+            if ((indexes < 0) | (indexes >= len(table))).any():
+                raise ValueError("a window refers to a name or grid that it lacks")
+        return Timeline(start, end, track, name, (), stored.names, extra=extra)
+
+    spans, calls = timeline(stored.spans, SPAN_COLUMNS), timeline(stored.calls, CALL_COLUMNS)
+    return Capture(stored.since, stored.until, spans, calls, stored.grids, _marks(stored.marks))

@@ -1,0 +1,99 @@
+"""A run's summary, or those of a job's ranks, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from stepwatch.analysis.kernel_table import over_all
+from stepwatch.analysis.ranks import job_verdict, leading_rank, own_time_ns
+from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.traces.detail import Detail, Steady
+from stepwatch.report import phrases
+from stepwatch.report.terminal import grid, kernel_table, text, warning
+from stepwatch.words import duration, number
+
+_WORTH_A_ROW = 0.0005
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def _ranks(ranks: Sequence[Summary]) -> Table:
+    table = grid("rank", "steps", "per step", "own work", "exposed communication", "busy")
+    for each in ranks:
+        steady = each.steady
+        exposed = steady.communication.exposed_ns / steady.steps if steady else None
+        times = (duration(ns) if ns else "-" for ns in (each.step_ns, own_time_ns(each), exposed))
+        busy = "-" if each.gpu is None else f"{each.busy:.1%}"
+        table.add_row(str(each.rank), f"{each.steps:,.0f}", *times, busy)
+    return table
+
+
+def _breakdown(summary: Summary) -> Table:
+    table = grid("host", f"µs/{phrases.per(summary)}", "share")
+
+    def add(name: str, ns: float, style: str = "") -> None:
+        table.add_row(text(name), number(ns / 1e3), _share(ns, summary.total), style=style)
+
+    for name, ns in phrases.host_parts(summary):
+        add(name, ns)
+    add("total", summary.total, "bold")
+    table.add_row()
+    is_one_of_many = summary.detail and len(summary.detail.devices) > 1
+    label = text("GPU execution" + (f" on {summary.device.name}" if is_one_of_many else ""))
+    if summary.gpu is None:
+        table.add_row(label, "unavailable", "")
+    else:
+        table.add_row(label, number(summary.gpu / 1e3), f"{summary.busy:.1%} busy", style="bold")
+    for name, ns in phrases.idle_parts(summary):
+        if ns >= _WORTH_A_ROW * summary.total:
+            add(name, ns)
+    return table
+
+
+def _path(summary: Summary, steady: Steady) -> list[RenderableType]:
+    shares = ((name, ns / steady.length) for name, ns in steady.path.causes.items())
+    path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+    lines = f"{phrases.path_title(summary)}: {path}.", phrases.on_the_path(steady)
+    return [text(line) for line in (*lines, phrases.communication(steady)) if line]
+
+
+def _devices(title: str, detail: Detail) -> Table:
+    table = grid(title, "activities", "span", "busy", "share", "idle: host", "sync", "dependency")
+    for device in detail.devices:
+        for label, each in phrases.usage_lines(detail, device):
+            times = map(duration, (each.span_ns, each.busy_ns))
+            shares = (_share(ns, each.span_ns) for ns in (each.busy_ns, *each.idle[:3]))
+            table.add_row(text(label), f"{each.activities:,}", *times, *shares)
+    return table
+
+
+def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] = ()) -> Group:
+    summary, table = leading_rank(ranks), over_all([each.table for each in ranks])
+    parts: list[RenderableType] = [
+        text(job_verdict(ranks), "bold"),
+        text(phrases.subject(ranks, process)),
+    ]
+    if len(ranks) > 1:
+        parts += [
+            "",
+            _ranks(ranks),
+            text(f"  {phrases.OWN_WORK}", "dim"),
+            "",
+            f"Rank {summary.rank}:",
+        ]
+    if summary.total and (summary.steady or not summary.is_trace):
+        parts += ["", _breakdown(summary)]
+    if summary.detail and summary.steady:
+        parts += ["", *_path(summary, summary.steady)]
+        if title := phrases.usage_title(summary):
+            parts += ["", _devices(title, summary.detail)]
+    if table.rows:
+        parts += ["", *(["All ranks:"] if len(ranks) > 1 else []), kernel_table(table)]
+    notes = [*phrases.footnotes(summary), *(f"skipped {each}" for each in phrases.skipped(ranks))]
+    ending = [*map(text, notes), *map(warning, [*warnings, *phrases.warnings(ranks)])]
+    return Group(*parts, *([""] if ending else []), *ending)

@@ -1,0 +1,32 @@
+"""The loop's time per step with nothing recording it, which a replay has to match."""
+
+from __future__ import annotations
+
+from math import exp
+from typing import NamedTuple
+
+from stepwatch.analysis.summary import Summary
+from stepwatch.recording.steps import BUCKETS_PER_E
+
+_STALL = 2  # times the 90th percentile
+
+
+class Pace(NamedTuple):
+    step_ns: float
+    is_measured: bool = False  # otherwise the user gave it
+    stall_ns: float = 0  # the part of it that a few slow steps add, which a window may not hold
+    backend: str = "cuda"
+
+
+def measured_pace(summary: Summary) -> Pace:
+    log, usual, stall_ns = summary.log, summary.percentiles.get(90), 0.0
+    if log and usual:
+        stall_ns = sum(
+            steps * (ns - usual)
+            for row, durations in zip(log.rows, log.durations, strict=False)
+            if row.steps >= summary.warmup_steps
+            for bucket, steps in durations.items()
+            if (ns := exp(bucket / BUCKETS_PER_E)) > _STALL * usual
+        ) / (summary.steps - summary.warmup_steps)
+    idle_ns = max(0, summary.total - (summary.gpu or 0))
+    return Pace(summary.total, True, min(stall_ns, idle_ns), summary.device.backend)
