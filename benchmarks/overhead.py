@@ -114,7 +114,7 @@ def main():
         pace_ratio(subject, reference, "nothing", 0.05)
     for tool, subject in zip(options.tools, subjects, strict=True):
         # The peers' cost is plain at once, and they keep every record in memory.
-        seconds = options.seconds if tool in ("stepwatch", "nothing") else options.seconds / 5
+        seconds = options.seconds / 5 if tool in ("torch_profiler", "proton") else options.seconds
         before, _ = pace_ratio(subject, reference, "nothing", seconds)
         runs = [pace_ratio(subject, reference, tool, seconds) for _ in range(options.rounds)]
         after, _ = pace_ratio(subject, reference, "nothing", seconds)

@@ -115,6 +115,7 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
         unit=unit,
         file=str(file),
         stored_verdict=cast(tuple[Bound, str], stored) if has_verdict else None,
+        stored_path=fields.get("critical_path_text", str, ""),
         idle_causes=idle if any(idle) else None,
         slowest=SlowStep(slowest, int(fields.number(f"slowest_{unit}"))) if slowest else None,
         device=DeviceId(

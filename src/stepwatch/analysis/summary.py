@@ -65,7 +65,9 @@ class Summary:
     pacing: Pacing | None = None
     log: StepLog | None = None
     window: Capture | None = None
-    stored_verdict: tuple[Bound, str] | None = None  # a perf record lacks some of its evidence
+    # From a perf record, which lacks the evidence for them.
+    stored_verdict: tuple[Bound, str] | None = None
+    stored_path: str = ""
 
     @property
     def busy(self) -> float:

@@ -209,7 +209,7 @@ def _summary(
         gpu=None if found.busy_ns is None else found.busy_ns * per_step,
         gpu_is_partial=found.partial,
         percentiles=percentiles_of(log.durations[steady_row:]),
-        slowest=_slowest(log, steady_row),
+        slowest=_slowest(log, steady_row) if measurement.single_steps else None,
         single_steps=measurement.single_steps,
         step_source=measurement.step_source,
         steps_exact=measurement.steps_exact,

@@ -119,12 +119,16 @@ def usage_lines(detail: Detail, device: Usage) -> list[tuple[str, Usage]]:
     return [(device.label, device), *((f"  {s.label}", s) for s in streams if len(streams) > 1)]
 
 
-def usage_title(summary: Summary) -> str | None:
-    """None where the table would only repeat the others."""
-    if summary.is_trace:
-        return "whole trace"
-    has_streams = summary.detail and sum(map(len, summary.detail.streams.values())) > 1
-    return "in that window" if has_streams else None
+def critical_path(summary: Summary) -> list[str]:
+    if not (steady := summary.steady):
+        return summary.stored_path.splitlines()
+    shares = ((name, ns / steady.length) for name, ns in steady.path.causes.items())
+    path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+    return list(
+        filter(
+            None, [f"{path_title(summary)}: {path}.", on_the_path(steady), communication(steady)]
+        )
+    )
 
 
 def on_the_path(steady: Steady) -> str:

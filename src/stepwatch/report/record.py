@@ -10,6 +10,7 @@ from stepwatch.analysis.verdict import bound, verdict
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.formats import FORMAT
 from stepwatch.recording.steps import OWN_PHASES
+from stepwatch.report.phrases import critical_path
 
 _TAKEN_UNITS = ("kernel", "warning", "batche", "wall_second", "gpu_window")
 
@@ -88,6 +89,7 @@ def perf_record(summary: Summary) -> dict[str, Any]:
         **_pacing(summary),
         "bound": bound(summary),
         "verdict": verdict(summary),
+        "critical_path_text": "\n".join(critical_path(summary)),
         "gpu_method": summary.method,
         "gpu_windows": summary.windows,
         "overhead_pct": 100 * summary.overhead,

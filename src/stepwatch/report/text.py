@@ -10,7 +10,7 @@ from rich.table import Table
 from stepwatch.analysis.kernel_table import over_all
 from stepwatch.analysis.ranks import job_verdict, leading_rank, own_time_ns
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.traces.detail import Detail, Steady
+from stepwatch.analysis.traces.detail import Detail
 from stepwatch.report import phrases
 from stepwatch.report.terminal import grid, kernel_table, text, warning
 from stepwatch.words import duration, number
@@ -55,15 +55,10 @@ def _breakdown(summary: Summary) -> Table:
     return table
 
 
-def _path(summary: Summary, steady: Steady) -> list[RenderableType]:
-    shares = ((name, ns / steady.length) for name, ns in steady.path.causes.items())
-    path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
-    lines = f"{phrases.path_title(summary)}: {path}.", phrases.on_the_path(steady)
-    return [text(line) for line in (*lines, phrases.communication(steady)) if line]
-
-
-def _devices(title: str, detail: Detail) -> Table:
-    table = grid(title, "activities", "span", "busy", "share", "idle: host", "sync", "dependency")
+def _devices(detail: Detail) -> Table:
+    table = grid(
+        "whole trace", "activities", "span", "busy", "share", "idle: host", "sync", "dependency"
+    )
     for device in detail.devices:
         for label, each in phrases.usage_lines(detail, device):
             times = map(duration, (each.span_ns, each.busy_ns))
@@ -88,10 +83,10 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
         ]
     if summary.total and (summary.steady or not summary.is_trace):
         parts += ["", _breakdown(summary)]
-    if summary.detail and summary.steady:
-        parts += ["", *_path(summary, summary.steady)]
-        if title := phrases.usage_title(summary):
-            parts += ["", _devices(title, summary.detail)]
+    if path := phrases.critical_path(summary):
+        parts += ["", *map(text, path)]
+    if summary.detail and summary.steady and summary.is_trace:
+        parts += ["", _devices(summary.detail)]
     if table.rows:
         parts += ["", *(["All ranks:"] if len(ranks) > 1 else []), kernel_table(table)]
     notes = [*phrases.footnotes(summary), *(f"skipped {each}" for each in phrases.skipped(ranks))]

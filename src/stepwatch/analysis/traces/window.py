@@ -18,7 +18,7 @@ from stepwatch.recording.window import CallKind, Capture, no_marks
 
 _STEPS = Track("steps", None, "host")
 _SHARED = "dispatches in one pass share its time equally, so their starts and ends are estimates"
-_FEWEST_MARKS = 4
+_FEWEST_MARKS = 5
 
 
 def whole_trace(summary: Summary) -> Trace:
@@ -34,8 +34,10 @@ def steady_trace(summary: Summary) -> Trace:
     launched, marks = window.spans.extra["launched"], window.marks
     since = int(launched[-SAMPLED_SPANS:][0]) if len(launched) > SAMPLED_SPANS else window.window
     if len(marks) > 1:
-        is_early = (marks[:, 1] < max(1, summary.warmup_steps)) | (marks[:, 0] < since)
-        marks = marks[min(int(is_early.sum()), max(0, len(marks) - _FEWEST_MARKS)) :]
+        warming = int((marks[:, 1] < max(1, summary.warmup_steps)).sum())
+        warming = warming if len(marks) - warming >= len(marks) // 4 else len(marks) // 2
+        first = max(warming, int(marks[:, 0].searchsorted(since)))
+        marks = marks[min(first, max(0, len(marks) - _FEWEST_MARKS)) :]
         if summary.step_source.startswith(BY_PATTERN):
             marks = _at_the_longest_pause(marks, launched)
         steps = replace(window, marks=marks).between(marks[0, 0], marks[-1, 0])

@@ -128,7 +128,7 @@ def _chart(summary: Summary) -> Chart | None:
     )
 
 
-def _devices(title: str, detail: Detail) -> Table:
+def _devices(detail: Detail, note: str) -> Table:
     rows = [
         [
             Cell(label.strip() if not label.startswith(" ") else f"{device.label}, {usage.label}"),
@@ -150,7 +150,7 @@ def _devices(title: str, detail: Detail) -> Table:
         "Idle: dependency",
         "Busy share",
     )
-    return Table("Devices and streams", headings, rows, None, f"{title.capitalize()}.")
+    return Table("Devices and streams", headings, rows, None, note)
 
 
 def _ranks(ranks: Sequence[Summary]) -> Table:
@@ -171,10 +171,9 @@ def _ranks(ranks: Sequence[Summary]) -> Table:
 
 def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page:
     """`lead` is the leading rank, with its timeline."""
-    table, title = over_all([each.table for each in ranks]), phrases.usage_title(lead)
-    devices = (
-        [_devices(title, lead.detail)] if title and lead.detail and lead.detail.devices else []
-    )
+    table, detail, devices = over_all([each.table for each in ranks]), lead.detail, []
+    if detail and sum(map(len, detail.streams.values())) > (0 if lead.is_trace else 1):
+        devices = [_devices(detail, "Over the whole trace." if lead.is_trace else "In one window.")]
     return Page(
         job_verdict(ranks),
         phrases.subject(ranks, process),
