@@ -93,6 +93,8 @@ def pace_ratio(subject, reference, tool, seconds):
     for pipe in pipes:
         pipe.send(False)
     results, _ = subject.recv(), reference.recv()
+    if results:  # its report spreads the cost over the reference's turns too
+        results["overhead_pct"] *= results["wall_seconds"] / spent[0]
     return spent[0] / spent[1], results
 
 

@@ -5,6 +5,7 @@ from simulated_device import SimulatedDevice
 
 import stepwatch
 from stepwatch.recording.busy import BusyMeter, busy_time
+from stepwatch.recording.histogram import merged
 from stepwatch.recording.history import History
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.timeline import Timeline, concatenate
@@ -48,23 +49,27 @@ def test_dependencies_follow_their_spans():
 def test_a_long_loop_keeps_few_rows_and_exact_totals():
     log = StepLog(0)
     for step in range(1, 200_001):
-        log.add(Row(step * 1000, step), [1000])
+        log.add_mark(step * 1000, step)
+        log.add(Row(step * 1000, step))
     assert len(log.rows) < 600
-    assert len(log.mark_times) <= 65_536
-    assert log.rows[-1].steps == sum(sum(each.values()) for each in log.durations) == 200_000
+    assert len(log.ends.times) <= 65_536
+    assert list(log.ends.steps[-32_768:]) == list(range(200_001 - 32_768, 200_001))
+    assert log.rows[-1].steps == merged(log.durations)[:, 1].sum() == 200_000
 
 
 def test_a_long_history_is_thinned_but_keeps_its_ends_and_totals():
-    history, size = History(SourceFacts("cuda", "")), 20_000
+    history, size = History(SourceFacts("cuda", ""), False), 20_000
     zeros = np.zeros(size, np.int64)
     for lot in range(40):
         start = 1 + 10 * (lot * size + np.arange(size))
         extra = dict.fromkeys(("device", "shared", "transfer", "grid"), zeros)
         extra |= {"launched": start, "timed": zeros + 1}
         timeline = Timeline(start, start + 3, zeros, zeros, [""], ["k"], extra=extra)
-        history.add_capture(Capture(0, int(start[-1]) + 9, timeline, [()]))
+        history.add_capture(
+            Capture(0, int(start[-1]) + 9, timeline, timeline.select(slice(0)), [()])
+        )
     for tick in range(10_000):
-        history.add_tick(Tick(tick * 1000, 0, {1: tick}))
+        history.add_tick(Tick(tick * 1000, 0, np.array([0, tick]), zeros[:0]))
     kept = history.captures()
     assert sum(len(capture.spans) for capture in kept) <= 250_000
     assert (kept[0].window, kept[-1].until) == (0, 400 * size)
@@ -77,11 +82,8 @@ def test_a_long_run_keeps_a_bounded_sample_of_its_latest_spans():
     device = SimulatedDevice()
     for _ in (w := stepwatch.watch(range(30_000), device=device, kernels="exact")):
         device.queue.launch("k", 40_000, stream=7)
-    sample = w.report()._summary.sampler.sample().spans
-    assert 0 < len(sample) <= 10_000
+    sample = w.report()._summary.window.spans
+    assert 0 < len(sample) <= 20_000
     assert set((sample.end - sample.start).tolist()) == {40_000}
-    assert (sample.names[sample.name[0]], sample.tracks[sample.track[0]]) == (
-        "k",
-        "device 0, queue 7",
-    )
+    assert (sample.names[sample.name[0]], sample.track[0]) == ("k", 7)
     assert sample.extra["ordinal"][-1] == 30_000

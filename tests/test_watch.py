@@ -41,20 +41,25 @@ Bound by synchronisation: the host waits for 30% of the time while the GPU is bu
 of the time, so wait and read results back less often.
 1,000 edges in 100.0 ms on simulated device (simulated)
 
-  host           µs/edge       share
-  host work         12.0       12.0%
-  GPU wait          30.0       30.0%
-  drain             58.0       58.0%
-  total            100.0      100.0%
+  host                     µs/edge       share
+  host work                   12.0       12.0%
+  GPU wait                    30.0       30.0%
+  drain                       58.0       58.0%
+  total                      100.0      100.0%
 
-  GPU execution     38.0  38.0% busy
+  GPU execution               38.0  38.0% busy
+  idle: the host was late     32.0       32.0%
+  idle: after a sync          30.0       30.0%
+
+Critical path, in a window of 997 edges: host 58%, kernels 36%, sync 4%, transfers 2%.
+Slowest on it: advect(float*, int) 30%, project 6%, [copy host to device] 2%.
 
   kernel                 dispatches  GPU time     each  share
   advect                      1,000   30.0 ms  30.0 µs  78.9%
   project                     1,000   6.00 ms  6.00 µs  15.8%
   [copy host to device]       1,000   2.00 ms  2.00 µs   5.3%
 
-edge time: p50 100.2 µs, p90 100.2 µs, p99 100.2 µs
+edge time: p50 100.0 µs, p90 100.0 µs, p99 100.0 µs, slowest 100.0 µs (edge 1)
 warm-up: none seen
 method: simulated timestamps, every launch
 overhead of measuring: 0.00%

@@ -9,12 +9,13 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 import msgspec
 
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
-from stepwatch.analysis.summary import PERCENTILES, Bound, Summary
+from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.idle import Idle
 from stepwatch.errors import BadFileError
 from stepwatch.files.formats import check_format
+from stepwatch.recording.histogram import PERCENTILES, bucket_of
 from stepwatch.recording.measurement import BY_MARKS, DeviceId, Pacing
-from stepwatch.recording.steps import OWN_PHASES, SlowStep, bucket_of
+from stepwatch.recording.steps import OWN_PHASES, SlowStep
 
 T = TypeVar("T")
 _TOTAL, _LARGEST = "total_us_per_", 1e18

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import exp
 from typing import Literal
 
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.traces.detail import Detail, Steady
 from stepwatch.analysis.traces.idle import Idle
+from stepwatch.recording.histogram import Histogram, percentiles_of
 from stepwatch.recording.measurement import DeviceId, Pacing
-from stepwatch.recording.steps import BUCKETS_PER_E, SlowStep, StepLog
+from stepwatch.recording.steps import SlowStep, StepLog
 from stepwatch.recording.trace import Trace
 from stepwatch.recording.window import Capture
 
 Bound = Literal["gpu", "host", "sync", "communication", "dependency", "launches", "unknown"]
 HOST_WORK, WAIT = "host work", "GPU wait"
-PERCENTILES = (50, 90, 99)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,19 +93,7 @@ class Summary:
         if not self.pacing:
             return {}
         worst = self.pacing.worst_delay_ns
-        return {p: min(ns, worst) for p, ns in percentiles_of([self.pacing.delays]).items()}
-
-
-def percentiles_of(durations: Sequence[Mapping[int, float]]) -> dict[int, float]:
-    merged: defaultdict[int, float] = defaultdict(float)
-    for each in durations:
-        for bucket, steps in each.items():
-            merged[bucket] += steps
-    found: dict[int, float] = {}
-    seen, total = 0.0, sum(merged.values())
-    for bucket in sorted(merged):
-        seen += merged[bucket]
-        for percent in PERCENTILES:
-            if 100 * seen >= percent * total:
-                found.setdefault(percent, exp(bucket / BUCKETS_PER_E))
-    return found
+        return {
+            p: min(ns, worst)
+            for p, ns in percentiles_of(Histogram(self.pacing.delays).pairs()).items()
+        }

@@ -6,15 +6,16 @@ import re
 from collections import Counter
 from dataclasses import replace
 from itertools import zip_longest
-from math import exp
 
 from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
 from stepwatch.analysis.kernel_table import KernelTable
-from stepwatch.analysis.summary import Summary, percentiles_of
+from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.warmup import first_steady_row
+from stepwatch.recording.histogram import merged, ns_of, percentiles_of
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
-from stepwatch.recording.steps import BUCKETS_PER_E, Row, SlowStep, StepLog
+from stepwatch.recording.steps import Row, SlowStep, StepLog
+from stepwatch.recording.timeline import Column
 from stepwatch.recording.work import WorkLog
 
 _EVENTS_ARE_RIGHT = 0.9
@@ -141,11 +142,10 @@ def _phase_times(log: StepLog, steady: Row, end: Row, room: float) -> dict[str, 
     return {name: fit * ns for name, ns in spent.items()}
 
 
-def _slowest(log: StepLog, steady_row: int) -> SlowStep | None:
+def _slowest(log: StepLog, steady_row: int, durations: Column) -> SlowStep | None:
     """Of the steady steps. Its number is 0 where it is known only from the histogram."""
     first, last = log.rows[steady_row].steps, log.rows[-1].steps
-    buckets = [bucket for each in log.durations[steady_row:] for bucket in each]
-    unnumbered = SlowStep(exp(max(buckets) / BUCKETS_PER_E), 0) if buckets else None
+    unnumbered = SlowStep(ns_of(int(durations[-1, 0])), 0) if len(durations) else None
     return next((each for each in log.slowest if first < each.number <= last), unnumbered)
 
 
@@ -191,7 +191,9 @@ def _summary(
     cost = sum(
         w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
     )
-    wall_ns = max(1, measurement.wall_ns)
+    wall_ns, durations = max(1, measurement.wall_ns), merged(log.durations[steady_row:])
+    slowest = _slowest(log, steady_row, durations)
+    most = slowest.ns if slowest else 0  # a bucket's middle may lie above it
     # Our host time costs nothing while the device has work anyway.
     idle = max(0, 1 - (found.busy_ns or 0) / max(1, total))
     return Summary(
@@ -208,8 +210,8 @@ def _summary(
         phases={name: ns * per_step for name, ns in phases.items()},
         gpu=None if found.busy_ns is None else found.busy_ns * per_step,
         gpu_is_partial=found.partial,
-        percentiles=percentiles_of(log.durations[steady_row:]),
-        slowest=_slowest(log, steady_row) if measurement.single_steps else None,
+        percentiles={p: min(ns, most) for p, ns in percentiles_of(durations).items()},
+        slowest=slowest if measurement.single_steps else None,
         single_steps=measurement.single_steps,
         step_source=measurement.step_source,
         steps_exact=measurement.steps_exact,

@@ -12,7 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from stepwatch.collect.devices.protocol import Clock
-from stepwatch.collect.native.core_library import RING, MarkState, core, mark_state
+from stepwatch.collect.native.core_library import RING, MarkState, Sums, core, mark_state
+from stepwatch.recording.steps import StepLog
 
 _CLOSE_READINGS_NS = 3_000
 
@@ -32,8 +33,8 @@ class Counter(Protocol):
     def waiting(self) -> int:
         """Fast marks that have not been taken."""
 
-    def take(self) -> bytes:
-        """Their times, as 64-bit integers."""
+    def move_to(self, log: StepLog) -> int:
+        """Gives them to the log, and returns how many they were."""
 
     def close(self) -> None:
         return
@@ -59,11 +60,12 @@ class PythonCounter(Counter):
     def waiting(self) -> int:
         return len(self._times)
 
-    def take(self) -> bytes:
+    def move_to(self, log: StepLog) -> int:
         taken = self._times[:]
         del self._times[: len(taken)]
         self._limits[0] -= len(taken)
-        return taken.tobytes()
+        log.add_marks(np.array(taken), log.ends.steps[-1] + 1 + np.arange(len(taken)))
+        return len(taken)
 
 
 class NativeCounter(Counter):
@@ -76,8 +78,14 @@ class NativeCounter(Counter):
             ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         self.step = signature(("PyCFunction_NewEx", ctypes.pythonapi))(definition, slow_path, None)
-        self._ticks, self._state = library.sw_ticks, state
-        self._ring = np.frombuffer(state.ticks, np.int64)
+        self._ticks, self._sum_marks, self._state = library.sw_ticks, library.sw_sum_marks, state
+        sums = Sums.in_dll(library, "sw_sums")
+        self._times, self._steps = (
+            np.frombuffer(each, np.int64) for each in (sums.times, sums.steps)
+        )
+        self._buckets, self._slowest = (
+            memoryview(each).cast("B").cast("q") for each in (sums.buckets, sums.slowest)
+        )
         self._first = self._latest = self._both_clocks()
         self._taken = state.limit = state.count
         state.owner = id(slow_path)
@@ -97,13 +105,18 @@ class NativeCounter(Counter):
     def waiting(self) -> int:
         return int(self._state.count - self._taken)
 
-    def take(self) -> bytes:
-        ticks = self._ring[np.arange(self._taken, self._state.count) & (RING - 1)]
-        (first_ticks, first_ns), self._latest = self._latest, self._both_clocks()
-        self._taken += len(ticks)
-        span_ticks, span_ns = self._latest[0] - first_ticks, self._latest[1] - first_ns
-        since = np.minimum((ticks - first_ticks) * (span_ns / max(1, span_ticks)), span_ns)
-        return bytes((since.astype(np.int64) + first_ns).tobytes())
+    def move_to(self, log: StepLog) -> int:
+        count, earlier = self.waiting(), self._latest
+        self._latest, before = self._both_clocks(), log.ends.last
+        used = 2 * self._sum_marks(self._taken, count, *earlier, *self._latest, *before)
+        self._taken += count
+        log.add_summed_marks(
+            self._times[:count],
+            self._steps[:count],
+            self._buckets[:used].tobytes(),
+            zip(self._slowest[::2], self._slowest[1::2], strict=True),
+        )
+        return count
 
     def close(self) -> None:
         shared, self._state = self._state, MarkState(self._taken)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import numpy.ma  # np.unique loads this at its first call, which would hold a loop up for 50 ms
 from numpy.typing import NDArray
 
 from stepwatch.collect.devices import wire

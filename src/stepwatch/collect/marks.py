@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from array import array
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import index
 from threading import get_ident
-
-import numpy as np
 
 from stepwatch.collect.counter import NativeCounter, new_counter
 from stepwatch.collect.devices import waits
@@ -20,7 +17,7 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.steps import Row, StepLog
 
-_ALWAYS_A_ROW = 32
+_FIRST_FEW, _ALWAYS_A_ROW, _QUICK_ROUND_NS = 3, 32, 40_000_000
 _NATIVE_ROUND_NS, _ROUND_NS, _SHORT_ROUND_NS = 500_000_000, 60_000_000, 4_000_000
 
 
@@ -32,11 +29,12 @@ class Marks:
         now: Clock,
         wait_cell: Callable[[], Sequence[int] | None],
         ranges: Callable[[], Ranges | None],
-        on_row: Callable[[int, int], bool],
+        on_row: Callable[[int, int, bool], bool],
     ) -> None:
         """`wait_cell` and `ranges` are the calling thread's, in a source that keeps them.
 
-        `on_row` gets the time and the steps, and says whether the next is wanted soon.
+        `on_row` gets the time, the steps and whether the native mark counts them, and says whether
+        the next row is wanted soon.
         """
         self.now, self._wait_cell, self._ranges_here, self._on_row = now, wait_cell, ranges, on_row
         self.fault: Exception | None = None
@@ -48,47 +46,35 @@ class Marks:
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
         self._marks = self._steps = self._due_marks = self._due_time = 0
-        self._times, self._done = array("q"), array("q")  # marks that the log has yet to get
         self._creator = get_ident()
         self.counter = new_counter(self._slow_path, now)  # before the clock starts: it may compile
         self.step = self.counter.step
         self._follow_thread()
         self.log = StepLog(now())
-        self._switched = self.log.rows[0].time
-
-    def _take_fast_marks(self) -> None:
-        taken = self.counter.take()
-        count = len(taken) // self._times.itemsize
-        self._times.frombytes(taken)
-        self._done.frombytes(np.arange(self._steps + 1, self._steps + count + 1).tobytes())
-        self._marks, self._steps = self._marks + count, self._steps + count
+        self._last_row = self.log.rows[0]
+        self._switched = self._last_row.time
 
     def catch_up(self) -> None:
         """Gives the log every mark so far. The caller holds the lock."""
-        if self.counter.waiting():
-            self._take_fast_marks()
-        times, done = np.array(self._times, np.int64), np.array(self._done, np.int64)
-        del self._times[:], self._done[:]
-        self.log.add_marks(times, done)
+        if self.counter.waiting() and not self.fault:
+            moved = self.counter.move_to(self.log)
+            self._marks, self._steps = self._marks + moved, self._steps + moved
 
     def _slow_path(self, steps: int = 1) -> None:
         now = self.now()
         if steps != 1 and not (steps := _whole(steps)):
             return
-        with self.lock:
-            try:
-                if self.counter.waiting():
-                    self._take_fast_marks()
-            except Exception as error:
-                self.fault = error
-            self._marks, self._steps = self._marks + 1, self._steps + int(steps)
-            if self.fault:
-                return  # steps are still counted
-            self._times.append(now)
-            self._done.append(self._steps)
-            if self._marks < self._due_marks and now < self._due_time:
-                return
         try:
+            with self.lock:
+                try:
+                    self.catch_up()
+                finally:  # steps are counted whatever happens
+                    self._marks, self._steps = self._marks + 1, self._steps + int(steps)
+                if self.fault:
+                    return
+                self.log.add_mark(now, self._steps)
+                if self._marks < self._due_marks and now < self._due_time:
+                    return
             self._end_round(now, in_batches=steps != 1)
         except Exception as error:
             self.fault = error
@@ -138,18 +124,16 @@ class Marks:
     def _end_round(self, began: int, in_batches: bool) -> None:
         with self.lock:
             self.is_loop_thread()
-            self.catch_up()
-            now = self.log.mark_times[-1]
-            row = self.row(now)
-            if row.steps == self.log.rows[-1].steps:
+            now = self.log.ends.times[-1]
+            before, row = self._last_row, self.row(now)
+            if row.steps == before.steps:
                 return  # another thread's round took this mark in
             self.log.add(row)
+            self._last_row = row
         is_native = isinstance(self.counter, NativeCounter) and not in_batches
-        round_ns = _NATIVE_ROUND_NS if is_native else _ROUND_NS
-        round_ns = _SHORT_ROUND_NS if self._on_row(now, row.steps) else round_ns
-        length = min(RING, row.batches // 8)  # short at first, to show where warm-up ends
-        if row.batches < _ALWAYS_A_ROW:
-            length = 1
+        wanted_soon = self._on_row(now, row.steps, is_native)
+        round_ns = _SHORT_ROUND_NS if wanted_soon else _NATIVE_ROUND_NS if is_native else _ROUND_NS
+        length = _round_length(before, row, is_native)
         with self.lock:
             self._due_marks, self._due_time = row.batches + length, now + round_ns
             self.counter.allow(length - 1, self._due_time)
@@ -164,7 +148,7 @@ class Marks:
         last = log.rows[-1]
         if row.steps == last.steps:
             return log
-        ended = log.mark_times[-1] if log.mark_steps[-1] == row.steps else now
+        ended = log.ends.times[-1] if log.ends.steps[-1] == row.steps else now
         if with_tail:
             # Waits and phases beyond those that these steps usually have came after the last.
             before = log.rows[max(0, len(log.rows) - 3)]
@@ -191,6 +175,15 @@ class Marks:
                     self._phase_ns.append(0)
                 self._phases[name] = Phase(self, 1 + self.log.phase_names.index(name))
             return self._phases[name]
+
+
+def _round_length(before: Row, row: Row, is_native: bool) -> int:
+    """Rounds are short at first, to show where warm-up ends. Quick ones double instead."""
+    length = row.batches // 8 if row.batches >= _ALWAYS_A_ROW else 1
+    if is_native and row.batches >= _FIRST_FEW:
+        fit = _QUICK_ROUND_NS * (row.batches - before.batches) // max(1, row.time - before.time)
+        length = max(length, min(row.batches, fit))
+    return min(RING, length)
 
 
 def _whole(steps: int) -> int:
@@ -238,7 +231,7 @@ class Phase:
 @cache
 def _unit_costs() -> tuple[float, float, float]:
     """What a native mark, a Python mark and a phase cost on this machine, in nanoseconds."""
-    marks = Marks(time.monotonic_ns, lambda: None, lambda: None, lambda now, steps: False)
+    marks = Marks(time.monotonic_ns, lambda: None, lambda: None, lambda *row: False)
     marks.counter.allow(RING, 1 << 62)
     phase = marks.add_phase("calibration")
 

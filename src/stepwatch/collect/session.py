@@ -18,6 +18,7 @@ from stepwatch.collect.run.settings import SHAPES
 from stepwatch.collect.subscription import Subscription, drain
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.measurement import UNKNOWN_DEVICE, DeviceId, Measurement, Pacing
+from stepwatch.recording.step_ends import RECENT
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.window import Capture
 from stepwatch.recording.work import WorkLog
@@ -45,6 +46,7 @@ class Session:
         self._in_real_time = device.host_clock is time.perf_counter_ns
         self._subscriptions: list[Subscription] = []
         self._notes: list[str] = []
+        self._collected_at = 0
         self._final: Measurement | None = None
         try:
             self._begin(sources, mode)
@@ -93,12 +95,22 @@ class Session:
                 self.marks.catch_up()
             log.add(self.pauses.cut_out_of(capture), self.marks.log)
 
-    def _on_row(self, now: int, steps: int) -> bool:
+    def _on_row(self, now: int, steps: int, is_native: bool = False) -> bool:
         real = self._device.host_clock() if self._pacing else now
-        wanted_soon = [each.feed.mark(real, steps) for each in self._subscriptions]
+        # A window counts native marks by itself. Only events need rows to come sooner then.
+        wanted_soon = [
+            each.feed.mark(real, steps) and (each.source.lower_bound or not is_native)
+            for each in self._subscriptions
+        ]
         if not self._has_collector and now - self._last_turn > _TURN_NS:
             self._last_turn = now
             self._take_turn()
+        elif is_native and steps > self._collected_at + RECENT // 4 and feed.lock.acquire(False):
+            try:  # before the steps of a window are thinned
+                self._collected_at = steps
+                self._take_turn(is_asked=True)
+            finally:
+                feed.lock.release()
         return any(wanted_soon)
 
     def _take_turn(self, is_asked: bool = False) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from stepwatch.pace.flight import Batch
-from stepwatch.recording.steps import bucket_of
+from stepwatch.recording.histogram import bucket_of
 
 _RATE_PERIOD_NS = 250_000_000
 _SMOOTHING = 0.25

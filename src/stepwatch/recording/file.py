@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import LARGEST_DOCUMENT, cause_of, within_memory
@@ -88,11 +87,11 @@ class RecordingWriter:
 
     def _detail(self, measurement: Measurement) -> Iterator[bytes]:
         log, (when, steps) = measurement.steps, self._last_mark
-        first = bisect_right(log.mark_steps, steps)
-        if (log.mark_times[first - 1], log.mark_steps[first - 1]) != (when, steps):
+        first = bisect_right(log.ends.steps, steps)
+        if (log.ends.times[first - 1], log.ends.steps[first - 1]) != (when, steps):
             first = 0  # steps that were found in the kernels may have been found anew
-        marks = np.array([log.mark_times[first:], log.mark_steps[first:]], np.int64).T
-        self._last_mark = (log.mark_times[-1], log.mark_steps[-1])
+        marks = log.ends.rows(slice(first, None))
+        self._last_mark = log.ends.last
         yield _frame(_MARKS, stored.stored_marks(marks))
         for source, work in enumerate(measurement.work):
             sample = work.sampler.sample()

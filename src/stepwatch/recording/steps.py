@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from array import array
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import starmap, zip_longest
-from math import ceil, log
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
+from stepwatch.recording.histogram import BUCKETS_PER_E, Histogram, bucket_of
+from stepwatch.recording.step_ends import StepEnds
 from stepwatch.recording.timeline import Column
 
-BUCKETS_PER_E = 200  # step times are kept to 0.25%
 OWN_PHASES = ("total", "gpu_exec", "cpu_encode", "gpu_wait_spin")  # names that the record uses
 _ROW_GROWTH, _LATE_ROW_GROWTH, _LATE_NS = 1.02, 1.15, 600 * 10**9
-_RECENT_MARKS, _THINNING, _SLOWEST_KEPT = 1 << 16, 8, 64
-
-
-def bucket_of(ns: float) -> int:
-    return round(BUCKETS_PER_E * log(max(ns, 1)))
+_SLOWEST_KEPT = 32
 
 
 class SlowStep(NamedTuple):
@@ -44,20 +38,20 @@ class Row(NamedTuple):
 
 
 class StepLog:
-    """Marks are every step's end, with the older ones thinned. Rows add waits and phases.
+    """Every step's end and time, and rows that add waits and phases.
 
     Rows lie close together early on, where warm-up ends, and further apart later.
     """
 
     def __init__(self, start: int) -> None:
         self.rows = [Row(start)]
-        self.durations: list[dict[int, float]] = []  # after each row: bucket to steps
+        self.durations: list[Histogram] = []  # of the steps after each row
         self.phase_names: list[str] = []
         self.ranges: set[str] = set()  # the phases that are NVTX's
-        self.mark_times = array("q", [start])
-        self.mark_steps = array("q", [0])
+        self.ends = StepEnds(start)
         self.slowest: list[SlowStep] = []
-        self._since_row: defaultdict[int, float] = defaultdict(float)
+        self._slow_ns = 0.0  # what it takes to join those
+        self._since_row = Histogram()
         self._row_is_final = True
 
     def add_range(self, name: str) -> int:
@@ -68,43 +62,55 @@ class StepLog:
             self.ranges.add(name)
         return self.phase_names.index(name)
 
-    def add_marks(self, times: Column, steps: Column, is_timed: bool = True) -> None:
-        """`steps[i]` steps had ended at `times[i]`."""
-        if not len(times):
-            return
-        times = np.maximum.accumulate(np.concatenate(([self.mark_times[-1]], times)))
-        steps = np.concatenate(([self.mark_steps[-1]], steps))
-        self.mark_times.frombytes(times[1:].tobytes())
-        self.mark_steps.frombytes(steps[1:].tobytes())
-        if len(self.mark_times) > 2 * _RECENT_MARKS:
-            for marks in (self.mark_times, self.mark_steps):
-                marks[:-_RECENT_MARKS] = marks[:-_RECENT_MARKS:_THINNING]
-        if is_timed:
-            self._add_durations(times[1:] - times[:-1], steps)
+    def add_mark(self, time: int, steps: int) -> None:
+        """`steps` had ended at `time`."""
+        before, done = self.ends.last
+        time, size = max(time, before), steps - done
+        self.ends.append(time, steps)
+        each = (time - before) / size
+        self._since_row.counts[bucket_of(each)] += size
+        if each > self._slow_ns:
+            self._add_slow([SlowStep(each, steps)])
 
-    def _add_durations(self, lengths: Column, steps: Column) -> None:
-        sizes = steps[1:] - steps[:-1]
-        each = np.maximum(lengths / sizes, 1)
-        counts = np.bincount((BUCKETS_PER_E * np.log(each) + 0.5).astype(np.intp), sizes)
-        buckets = counts.nonzero()[0]
-        for bucket, count in zip(buckets.tolist(), counts[buckets].tolist(), strict=True):
-            self._since_row[bucket] += count
-        floor = self.slowest[-1].ns if len(self.slowest) == _SLOWEST_KEPT else 0
-        if len(slow := (each > floor).nonzero()[0]):
-            slow = slow[each[slow].argsort()[-_SLOWEST_KEPT:]]
-            found = map(SlowStep, each[slow].tolist(), steps[1:][slow].tolist())
-            self.slowest = sorted([*self.slowest, *found], reverse=True)[:_SLOWEST_KEPT]
+    def add_marks(self, times: Column, steps: Column, is_timed: bool = True) -> None:
+        times = np.maximum.accumulate(np.r_[self.ends.last[0], times])
+        sizes = np.diff(steps, prepend=self.ends.last[1])
+        each = np.maximum(np.diff(times) / sizes, 1)[: len(sizes) if is_timed else 0]
+        buckets, bucket = np.unique(np.rint(BUCKETS_PER_E * np.log(each)).astype(int), False, True)
+        counts, slow = np.bincount(bucket, sizes[: len(each)]), each.argsort()[-_SLOWEST_KEPT:]
+        self.add_summed_marks(
+            times[1:],
+            steps,
+            np.stack([buckets, counts], axis=1).astype(np.int64).tobytes(),
+            zip(each[slow].tolist(), steps[slow].tolist(), strict=True),
+        )
+
+    def add_summed_marks(
+        self,
+        times: Column,
+        steps: Column,
+        durations: bytes,
+        slowest: Iterable[tuple[float, int]],
+    ) -> None:
+        """With their histogram's pairs, and their slowest steps."""
+        self.ends.extend(times, steps)
+        self._since_row.add_pairs(durations)
+        self._add_slow([SlowStep(*each) for each in slowest if each[0] > self._slow_ns])
+
+    def _add_slow(self, found: list[SlowStep]) -> None:
+        if found:
+            self.slowest = sorted(self.slowest + found, key=lambda each: -each.ns)[:_SLOWEST_KEPT]
+            self._slow_ns = self.slowest[-1].ns if len(self.slowest) == _SLOWEST_KEPT else 0
 
     def add(self, row: Row) -> None:
         """Takes the totals at the latest mark."""
         if self._row_is_final:
             self.rows.append(row)
-            self.durations.append({})
+            self.durations.append(self._since_row)
         else:
             self.rows[-1] = row
-        buckets, added, self._since_row = self.durations[-1], self._since_row, defaultdict(float)
-        for bucket, count in added.items():
-            buckets[bucket] = buckets.get(bucket, 0) + count
+            self.durations[-1].add(self._since_row)
+        self._since_row = Histogram()
         steps, time = self._next_row_after(self.rows[-2])
         self._row_is_final = row.steps >= steps or row.time > time
 
@@ -121,13 +127,8 @@ class StepLog:
             due = min(steps.searchsorted(ceil(by_steps)), times.searchsorted(int(by_time), "right"))
             upto = min(len(times), max(done, int(due)) + 1)
             self.add_marks(times[done:upto], steps[done:upto])
-            self.add(row_at(self.mark_times[-1], self.mark_steps[-1]))
+            self.add(row_at(*self.ends.last))
             done = upto
-
-    def marks_between(self, since: int, until: int) -> Column:
-        """Rows of a time and the steps by then, from `since` up to but without `until`."""
-        own = slice(bisect_left(self.mark_times, since), bisect_left(self.mark_times, until))
-        return np.array([self.mark_times[own], self.mark_steps[own]], np.int64).T
 
     def cut(self, steps: int) -> None:
         """Forgets the steps after these. Totals at the cut are interpolated."""
@@ -153,6 +154,6 @@ class StepLog:
         other.durations = [*self.durations[:-1], *(each.copy() for each in self.durations[-1:])]
         other.phase_names, other.ranges = self.phase_names.copy(), self.ranges.copy()
         other.slowest, other._since_row = self.slowest, self._since_row.copy()
-        other.mark_times, other.mark_steps = self.mark_times[:], self.mark_steps[:]
+        other.ends = self.ends.copy()
         other._row_is_final = self._row_is_final
         return other

@@ -5,13 +5,13 @@ Fields may be added with defaults. Any other change needs a new format number.
 
 from __future__ import annotations
 
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
+from stepwatch.recording.histogram import Histogram, bucket_of
 from stepwatch.recording.measurement import DeviceId, Measurement, Pacing
 from stepwatch.recording.steps import Row, SlowStep, StepLog
 from stepwatch.recording.timeline import Column, Timeline
@@ -117,11 +117,19 @@ def _totals(stored: _Totals) -> Totals:
     return Totals(sums.astype(float), defaultdict(float, stored.busy), stored.ended)
 
 
+def _histogram(data: bytes) -> Histogram:
+    pairs, histogram = np.frombuffer(data, "<i8").reshape(-1, 2), Histogram()
+    if ((pairs < 0) | (pairs[:, :1] > bucket_of(2**63))).any():
+        raise ValueError("a step's time is out of range")
+    histogram.add_pairs(pairs.astype(np.int64).tobytes())
+    return histogram
+
+
 def state_of(measurement: Measurement) -> State:
     log = measurement.steps
     return State(
         rows=log.rows,
-        durations=[np.array([*each.items()], "<f8").tobytes() for each in log.durations],
+        durations=[each.pairs().astype("<i8").tobytes() for each in log.durations],
         phase_names=log.phase_names,
         ranges=sorted(log.ranges),
         slowest=log.slowest,
@@ -166,15 +174,9 @@ def measurement_of(state: State, marks: Sequence[Marks], windows: dict[int, Wind
     log = StepLog(state.rows[0].time)
     log.rows, log.slowest = state.rows, state.slowest
     log.phase_names, log.ranges = state.phase_names, set(state.ranges)
-    log.durations = [
-        {int(bucket): steps for bucket, steps in np.frombuffer(each, "<f8").reshape(-1, 2).tolist()}
-        for each in state.durations
-    ]
-    for times, steps in (_marks(each).T for each in marks):
-        if len(steps):
-            kept = int(np.searchsorted(log.mark_steps, steps[0]))
-            log.mark_times[kept:] = array("q", times.tobytes())
-            log.mark_steps[kept:] = array("q", steps.tobytes())
+    log.durations = list(map(_histogram, state.durations))
+    for each in marks:
+        log.ends.replace_from(_marks(each))
     work = [_work(each, state.shapes, windows.get(i)) for i, each in enumerate(state.work)]
     return Measurement(steps=log, work=work, **{name: getattr(state, name) for name in _PLAIN})
 

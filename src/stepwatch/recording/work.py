@@ -54,7 +54,7 @@ class WorkLog:
             self.observed.add(_totals(capture.spans, numbers, busy, slice(None)))
         else:
             self._share_out(capture, numbers, busy, steps)
-            capture = replace(capture, marks=steps.marks_between(since, capture.until))
+            capture = replace(capture, marks=steps.ends.between(since, capture.until))
         if not self.facts.lower_bound:
             self.sampler.add(capture)
 
@@ -92,7 +92,7 @@ class WorkLog:
         return shares
 
     def _share_out(self, capture: Capture, numbers: Column, busy: Column, steps: StepLog) -> None:
-        launched, times = capture.spans.extra["launched"], steps.mark_times
+        launched, times = capture.spans.extra["launched"], steps.ends.times
         done = 0
 
         def take_until(time: int | None) -> None:
@@ -109,12 +109,12 @@ class WorkLog:
             mark = max(0, bisect_right(times, capture.window) - 1)
         if not self._in_step and mark < end:
             take_until(times[mark])
-            if not steps.mark_steps[mark]:
+            if not steps.ends.steps[mark]:
                 self.before_loop = self.unfinished_step
             self.unfinished_step = Totals()
-            self._open_segment(steps.mark_steps[mark], times[mark])
+            self._open_segment(steps.ends.steps[mark], times[mark])
             self._in_step = True
-        while self._in_step and end and steps.mark_steps[end - 1] > self.segments[-1].last:
+        while self._in_step and end and steps.ends.steps[end - 1] > self.segments[-1].last:
             segment = self.segments[-1]
             mark = _where_segment_ends(segment, steps)
             if self.facts.lower_bound and mark < end:
@@ -125,7 +125,7 @@ class WorkLog:
             take_until(times[mark])
             segment.totals.add(self.unfinished_step)
             self.unfinished_step = Totals()
-            segment.last, segment.until = steps.mark_steps[mark], times[mark]
+            segment.last, segment.until = steps.ends.steps[mark], times[mark]
             if full:
                 self._open_segment(segment.last, segment.until)
         take_until(None)
@@ -140,9 +140,9 @@ class WorkLog:
 def _where_segment_ends(segment: Segment, steps: StepLog) -> int:
     """Segments grow with the run, so there are few, and set-up stays apart from later steps."""
     age = segment.since - steps.rows[0].time
-    by_steps = bisect_right(steps.mark_steps, segment.first * (1 + _SEGMENT_GROWTH))
-    by_time = bisect_right(steps.mark_times, segment.since + age * _SEGMENT_GROWTH)
-    return max(min(by_steps, by_time), bisect_right(steps.mark_steps, segment.last))
+    by_steps = bisect_right(steps.ends.steps, segment.first * (1 + _SEGMENT_GROWTH))
+    by_time = bisect_right(steps.ends.times, segment.since + age * _SEGMENT_GROWTH)
+    return max(min(by_steps, by_time), bisect_right(steps.ends.steps, segment.last))
 
 
 def _totals(spans: Timeline, numbers: Column, busy: Column, rows: slice) -> Totals:

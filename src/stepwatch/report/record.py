@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch.analysis.kernel_table import KernelRow
-from stepwatch.analysis.summary import PERCENTILES, Summary
+from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import bound, verdict
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.formats import FORMAT
+from stepwatch.recording.histogram import PERCENTILES
 from stepwatch.recording.steps import OWN_PHASES
 from stepwatch.report.phrases import critical_path
 

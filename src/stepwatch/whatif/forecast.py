@@ -34,6 +34,7 @@ _FOR_EVENTS = (
     "torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)"
 )
 _LEAST_ERROR, _HOST_DRIFT, _GUESSED, _CROWDING = 0.025, 0.08, 0.1, 0.25
+_OWN_PYTHON_NS = 300_000
 _SURPRISING, _KERNELS_TRIED = 5, 3
 
 
@@ -205,6 +206,8 @@ class _Forecaster:
         if change.graph and self._has_graphs:
             assumptions.append("--graph changes nothing, since this work comes from graphs already")
         elif change.graph:
+            if self._trace.origin == "measured":  # with no operators, that work may be the model's
+                errors.append(min(outside_ns, _OWN_PYTHON_NS) / 2 / step_ns)
             errors.append(
                 self._changed(self._plan, change, self._costs[1])[0].step_ns() / step_ns - 1
             )

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from math import exp
 from typing import NamedTuple
 
 from stepwatch.analysis.summary import Summary
-from stepwatch.recording.steps import BUCKETS_PER_E
+from stepwatch.recording.histogram import merged, ns_of
 
 _STALL = 2  # times the 90th percentile
 
@@ -21,12 +20,11 @@ class Pace(NamedTuple):
 def measured_pace(summary: Summary) -> Pace:
     log, usual, stall_ns = summary.log, summary.percentiles.get(90), 0.0
     if log and usual:
-        stall_ns = sum(
-            steps * (ns - usual)
-            for row, durations in zip(log.rows, log.durations, strict=False)
-            if row.steps >= summary.warmup_steps
-            for bucket, steps in durations.items()
-            if (ns := exp(bucket / BUCKETS_PER_E)) > _STALL * usual
-        ) / (summary.steps - summary.warmup_steps)
+        steady = zip(log.rows, log.durations, strict=False)
+        pairs = merged(each for row, each in steady if row.steps >= summary.warmup_steps).tolist()
+        slow = (
+            n * (ns_of(bucket) - usual) for bucket, n in pairs if ns_of(bucket) > _STALL * usual
+        )
+        stall_ns = sum(slow) / (summary.steps - summary.warmup_steps)
     idle_ns = max(0, summary.total - (summary.gpu or 0))
     return Pace(summary.total, True, min(stall_ns, idle_ns), summary.device.backend)

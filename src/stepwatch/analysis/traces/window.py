@@ -79,8 +79,8 @@ def _host_alone(summary: Summary) -> Trace:
         Kind.HOST,
     )
     names = ["the run"]
-    if log and len(log.mark_times) > 1:
-        marks = log.marks_between(log.mark_times[-SAMPLED_SPANS:][0], log.mark_times[-1] + 1)
+    if log and len(log.ends.times) > 1:
+        marks = log.ends.rows(slice(-SAMPLED_SPANS, None))
         start, end, kind, names = marks[:-1, 0], marks[1:, 0], Kind.STEP, _mark_names(marks)
     rows, extra = np.arange(len(names)), {"kind": np.full(len(names), kind, np.int8)}
     timeline = Timeline(start, end, 0 * rows, rows, [_STEPS.thread], names, extra=extra)

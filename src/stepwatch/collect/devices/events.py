@@ -18,7 +18,7 @@ from stepwatch.collect.devices.wire import Type
 from stepwatch.locks import unless_stuck
 
 _PROBE_EVERY_NS = 2_000_000
-_MOST_PENDING = 256
+_MOST_PENDING, _CLOSE_PROBES = 256, 64
 LATENCY_NS = 50_000  # a backlog this short may be only the time that recording takes
 _DRIFT = 1.0001  # the device's clock may run this much faster than the host's
 _NEGLIGIBLE_IDLE = 0.1
@@ -66,7 +66,7 @@ class EventSource(Source):
         self._writer = wire.Writer()
         self._probes: deque[_Probe] = deque()
         self._due = self._opened = self._device_time = self._cost = self._device = 0
-        self._backlog = 0
+        self._backlog = self._probes_made = 0
         self._unprobed_mark = False
         self._fence: Any = None
 
@@ -82,11 +82,13 @@ class EventSource(Source):
             elif self._probes:
                 with self._lock:
                     self._collect()
-        return bool(self._probes)
+        # Probes are free while the stream is behind. Otherwise a few show as much as many would.
+        latest = self._probes[-1] if self._probes else None
+        return latest is not None and (latest.stream_was_busy or self._probes_made < _CLOSE_PROBES)
 
     def _probe(self, now: int) -> None:
         with self._lock:
-            event = self._events.record()
+            began, event = self._now(), self._events.record()
             self._unprobed_mark = False
             if event is None:
                 return
@@ -97,7 +99,7 @@ class EventSource(Source):
             busy = bool(self._probes) and not self._events.is_done(self._probes[-1].event)
             self._probes.append(_Probe(event, now, self._events.long_waits_ns(), busy))
             self._collect()
-            self._cost += self._now() - now
+            self._cost, self._probes_made = self._cost + self._now() - began, self._probes_made + 1
             self._writer.add(Type.COST, end=self._cost)
 
     def _collect(self) -> None:

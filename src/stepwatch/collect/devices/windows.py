@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_double, c_int64
 
-from stepwatch.collect.native.core_library import core, mark_state
+from stepwatch.collect.native.core_library import core, fast_marks
 
 _TOLERATED_DEBT_NS = 10_000_000
 _MARKS_PER_WINDOW = 5
@@ -17,11 +17,6 @@ ONE_WINDOW = (
 
 class _Progress(ctypes.Structure):
     _fields_ = tuple((name, c_int64) for name in ("time", "done", "unseen"))
-
-
-def _fast_marks() -> int:
-    state = mark_state()
-    return int(state.count) if state else 0
 
 
 class WindowPolicy:
@@ -37,7 +32,7 @@ class WindowPolicy:
             self._core.policy_begin(self._state, c_int64(now), c_double(budget), debt)
 
     def count_marks_afresh(self) -> None:
-        self.marks, self._fast_marks = 0, _fast_marks()
+        self.marks, self._fast_marks = 0, fast_marks()
 
     def opened(self, now: int, launches: int) -> None:
         self.spans = 0
@@ -55,7 +50,7 @@ class WindowPolicy:
             self._core.policy_charge(self._state, c_int64(now), c_int64(0), c_int64(cost_ns))
 
     def should_close(self, marked: bool) -> bool:
-        marks = self.marks + _fast_marks() - self._fast_marks
+        marks = self.marks + fast_marks() - self._fast_marks
         enough = self.spans >= _SPANS_PER_WINDOW and (marks >= _MARKS_PER_WINDOW or not marked)
         if not self._core:
             return enough and self._cost > _TOLERATED_DEBT_NS

@@ -52,7 +52,7 @@ def compile_into(folder: Path, library: str) -> Path:
     sources = [str(path) for path in _sources(library) if path.suffix == ".c"]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch) / library_name(library)
-        command = [*compiler, *_FLAGS, *sources, "-o", str(draft)]
+        command = [*compiler, *_FLAGS, *sources, "-lm", "-o", str(draft)]
         command += _LINUX_FLAGS if sys.platform == "linux" else ()
         _log.debug("compiling: %s", shlex.join(command))
         result = subprocess.run(

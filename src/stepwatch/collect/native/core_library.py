@@ -8,14 +8,22 @@ from functools import cache
 from stepwatch.collect.native.build import compiled
 from stepwatch.log import debug
 
-RING = 1 << 15
+RING, BUCKETS, SLOWEST = 1 << 14, 8800, 8
 
 
 class MarkState(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("count", "limit", "due")),
         ("owner", ctypes.c_void_p),
-        ("ticks", ctypes.c_int64 * RING),
+    )
+
+
+class Sums(ctypes.Structure):
+    _fields_ = (
+        ("times", ctypes.c_int64 * RING),
+        ("steps", ctypes.c_int64 * RING),
+        ("buckets", ctypes.c_int64 * (2 * BUCKETS)),
+        ("slowest", ctypes.c_int64 * (2 * SLOWEST)),
     )
 
 
@@ -28,6 +36,7 @@ def core() -> ctypes.PyDLL | None:
         debug("no native step mark or window policy: %s", error)
         return None
     library.sw_mark_definition.restype = ctypes.c_void_p
+    library.sw_sum_marks.argtypes = [ctypes.c_int64] * 8
     library.sw_ticks.restype = ctypes.c_int64
     library.policy_should_open.restype = library.policy_should_close.restype = ctypes.c_bool
     return library
@@ -37,3 +46,9 @@ def core() -> ctypes.PyDLL | None:
 def mark_state() -> MarkState | None:
     library = core()
     return MarkState.in_dll(library, "sw_mark_state") if library else None
+
+
+def fast_marks() -> int:
+    """How many steps the native mark has counted by itself, in every loop so far."""
+    state = mark_state()
+    return int(state.count) if state else 0

@@ -33,7 +33,7 @@ class RangeSteps:
         """A step waits for the tick after it, which has its waits and phases."""
         ends, ticks = np.sort(np.r_[self._waiting, delivery.steps[:, 1]]), self._history.ticks
         ready = int(ends.searchsorted(ticks[-1].time, "right")) if ticks else 0
-        done = self._log.mark_steps[-1] + 1 + np.arange(ready)
+        done = self._log.ends.steps[-1] + 1 + np.arange(ready)
         self._log.extend(ends[:ready], done, self._rows.at)
         self._waiting = ends[ready:]
 

@@ -15,7 +15,7 @@ from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.cuda import build, driver
 from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import CLOSE_MARKS, Mode, Ranges, Source
-from stepwatch.collect.native.core_library import mark_state
+from stepwatch.collect.native.core_library import fast_marks, mark_state
 from stepwatch.errors import DeviceUnavailableError
 
 INJECTION, NVTX_INJECTION = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
@@ -137,7 +137,7 @@ class SamplerSource(Source):
         self._driver_is_up = self._set_injection = False
         self._marks_in_window = 0
         self._failure: str | None = None
-        self._marks, self._state = (c_int64 * 3)(), c_int(_UNAVAILABLE)
+        self._marks, self._state = (c_int64 * 4)(), c_int(_UNAVAILABLE)
         self._wants_empty_queue = c_bool(False)
         self._patches = yield_to_profilers(lambda: self._library and self._library.sw_yield())
 
@@ -161,7 +161,7 @@ class SamplerSource(Source):
         except DeviceUnavailableError as error:
             self._failure = f"{error}, so kernels are not sampled"
             return
-        self._marks = (c_int64 * 3).in_dll(library, "sw_marks")
+        self._marks = (c_int64 * 4).in_dll(library, "sw_marks")
         self._state = c_int.in_dll(library, "sw_state")
         self._wants_empty_queue = c_bool.in_dll(library, "sw_wants_empty_queue")
         if not driver.is_initialised() and not os.environ.get(INJECTION):
@@ -207,7 +207,7 @@ class SamplerSource(Source):
             self._library.sw_stop()
 
     def mark(self, now: int, steps: int) -> bool:
-        self._marks[:] = [self._marks[0] + 1, now, steps]
+        self._marks[:] = [self._marks[0] + 1, now, steps, fast_marks()]
         self._marks_in_window = self._marks_in_window + 1 if self.is_attached() else 0
         return 0 < self._marks_in_window < CLOSE_MARKS
 

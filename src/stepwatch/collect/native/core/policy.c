@@ -4,7 +4,11 @@
 
 #define WINDOWS_SHARE 0.3 /* of the budget; the rest is for marking steps and adding records up */
 #define HOPELESS_DEBT (2000 * MS)
-#define PERIOD (80 * MS)
+#define SHORTEST_PERIOD (80 * MS)
+#define LONGEST_PERIOD (500 * MS)
+#define EARLY_ALLOWANCE (30 * MS)
+
+enum { UNCHANGED, OTHER_PACE, OTHER_KERNELS, PERIODS_OF_A_CHANGE = 3 };
 
 int policy_size(void) { return sizeof(Policy); }
 
@@ -19,30 +23,36 @@ void policy_charge(Policy *policy, int64_t now, int64_t stall_ns, int64_t record
     policy->credit = min64(policy->credit + earned, most) - cost;
     policy->debt = max64(0, policy->debt + recording_ns - earned);
     policy->window_cost += cost;
+    policy->spent += cost;
 }
 
 static double rate(Progress from, Progress to) { return (double)(to.done - from.done) / max64(1, to.time - from.time); }
 
-/* Other kernels are a change at once. Another pace must last for two periods. */
-static bool loop_has_changed(Policy *policy, Progress now) {
+/* Other kernels are a change at once. Another pace must outlast a stall, whose two ends are slow. */
+static void look_for_change(Policy *policy, Progress now) {
     Progress before = policy->period;
-    if (before.time && (now.time - before.time < PERIOD || now.done <= before.done)) return policy->changed_periods >= 2;
+    if (before.time && (now.time - before.time < policy->period_ns || now.done <= before.done)) return;
     policy->period = now;
-    if (!before.time) return false;
+    if (!before.time) return;
     double pace = rate(before, now);
     /* Recording slows a loop, so the usual pace is the one just after, unless that is slower. */
     if (!policy->usual_rate) policy->usual_rate = pace > policy->window_rate ? pace : policy->window_rate;
     bool other_pace = pace > 2 * policy->usual_rate || 2 * pace < policy->usual_rate;
     policy->changed_periods = other_pace ? policy->changed_periods + 1 : 0;
-    if (2 * (now.unseen - before.unseen) > now.done - before.done) policy->changed_periods = 2;
-    return policy->changed_periods >= 2;
+    policy->change = 2 * (now.unseen - before.unseen) > now.done - before.done ? OTHER_KERNELS
+                     : policy->changed_periods >= PERIODS_OF_A_CHANGE          ? OTHER_PACE
+                                                                               : UNCHANGED;
 }
 
 bool policy_should_open(Policy *policy, Progress progress) {
     int64_t now = policy->last_charge;
     /* Each attach leaks a little inside CUPTI, so windows grow rarer as the run goes on. */
     if (policy->credit >= policy->window_cost && now - policy->closed >= (now - policy->started) / 30) return true;
-    if (!loop_has_changed(policy, progress) || now < policy->early_from) return false;
+    look_for_change(policy, progress);
+    /* What a window at another pace would add is worth no more than the budget. */
+    bool is_affordable = policy->spent < 2 * policy->share * (now - policy->started) + EARLY_ALLOWANCE;
+    bool is_wanted = policy->change == OTHER_KERNELS || (policy->change == OTHER_PACE && is_affordable);
+    if (!is_wanted || now < policy->early_from) return false;
     policy->early_gap = 2 * policy->early_gap + 100 * MS;
     policy->early_from = now + policy->early_gap;
     return true;
@@ -65,7 +75,8 @@ void policy_closed(Policy *policy, Progress now) {
     policy->closed = policy->last_charge;
     policy->window_rate = rate(policy->at_open, now);
     policy->period = (Progress){0};
-    policy->usual_rate = policy->changed_periods = 0;
+    policy->period_ns = min64(max64(SHORTEST_PERIOD, (now.time - policy->at_open.time) / 4), LONGEST_PERIOD);
+    policy->usual_rate = policy->changed_periods = policy->change = 0;
 }
 
 /* A window could not be opened. The next try waits as long again as the run has lasted. */

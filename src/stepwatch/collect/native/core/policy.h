@@ -18,11 +18,11 @@ typedef struct {
 typedef struct {
     double share; /* of the run's time that windows may cost */
     int64_t tolerated_debt, started, last_charge, closed;
-    int64_t credit, debt, window_cost, early_from, early_gap;
+    int64_t credit, debt, window_cost, spent, early_from, early_gap, period_ns;
     bool is_open;
     Progress at_open, period;
     double window_rate, usual_rate;
-    int changed_periods;
+    int changed_periods, change;
 } Policy;
 
 EXPORT int policy_size(void);

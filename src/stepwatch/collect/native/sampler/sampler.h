@@ -142,9 +142,9 @@ void at_exit(void);
 enum { DETACHED, ATTACHED, UNAVAILABLE };
 EXPORT extern atomic_int sw_state;
 EXPORT extern atomic_bool sw_wants_empty_queue;
-/* `watch` writes these at each mark that it timestamps, and the step range adds to the first. */
+/* `watch` writes these at each row, and the step range adds to the first. */
 typedef struct {
-    _Atomic int64_t count, time, steps;
+    _Atomic int64_t count, time, steps, fast;
 } Marks;
 EXPORT extern Marks sw_marks;
 

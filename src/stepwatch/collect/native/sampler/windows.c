@@ -10,7 +10,7 @@
 #define TOLERATED_DEBT (2 * MS)
 #define TYPICAL_ATTACH (20 * MS)
 
-enum { MARKS_PER_WINDOW = 5 };
+enum { FEWEST_MARKS = 5, AMPLE_MARKS = 16, AMPLE_ACTIVITIES = 3000 };
 
 Marks sw_marks;
 EXPORT const _Atomic int64_t *sw_fast_marks; /* the native step mark's count of the others */
@@ -26,7 +26,9 @@ static bool is_stuck;
 static int64_t marks(void) { return sw_marks.count + (sw_fast_marks ? *sw_fast_marks : 0); }
 
 static Progress progress(void) {
-    return modes[TO_SPOOL] == CLOSED ? (Progress){sw_marks.time, sw_marks.steps, 0} : launch_progress();
+    if (modes[TO_SPOOL] != CLOSED) return launch_progress();
+    int64_t since_row = sw_fast_marks ? *sw_fast_marks - sw_marks.fast : 0;
+    return (Progress){since_row > 0 ? now_ns() : sw_marks.time, sw_marks.steps + max64(0, since_row), 0};
 }
 
 /* With marks to count the steps, launches are left alone between windows. */
@@ -87,7 +89,8 @@ void detach(int64_t timeout_ns) {
 
 static bool window_holds_whole_steps(int64_t now) {
     if ((marked && modes[TO_MEMORY] > OFF) || step_range_was_seen) {
-        if (!marks_passed && marks() >= marks_at_open + MARKS_PER_WINDOW) marks_passed = now;
+        int needed = window.activities < AMPLE_ACTIVITIES ? AMPLE_MARKS : FEWEST_MARKS;
+        if (!marks_passed && marks() >= marks_at_open + needed) marks_passed = now;
         return marks_passed && window.covered >= marks_passed;
     }
     if (modes[TO_SPOOL] <= OFF) return true;
