@@ -1,9 +1,15 @@
 """The real sampler against a fake driver. tests/gpu runs it against the real one."""
 
 import textwrap
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from helpers import counts, mean_us, python, record_of_run, results_of, script
+from helpers import STEPWATCH, counts, execute, mean_us, python, record_of_run, results_of, script
+
+import stepwatch
+from stepwatch.collect.native import build
+from stepwatch.recording.file import read_recording
 
 PRELUDE = """
 from fake import *
@@ -383,3 +389,145 @@ def test_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_p
         """,
     )
     assert "handed over" in record_of_run(tmp_path, program, env=fake_cuda)["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"), [(999, "could not initialise"), (130600, "newer than the record layouts")]
+)
+def test_a_cupti_that_is_broken_or_unknown_gives_a_note_and_events(on_fake, version, cause):
+    seen = on_fake(f'flag("cupti_version").value = {version}' + LAUNCH_BOUND)
+    assert cause in seen["record"]["warnings"][0]
+    assert "events" in seen["record"]["gpu_method"]
+
+
+def test_a_cuda_12_driver_is_given_no_newer_cupti_and_its_own_advice(on_fake, fake_cuda, tmp_path):
+    (newer := tmp_path / "libcupti.so.13").symlink_to(fake_cuda["STEPWATCH_CUPTI"])
+    code = 'flag("driver_version").value = 12040' + LAUNCH_BOUND
+    seen = on_fake(code, STEPWATCH_CUPTI=str(newer))
+    assert "install nvidia-cuda-cupti-cu12," in seen["record"]["warnings"][0]
+
+
+def test_an_old_cupti_that_graphs_keep_attached_is_said_to_be(fake_cuda, tmp_path):
+    code = """
+        from fake import *
+        flag("cupti_version").value = 22
+        start()
+        graph = kernels(a=1000, b=1000)
+        for _ in range(30_000):
+            replay(graph), finish()
+    """
+    record = record_of_run(tmp_path, script(tmp_path, code), env=fake_cuda)
+    assert record["profiler_attached"]
+    assert "stayed attached" in record["warnings"][0]
+
+
+@pytest.mark.parametrize(("kernels", "is_patched"), [("off", False), ("sampled", True)])
+def test_run_patches_addresses_only_for_kernels_and_logs_each(
+    fake_cuda, tmp_path, kernels, is_patched
+):
+    code = """
+        from fake import *
+        start()
+        time.sleep(0.2), launch(kernels(a=1000)), time.sleep(0.3)
+        print(runtime.is_hooked() & 1)
+    """
+    command = (*STEPWATCH, "run", "--kernels", kernels, script(tmp_path, code))
+    result = execute(*command, env=fake_cuda | {"STEPWATCH_LOG": "1"})
+    assert int(result.stdout) == is_patched == ("patched cuLaunchKernel at 0x" in result.stderr)
+
+
+def test_the_offsets_that_are_read_are_those_in_nvidias_headers(tmp_path):
+    if not (triton := find_spec("triton")):
+        pytest.skip("Triton has the headers")
+    fields = {
+        "Kernel9": "KERNEL_DEVICE deviceId KERNEL_STREAM streamId KERNEL_GRID gridX "
+        "KERNEL_NAME name KERNEL_CORRELATION correlationId KERNEL_GRAPH graphId",
+        "Memcpy6": "COPY_DIRECTION copyKind COPY_FROM srcKind COPY_TO dstKind",
+    }
+    shared = "COPY_DEVICE deviceId COPY_STREAM streamId COPY_CORRELATION correlationId"
+    fields |= {"Memcpy6": f"{fields['Memcpy6']} {shared}", "Memset4": shared}
+    facts = [
+        f"{ours} == offsetof(CUpti_Activity{record}, {theirs})"
+        for record, text in fields.items()
+        for words in [f"{text} ACTIVITY_START start ACTIVITY_END end".split()]
+        for ours, theirs in zip(words[::2], words[1::2], strict=True)
+    ]
+    facts += [
+        "CUPTI_KERNEL == (int)CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL",
+        "CUPTI_COPY == (int)CUPTI_ACTIVITY_KIND_MEMCPY",
+        "CUPTI_FILL == (int)CUPTI_ACTIVITY_KIND_MEMSET",
+        "CUPTI_PAGEABLE == (int)CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE",
+        "PER_THREAD_BUFFERS == (int)CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER",
+    ]
+    lines = ["#include <stddef.h>", "#include <cupti_activity.h>", '#include "layouts.h"']
+    (source := tmp_path / "check.c").write_text(
+        "\n".join(lines + [f'_Static_assert({f}, "");' for f in facts])
+    )
+    theirs = Path(triton.origin).with_name("backends") / "nvidia/include"
+    ours = Path(build.__file__).with_name("sampler")
+    assert execute("cc", "-fsyntax-only", "-I", theirs, "-I", ours, source).stdout == ""
+
+
+RANGES = """
+from fake import *
+import sys
+start()
+work = kernels(solve=200_000)
+with nvtx("set-up"):
+    spin(0.05)
+
+def step(i):
+    with nvtx(f"iteration {i}"):
+        with nvtx("load"):
+            spin(0.002)
+            with nvtx("total"):
+                spin(0.001)
+        with nvtx("solve"):
+            [launch(work) for _ in range(1 + i * i % 3)], finish()
+"""
+
+
+def test_an_nvtx_range_is_the_step_and_the_others_are_its_phases(fake_cuda, tmp_path):
+    program, saved = (
+        script(tmp_path, RANGES + "[step(i) for i in range(300)]"),
+        tmp_path / "r.stepwatch",
+    )
+    record = record_of_run(tmp_path, "--step", "iteration", "--save", saved, program, env=fake_cuda)
+    assert (record["steps"], record["step_count_exact"]) == (300, True)
+    assert record["step_source"] == "the NVTX range 'iteration'"
+    assert record["load_us_per_step"] == pytest.approx(2000, rel=0.15)
+    assert record["total (range)_us_per_step"] == pytest.approx(1000, rel=0.15)
+    assert record["solve_us_per_step"] < record["gpu_wait_spin_us_per_step"] / 2
+    assert record["gpu_exec_us_per_step"] == pytest.approx(200 * 5 / 3, rel=0.05)
+    assert "set-up_us_per_step" not in record
+    assert stepwatch.report(saved).to_dict().items() >= record.items()
+    window = read_recording(saved).evidence.work[0].sampler.sample()
+    assert {window.spans.names[each] for each in window.spans.extra["context"]} == {"solve"}
+    assert stepwatch.whatif(saved, no_sync=True).predicted_us_per_step == pytest.approx(
+        record["total_us_per_step"] - record["gpu_wait_spin_us_per_step"], rel=0.05
+    )
+
+
+def test_numbered_ranges_are_one_phase_and_a_step_that_never_comes_is_named(fake_cuda, tmp_path):
+    program = script(tmp_path, RANGES + "[step(3 * i) for i in range(200)]")
+    record = record_of_run(tmp_path, "--step", "epoch", program, env=fake_cuda)
+    assert (record["steps"], record["load_us_per_step"]) == (200, pytest.approx(2000, rel=0.15))
+    assert [key for key in record if key.startswith("iteration")] == ["iteration #_us_per_step"]
+    assert "no NVTX range called 'epoch'" in record["warnings"][0]
+
+
+def test_a_programs_own_phases_and_its_ranges_nest(fake_cuda, tmp_path):
+    code = """
+import stepwatch
+with stepwatch.watch(quiet=True) as w:
+    for i in range(100):
+        with w.phase("outer"):
+            spin(0.001), step(i)
+        with nvtx("around"), w.phase("inner"):
+            spin(0.003)
+        w.step()
+"""
+    record = record_of_run(tmp_path, script(tmp_path, RANGES + code), env=fake_cuda)
+    assert (record["steps"], record["step_source"]) == (100, "marks")
+    times = [record[f"{name}_us_per_step"] for name in ("outer", "load", "inner", "around")]
+    assert times == pytest.approx([1000, 2000, 3000, 0], abs=300)

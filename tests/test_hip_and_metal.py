@@ -108,6 +108,22 @@ def test_hip_leaves_a_capture_valid_and_forgets_a_destroyed_stream(run):
 
 
 @needs_hip
+def test_hip_leaves_another_threads_capture_valid(run):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from hip import hip
+        ours, theirs = (hip.hipStreamCreateWithFlags(1)[1] for _ in range(2))
+        mode, other = hip.hipStreamCaptureMode.hipStreamCaptureModeGlobal, ThreadPoolExecutor(1)
+        other.submit(hip.hipStreamBeginCapture, theirs, mode).result()
+        for _ in stepwatch.watch(range(8), device=ours):
+            program.launch(ours, "slow", 64)
+            time.sleep(0.003)
+        say(other.submit(hip.hipStreamEndCapture, theirs).result()[0])
+    """
+    assert run("hip", code) == [0]
+
+
+@needs_hip
 def test_a_hip_fault_names_the_last_step_that_ran(run):
     code = """
         import ctypes

@@ -307,3 +307,18 @@ def test_a_closed_loop_refuses_to_step_and_bad_limits_are_refused():
                 loop.run(**limits)
     with pytest.raises(stepwatch.StepwatchError, match="closed"):
         loop.play()
+
+
+def test_a_run_that_is_cancelled_twice_makes_way_for_the_next():
+    async def main():
+        async with stepwatch.Loop(lambda _: time.sleep(0.002), "cpu", quiet=True) as loop:
+            for _ in range(10):
+                running = asyncio.create_task(loop.run_async(seconds=10))
+                await asyncio.sleep(0.01)
+                for _ in range(2):
+                    running.cancel()
+                    await asyncio.sleep(0)
+                await asyncio.gather(running, return_exceptions=True)
+                assert (await loop.run_async(steps=1)).to_dict()["steps"] == 1
+
+    asyncio.run(main())

@@ -4,10 +4,13 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 from helpers import STEPWATCH, counts, execute, record_of_run, script
 from programs import OPENCL, WEBGPU
+
+import stepwatch
 
 ECHO = """
 import json, sys
@@ -178,3 +181,104 @@ def test_a_program_that_failed_or_ran_with_kernels_off_is_said_to_have(tmp_path)
     record = record_of_run(tmp_path, "--kernels", "off", "--", "false", status=1)
     assert "ended with status 1" in record["warnings"][0]
     assert "--kernels off" in record["warnings"][1]
+
+
+def test_the_status_is_the_programs_even_where_sigchld_is_ignored():
+    code = "import signal; exit(5 if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN else 6)"
+    ignore = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    result = execute(
+        *STEPWATCH, "run", "--", sys.executable, "-c", code, status=5, preexec_fn=ignore
+    )
+    assert "ended with status 5" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["SIGXCPU", "SIGURG", "SIGRTMIN"])
+def test_rarer_signals_are_passed_on_too(tmp_path, name):
+    code = f"""
+        import signal, time
+        signal.signal(signal.{name}, lambda *_: exit(9))
+        print(flush=True), time.sleep(20)
+    """
+    with subprocess.Popen(
+        [*STEPWATCH, "run", script(tmp_path, code)], stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        run.send_signal(getattr(signal, name))
+    assert run.returncode == 9
+
+
+def test_killing_us_leaves_no_spool(tmp_path):
+    command, env = (
+        [*STEPWATCH, "run", "--", "sh", "-c", "echo; sleep 2; true"],
+        {"TMPDIR": str(tmp_path)},
+    )
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | env) as run:
+        run.stdout.readline()
+        time.sleep(0.2)
+        assert os.listdir(tmp_path)
+        run.kill()
+        run.stdout.read()
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("beside_it", [True, False])
+def test_a_programs_module_that_is_named_like_a_standard_one_is_its_own(tmp_path, beside_it):
+    (folder := tmp_path if beside_it else tmp_path / "lib").mkdir(exist_ok=True)
+    (folder / "shlex.py").write_text("words = 'mine'")
+    program = script(tmp_path, "import shlex; print(shlex.words)")
+    inner = ["sh", "-c", f"PYTHONPATH=$PYTHONPATH:{folder} exec {sys.executable} {program}"]
+    result = execute(*STEPWATCH, "run", *([program] if beside_it else ["--", *inner]))
+    assert (result.stdout, result.stderr[:17]) == ("mine\n", "Bound by the host")
+
+
+@pytest.mark.parametrize("how", [[sys.executable, "-I"], ["env", "PYTHONPATH=.", sys.executable]])
+def test_work_that_cannot_be_seen_gets_no_verdict_and_the_reason(opencl, tmp_path, how):
+    program = script(tmp_path, OPENCL + "import time; launch('light'), time.sleep(0.6)")
+    record = record_of_run(tmp_path, "--", *how, program)
+    assert record["bound"] == "unknown"
+    assert "uses OpenCL, which is not seen where PYTHONPATH" in record["warnings"][0]
+
+
+def test_a_script_gets_the_active_environments_python_and_no_new_locale(tmp_path):
+    (python := tmp_path / "bin/python").parent.mkdir()
+    python.write_text('#!/bin/sh\necho "theirs ${LC_CTYPE-unset}"')
+    python.chmod(0o755)
+    env = {"VIRTUAL_ENV": str(tmp_path), "PATH": os.environ["PATH"], "LANG": "C"}
+    command = [*STEPWATCH, "run", script(tmp_path, "")]
+    assert (
+        subprocess.run(command, env=env, capture_output=True, check=True).stdout
+        == b"theirs unset\n"
+    )
+
+
+def test_a_shell_script_without_its_run_bit_is_not_taken_for_python(tmp_path):
+    (tmp_path / "job.sh").write_text("echo hello")
+    assert "chmod +x" in execute(*STEPWATCH, "run", tmp_path / "job.sh", status=2).stderr
+
+
+def test_the_steps_before_an_exec_are_kept(opencl, tmp_path):
+    body = "import os\nfor _ in range(50): launch('light')\nos.execvp('true', ['true'])"
+    record = record_of_run(tmp_path, script(tmp_path, OPENCL + body))
+    assert (record["steps"], record["step_count_exact"]) == (50, True)
+
+
+def test_many_processes_get_a_short_report_and_each_its_files(opencl, tmp_path):
+    code = f"""
+        import os
+        for steps in range(20, 26):
+            if not os.fork():
+                exec({OPENCL!r})
+                [launch("light") for _ in range(steps)]
+                os._exit(0)
+            os.wait()
+    """
+    outputs = ("--save", tmp_path / "out/r.stepwatch", "--trace", tmp_path / "t/t.json.gz")
+    error = execute(*STEPWATCH, "run", *outputs, script(tmp_path, code)).stderr
+    assert ("6 processes ran" in error, error.count("method:")) == (True, 1)
+    steps = [
+        stepwatch.report(each).to_dict()["steps"] for each in tmp_path.glob("out/r.pid*.stepwatch")
+    ]
+    assert sorted(steps) == list(range(20, 26))
+    assert [each.read_bytes()[:2] for each in tmp_path.glob("t/t.pid*.gpu0.json.gz")] == [
+        b"\x1f\x8b"
+    ] * 6

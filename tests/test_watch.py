@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest.mock import MagicMock
 
 import pytest
 from helpers import counts, mean_us, python, results_of, simulate
@@ -517,3 +518,61 @@ def test_marking_steps_twice_or_never_is_pointed_out():
         pass
     assert "more steps than items" in twice.report().to_dict()["warnings"][0]
     assert "call w.step()" in never.report().to_dict()["warnings"][0]
+
+
+def test_one_stall_among_quick_steps_is_timed():
+    with stepwatch.watch(device="cpu", quiet=True) as w:
+        for i in range(1, 50_001):
+            time.sleep(0.2) if i == 31_234 else None
+            w.step()
+    record = w.report().to_dict()
+    assert (record["slowest_step"], record["step_max_us"]) == (31_234, pytest.approx(2e5, rel=0.3))
+    assert record["step_p99_us"] < 1000
+
+
+def test_grids_past_the_limit_are_merged_with_a_warning():
+    record = simulate(lambda q, w, i: q.launch("k", US, grid=(1 + i,)), 5000, shapes=True)
+    assert (len(record["kernels"]), record["kernels"][0]["count"]) == (4097, 904)
+    assert "first 4,096 grid sizes" in record["warnings"][0]
+
+
+def test_many_names_cost_few_ticks():
+    device, ticks = SimulatedDevice(), []
+    recorder, tick = device.queue.recorder, device.queue.recorder._tick
+    recorder._tick = lambda: (ticks.append(1), tick())
+    for _ in (w := stepwatch.watch(range(4), device=device, kernels="exact", quiet=True)):
+        for name in range(3000):
+            device.queue.launch(f"k{name}", US)
+    assert set(counts(w.report().to_dict()).values()) == {4}
+    assert len(ticks) < 100
+
+
+@pytest.mark.parametrize("module", ["torch", "mlx.core"])
+def test_apples_frameworks_are_said_to_be_unseen(module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, MagicMock(version=None))
+    list(w := stepwatch.watch(range(3), device="cpu"))
+    assert w.report().to_dict()["bound"] == "unknown"
+    assert "work is not seen" in w.report().to_dict()["warnings"][0]
+
+
+def test_a_cached_library_that_is_cut_short_is_built_again(tmp_path):
+    code = "import stepwatch\nwith stepwatch.watch(quiet=True) as w: print(type(w.step).__name__)"
+    python(code, env={"XDG_CACHE_HOME": str(tmp_path)})
+    for library in tmp_path.glob("stepwatch/*.so"):
+        os.truncate(library, 5000)
+    assert "builtin" in python(code, env={"XDG_CACHE_HOME": str(tmp_path)}).stdout
+
+
+def test_without_native_code_there_is_one_window_and_a_note():
+    record = results_of(
+        """
+        import json
+        from helpers import simulate
+        from simulated_device import Traits
+        step = lambda queue, w, i: queue.launch("k", 1000)
+        print(json.dumps(simulate(step, 30_000, Traits(recording_ns=9000))))
+        """,
+        env={"CC": "none", "XDG_CACHE_HOME": "/proc/none", "PYTHONPATH": os.path.dirname(__file__)},
+    )
+    assert (record["gpu_windows"], record["gpu_exec_us_per_step"]) == (1, pytest.approx(1))
+    assert "without its native code" in record["warnings"][0]

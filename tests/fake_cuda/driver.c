@@ -20,6 +20,7 @@ static const char *NAMES[] = {0, "cuLaunchKernel", "cuGraphLaunch", "cuStreamSyn
                               "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuCtxGetCurrent"};
 
 int fake_attaches, fake_attached, fake_other_tool, fake_zero_every, fake_capture_broken;
+int fake_cupti_version = 130001, fake_driver_version = 13000;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, flushing = PTHREAD_MUTEX_INITIALIZER;
 static int initialised, capturing, recording, enabled[IDS], first, last;
 static _Atomic uint32_t correlations;
@@ -92,7 +93,7 @@ int cuStreamIsCapturing(void *stream, int *state) { return *state = capturing, 0
 int cuStreamQuery(void) { return fake_capture_broken |= capturing, now() < free_at ? 600 : 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, initialised ? 0 : 3; }
 int cuDeviceGetName(char *name) { return strcpy(name, "Fake GPU"), 0; }
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+int cuDriverGetVersion(int *version) { return *version = fake_driver_version, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuEventCreate(int64_t **event) { return *event = calloc(1, sizeof **event), 0; }
 int cuEventDestroy_v2(int64_t *event) { return free(event), 0; }
@@ -109,8 +110,9 @@ int cuStreamWriteValue32_v2(void *stream, uint32_t *word, uint32_t value) { retu
 #define NOTHING(name) int name(void) { return 0; }
 NOTHING(cuThreadExchangeStreamCaptureMode) NOTHING(cuCtxPushCurrent_v2) NOTHING(cuCtxPopCurrent_v2)
 NOTHING(cuptiUnsubscribe)
+int cuptiGetStreamIdEx(void *context, void *stream, uint8_t per_thread, uint32_t *id) { return *id = 0; }
 
-int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
+int cuptiGetVersion(uint32_t *version) { return *version = fake_cupti_version, 0; }
 int cuptiGetTimestamp(int64_t *timestamp) { return *timestamp = now(), 0; }
 int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id < IDS ? *name = NAMES[id], 0 : 1; }
 int cuptiEnableCallback(uint32_t on, void *subscriber, int domain, uint32_t id) { return enabled[id] = on, 0; }

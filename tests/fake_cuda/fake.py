@@ -3,6 +3,7 @@
 import ctypes
 import json
 import time
+from contextlib import contextmanager
 
 driver = ctypes.CDLL("libcuda.so.1")
 runtime = ctypes.CDLL("libfakeruntime.so")
@@ -16,6 +17,13 @@ class Kernel(ctypes.Structure):
 def kernels(**durations):
     """A graph, which also serves as the handle of its first kernel."""
     return (Kernel * (len(durations) + 1))(*((name.encode(), ns) for name, ns in durations.items()))
+
+
+@contextmanager
+def nvtx(name):
+    runtime.push(name.encode())
+    yield
+    runtime.pop()
 
 
 def flag(name):

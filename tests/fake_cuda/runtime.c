@@ -21,6 +21,23 @@ void replay(const Kernel *graph) { launch_graph(graph); }
 void finish(void) { synchronize(0); }
 _Bool is_hooked(void) { return (void *)launch_kernel != dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"); }
 
+/* As NVTX's headers do, it lets the injected library fill in a table of functions. */
+static void *functions[16], **table[16];
+static int functions_of(int module, void ****found, unsigned *size) {
+    for (int id = 1; id < 16; id++) table[id] = &functions[id];
+    return *found = table, *size = 16, module == 1;
+}
+static const void *get_table(uint32_t id) {
+    static const struct { size_t size; void *functions_of; } callbacks = {16, functions_of};
+    return id == 1 ? &callbacks : 0;
+}
+void push(const char *name) {
+    const char *path = getenv("NVTX_INJECTION64_PATH");
+    if (path && !functions[9]) ((int (*)(void *))dlsym(dlopen(path, RTLD_NOW), "InitializeInjectionNvtx2"))(get_table);
+    if (functions[9]) ((int (*)(const char *))functions[9])(name);
+}
+void pop(void) { if (functions[11]) ((int (*)(void))functions[11])(); }
+
 int main(int count, char **words) {
     Kernel fill = {"_Z4fillPf", 3000}, advect = {"_Z6advectPfi", atoi(words[2])}, clamp = {"_Z5clampPf", 500};
     int steps = atoi(words[1]), sync_every = atoi(words[3]);

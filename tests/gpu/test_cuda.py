@@ -3,9 +3,12 @@
 import json
 import textwrap
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from helpers import STEPWATCH, counts, execute, mean_us, record_of_run, results_of, script
+
+import stepwatch
 
 pytestmark = [
     pytest.mark.gpu,
@@ -377,3 +380,41 @@ def test_a_data_loader_forks_its_workers_inside_a_watch():
     """)
     assert (record["steps"], record["bound"], list(counts(record).values())) == (100, "host", [100])
     assert record["fetch_us_per_step"] > 0
+
+
+def test_a_cpp_programs_ranges_give_its_steps_and_phases(tmp_path):
+    source, saved = (
+        Path(__file__).parents[2] / "benchmarks/programs/ranges.cu",
+        tmp_path / "r.stepwatch",
+    )
+    execute("nvcc", "-arch=native", source, "-o", tmp_path / "ranges")
+    result = execute(
+        *STEPWATCH, "run", "--step", "timestep", "--save", saved, "--", tmp_path / "ranges"
+    )
+    truth, found = json.loads(result.stdout), stepwatch.report(saved)
+    assert str(found) == result.stderr
+    record = found.to_dict()
+    assert (record["steps"], record["step_count_exact"]) == (truth["steps"], True)
+    for name in ("total", "assemble", "output"):
+        assert record[f"{name}_us_per_step"] == pytest.approx(truth[name], rel=0.03)
+
+
+def test_a_recording_knows_each_syncs_stream_and_event(tmp_path):
+    path = tmp_path / "run.stepwatch"
+    with_cupy(f"""
+        main, side = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+        for _ in stepwatch.watch(range(50), save={str(path)!r}, kernels="exact"):
+            with side:
+                spin(900)
+            main.wait_event(side.record())
+            with main:
+                spin(300)
+            main.synchronize()
+        say()
+    """)
+    trace = stepwatch.report(path)._trace()
+    streams = {track for wait in trace.waits.values() for track in wait[:2] if track >= 0}
+    assert streams == set(trace.timeline.track[trace.work].tolist())
+    assert stepwatch.whatif(path, scale={"spin": 2}).predicted_us_per_step == pytest.approx(
+        2430, rel=0.04
+    )

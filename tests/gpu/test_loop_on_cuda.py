@@ -285,3 +285,23 @@ def test_the_hip_device_keeps_the_contract_on_pytorchs_own_streams_and_events():
     )
     assert seen["backend"] == seen["record"]["backend"] == "hip"
     assert (seen["record"]["bound"], seen["y"]) == ("gpu", 5)
+
+
+def test_a_driver_that_cannot_show_a_kernels_arguments_gets_no_checked_graph():
+    seen = run(
+        TORCH + HEAT,
+        """
+        from stepwatch.collect.devices.cuda import driver
+
+        class Before12_4:
+            def __getattr__(self, name):
+                if name == "cuFuncGetParamInfo":
+                    raise AttributeError(name)
+                return getattr(real, name)
+
+        driver.load()
+        real, driver._library = driver._library, Before12_4()
+        say(**both_ways(heat, period=2))
+        """,
+    )
+    assert_refused(seen, "cannot be read")

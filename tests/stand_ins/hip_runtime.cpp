@@ -116,8 +116,10 @@ int hipEventRecord(Event *event, Stream *stream) {
     auto timestamp = event->timestamp = std::make_shared<Timestamp>();
     return or_null(stream)->add([timestamp] { timestamp->time = Clock::now(), timestamp->reached = true; });
 }
+static thread_local int capture_mode;
+int hipThreadExchangeStreamCaptureMode(int *mode) { return std::swap(*mode, capture_mode), OK; }
 int hipEventQuery(Event *event) {
-    if (captures) capture_was_broken = 1;
+    if (captures && capture_mode != 2) capture_was_broken = 1;
     return !event->timestamp || event->timestamp->reached ? OK : sticky_error ? FAULT : NOT_READY;
 }
 int hipEventElapsedTime(float *ms, Event *start, Event *stop) {

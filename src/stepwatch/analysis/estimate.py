@@ -42,7 +42,9 @@ def estimate(work: WorkLog, rows: Sequence[Row], first: int, last: int) -> Estim
             or list(near)
         )
         paces = {i: segments[i].pace for i in usable}
-        for steps, pace, is_last in _pieces(rows, gap_first, gap_last):
+        for steps, pace, is_last in _pieces(
+            _rows_of_gap(rows, segments, after), rows[-1], gap_first, gap_last
+        ):
             for share, like in _explain(pace, list(paces.values())):
                 alike = [i for i in usable if like / _ALIKE <= paces[i] <= like * _ALIKE]
                 pooled = sum(segments[i].steps for i in alike)
@@ -81,12 +83,21 @@ def _gaps(segments: Sequence[Segment], first: int, last: int) -> Iterator[tuple[
             yield index, max(start, first), min(end, last)
 
 
-def _pieces(rows: Sequence[Row], first: int, last: int) -> Iterator[tuple[int, float, bool]]:
+def _rows_of_gap(rows: Sequence[Row], segments: Sequence[Segment], after: int) -> list[Row]:
+    """The segments at its two ends know when it began and ended better than the rows do."""
+    first = Row(segments[after - 1].until, segments[after - 1].last) if after else rows[0]
+    last = Row(segments[after].since, segments[after].first) if after < len(segments) else rows[-1]
+    return [first, *(row for row in rows if first.steps < row.steps < last.steps), last]
+
+
+def _pieces(
+    rows: Sequence[Row], end: Row, first: int, last: int
+) -> Iterator[tuple[int, float, bool]]:
     """The steps of a range, split by how fast the loop was running."""
     for before, after in pairwise(rows):
         if (steps := min(after.steps, last) - max(before.steps, first)) > 0:
             pace = max(1, after.time - before.time) / (after.steps - before.steps)
-            yield steps, pace, after is rows[-1]
+            yield steps, pace, after is end
 
 
 def recording_cost_ns(work: WorkLog, steady: Row, last: Row) -> float:

@@ -42,6 +42,7 @@ class Marks:
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
         self.phases_on_other_threads = False
         self.rounds = self.rounds_ns = self.switches = 0
+        self.calls_per_mark = 1
         self._phases: dict[str, Phase] = {}
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
@@ -162,7 +163,9 @@ class Marks:
         """What marks and phases have cost the loop."""
         native_ns, python_ns, phase_ns = _unit_costs()
         mark_ns = native_ns if isinstance(self.counter, NativeCounter) else python_ns
-        return round(self.rounds_ns + self._marks * mark_ns + self.switches * phase_ns)
+        return round(
+            self.rounds_ns + self._marks * self.calls_per_mark * mark_ns + self.switches * phase_ns
+        )
 
     def phase(self, name: str) -> Phase | None:
         return self._phases.get(name)

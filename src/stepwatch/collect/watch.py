@@ -203,7 +203,7 @@ class Watch(Generic[T]):
     def _iterate(self, iterable: Iterable[T]) -> Iterator[T]:
         session, fetch = self._start(), self.phase("fetch")
         step, before = session.marks.step, session.marks.steps()
-        self._broke_off = True
+        self._broke_off, session.marks.calls_per_mark = True, 2  # this generator is one more
         try:
             if type(iterable) in _FREE_TO_ITERATE:
                 for item in iterable:

@@ -126,7 +126,12 @@ def critical_path(summary: Summary) -> list[str]:
     path = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
     return list(
         filter(
-            None, [f"{path_title(summary)}: {path}.", on_the_path(steady), communication(steady)]
+            None,
+            [
+                path and f"{path_title(summary)}: {path}.",
+                on_the_path(steady),
+                communication(steady),
+            ],
         )
     )
 

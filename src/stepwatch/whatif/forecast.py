@@ -35,6 +35,7 @@ _FOR_EVENTS = (
 )
 _LEAST_ERROR, _HOST_DRIFT, _GUESSED, _CROWDING = 0.025, 0.08, 0.1, 0.25
 _OWN_PYTHON_NS = 300_000
+_OTHER_BACKEND = 0.15  # as seen on PoCL, the only one that was checked
 _SURPRISING, _KERNELS_TRIED = 5, 3
 
 
@@ -73,6 +74,9 @@ class _Forecaster:
         else:
             fit = self._calibrate(pace.step_ns) if pace else Fit(0)
         self._is_cuda = not pace or pace.backend == "cuda"
+        if not self._is_cuda:
+            self._errors.append(_OTHER_BACKEND)
+            self._assumptions.append("the device's work and the host's do not slow each other")
         self._costs = (GraphCosts(), SLOWER_COSTS) if self._is_cuda else costs_seen_in(self._traced)
         hosts = (fit.host - HOST_ERROR, fit.host + HOST_ERROR) if step_ns else (1,)
         self._plan = self._without(fit)

@@ -18,6 +18,7 @@ from stepwatch.whatif.changes import readbacks
 from stepwatch.whatif.plan import CUT, Plan
 
 _QUIET_NS = 100_000
+_OUR_OWN_PAUSE_NS = 1_000_000  # adding up a round of marks takes less
 _LONG_KERNEL_NS, _SHORTEST_NODE_NS = 3_500, 900
 
 
@@ -103,6 +104,8 @@ def _own_work(trace: Trace, plan: Plan, outside: Mask, inside: Mask) -> Floats:
     own[outside] = np.where(with_operators > 2 * longest, with_operators, own[outside])
     own = np.minimum(own, np.maximum(plan.lag, 0))
     is_habit = 2 * np.count_nonzero(own) >= len(plan.steps.sizes) - 1
+    if trace.origin == "measured" and not is_habit:
+        own[own < _OUR_OWN_PAUSE_NS] = 0
     return own * (is_habit or own.sum() > 0.1 * np.ptp(nodes.start))
 
 

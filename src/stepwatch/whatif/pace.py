@@ -7,7 +7,8 @@ from typing import NamedTuple
 from stepwatch.analysis.summary import Summary
 from stepwatch.recording.histogram import merged, ns_of
 
-_STALL = 2  # times the 90th percentile
+_NEGLIGIBLE = 0.02
+_SHORTEST_STALL_NS = 2_000_000  # shorter ones are the system's, and shrink with the host's work
 
 
 class Pace(NamedTuple):
@@ -20,11 +21,11 @@ class Pace(NamedTuple):
 def measured_pace(summary: Summary) -> Pace:
     log, usual, stall_ns = summary.log, summary.percentiles.get(90), 0.0
     if log and usual:
+        least = usual + max(usual, _SHORTEST_STALL_NS)
         steady = zip(log.rows, log.durations, strict=False)
         pairs = merged(each for row, each in steady if row.steps >= summary.warmup_steps).tolist()
-        slow = (
-            n * (ns_of(bucket) - usual) for bucket, n in pairs if ns_of(bucket) > _STALL * usual
-        )
+        slow = (n * (ns_of(bucket) - usual) for bucket, n in pairs if ns_of(bucket) > least)
         stall_ns = sum(slow) / (summary.steps - summary.warmup_steps)
     idle_ns = max(0, summary.total - (summary.gpu or 0))
-    return Pace(summary.total, True, min(stall_ns, idle_ns), summary.device.backend)
+    stall_ns = min(stall_ns, idle_ns) if stall_ns > _NEGLIGIBLE * summary.total else 0
+    return Pace(summary.total, True, stall_ns, summary.device.backend)

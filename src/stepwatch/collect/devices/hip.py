@@ -5,12 +5,15 @@ Each binding is asked for its own events, since the two may have loaded differen
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, Protocol
 
@@ -22,7 +25,7 @@ from stepwatch.errors import DeviceUnavailableError, StepwatchError
 
 _MODULES = ("rocm.bindings.hip", "hip.hip")  # since hip-python 10, and before
 _NOT_READY = 600
-_NON_BLOCKING = 1
+_NON_BLOCKING, _CAPTURE_MODE_RELAXED = 1, 2
 _NO_SYSTEM_FENCE = 0x2000_0000  # an event that only tells the time need not flush caches
 _STREAM_ARGUMENT = {
     "hipModuleLaunchKernel": 8,
@@ -57,6 +60,38 @@ def _torch_on_rocm() -> Any:
 def _torch_in_use() -> Any:
     torch = _torch_on_rocm()
     return torch if torch and torch.cuda.is_initialized() else None
+
+
+@functools.cache
+def _capture_mode_switches() -> list[Any]:
+    """Those of each runtime that is loaded. Neither binding can pass a mode in."""
+    with suppress(OSError, AttributeError):
+        paths = re.findall(r"/.*libamdhip64.*", Path("/proc/self/maps").read_text(errors="replace"))
+        return [ctypes.CDLL(path).hipThreadExchangeStreamCaptureMode for path in set(paths)]
+    return []
+
+
+@contextmanager
+def _relaxed() -> Iterator[None]:
+    """In any other mode, asking about an event ends a capture on another thread."""
+    modes = [(switch, ctypes.c_int(_CAPTURE_MODE_RELAXED)) for switch in _capture_mode_switches()]
+    for switch, mode in modes:
+        switch(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        for switch, mode in modes:
+            switch(ctypes.byref(mode))
+
+
+def _is_reached(event: Any) -> bool:
+    with _relaxed():
+        return bool(event.query())
+
+
+def _elapsed_ms(earlier: Any, later: Any) -> float:
+    with _relaxed():
+        return float(earlier.elapsed_time(later))
 
 
 class _Event:
@@ -235,10 +270,10 @@ class _StreamEvents:
         return self._latest.index, self._latest.device_name()
 
     def is_done(self, event: Any) -> bool:
-        return not self._is_capturing() and bool(event.query())
+        return not self._is_capturing() and _is_reached(event)
 
     def elapsed_ms(self, earlier: Any, later: Any) -> float:
-        return float(earlier.elapsed_time(later))
+        return _elapsed_ms(earlier, later)
 
     def long_waits_ns(self) -> int:
         return _seen.long_waits_ns
@@ -267,10 +302,10 @@ class _Events:
 
     def close(self) -> None:
         self.end = self._stream.record()  # with a fence: the host may read results after it
-        self._most_idle_ns = perf_counter_ns() - self._began if self._start.query() else 0
+        self._most_idle_ns = perf_counter_ns() - self._began if _is_reached(self._start) else 0
 
     def timing(self) -> Timing:
-        return timing_between_events(self._start.elapsed_time(self.end), self._most_idle_ns)
+        return timing_between_events(_elapsed_ms(self._start, self.end), self._most_idle_ns)
 
 
 class HipDevice(Device):
@@ -301,12 +336,12 @@ class HipDevice(Device):
 
     def wait(self, submission: Submission | None = None) -> None:
         if submission and submission.state:
-            waits.poll_until(submission.state.end.query)
+            waits.poll_until(lambda: self.is_done(submission))
         else:
             self._stream.synchronize()
 
     def is_done(self, submission: Submission) -> bool:
-        return bool(submission.state.end.query())
+        return _is_reached(submission.state.end)
 
     def has_run(self, submission: Submission) -> bool:
         """A stream runs in order, and an event behind a fault reports that fault."""

@@ -35,7 +35,7 @@ def core() -> ctypes.PyDLL | None:
     except OSError as error:
         debug("no native step mark or window policy: %s", error)
         return None
-    library.sw_mark_definition.restype = ctypes.c_void_p
+    library.sw_mark_definition.restype = library.sw_mark_state.restype = ctypes.c_void_p
     library.sw_sum_marks.argtypes = [ctypes.c_int64] * 8
     library.sw_ticks.restype = ctypes.c_int64
     library.policy_should_open.restype = library.policy_should_close.restype = ctypes.c_bool
@@ -45,7 +45,7 @@ def core() -> ctypes.PyDLL | None:
 @cache
 def mark_state() -> MarkState | None:
     library = core()
-    return MarkState.in_dll(library, "sw_mark_state") if library else None
+    return MarkState.from_address(library.sw_mark_state()) if library else None
 
 
 def fast_marks() -> int:

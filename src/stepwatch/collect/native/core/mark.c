@@ -14,13 +14,17 @@
 enum { FASTCALL_WITH_KEYWORDS = 0x80 | 0x02, RING = 1 << 14 };
 enum { BUCKETS_PER_E = 200, BUCKETS = 44 * BUCKETS_PER_E, SLOWEST = 8 }; /* as in recording/histogram.py */
 
-/* Python reads and sets these, under the GIL. */
-EXPORT struct {
+/* Python reads and sets the first four, under the GIL. Between a framework's calls every cache is
+ * cold, so all that a mark reads lies in one line, and is reached without the linker's table. */
+static _Alignas(64) struct {
     int64_t count, limit; /* marks so far, and the count up to which the ring has room */
     int64_t due;          /* the tick from which marks take the slow path */
     void *owner;          /* the slow path of the one loop that is using this */
+    void *none, (*add_reference)(void *);
     int64_t ticks[RING];
-} sw_mark_state;
+} state;
+
+EXPORT void *sw_mark_state(void) { return &state; }
 
 /* The processor's counter costs a third of what the clock does. */
 static inline int64_t ticks(void) {
@@ -67,7 +71,7 @@ EXPORT int sw_sum_marks(int64_t first, int64_t count, int64_t from_ticks, int64_
     int lowest = BINS, highest = -1, used = 0;
     for (int i = 0; i < SLOWEST; i++) sw_sums.slowest[i][0] = 0;
     for (int64_t i = 0; i < count; i++) {
-        int64_t since = (sw_mark_state.ticks[(first + i) & (RING - 1)] - from_ticks) * ns_per_tick;
+        int64_t since = (state.ticks[(first + i) & (RING - 1)] - from_ticks) * ns_per_tick;
         int64_t ended = max64(time, min64(from_ns + since, to_ns)), took = max64(1, ended - time);
         sw_sums.times[i] = time = ended;
         sw_sums.steps[i] = ++number;
@@ -88,17 +92,16 @@ EXPORT int sw_sum_marks(int64_t first, int64_t count, int64_t from_ticks, int64_
     return used;
 }
 
-static void *none, *(*call)(void *, void *const *, size_t, void *);
-static void (*add_reference)(void *);
+static void *(*call)(void *, void *const *, size_t, void *);
 
-static void *step(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
+__attribute__((aligned(128))) static void *step(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
     int64_t now = ticks();
-    if (count || keywords || slow_path != sw_mark_state.owner || sw_mark_state.count >= sw_mark_state.limit ||
-        now >= sw_mark_state.due)
+    if (count || keywords || slow_path != state.owner || state.count >= state.limit ||
+        now >= state.due)
         return call(slow_path, arguments, count, keywords);
-    sw_mark_state.ticks[sw_mark_state.count++ & (RING - 1)] = now;
-    if (add_reference) add_reference(none);
-    return none;
+    state.ticks[state.count++ & (RING - 1)] = now;
+    if (__builtin_expect(state.add_reference != NULL, 0)) state.add_reference(state.none);
+    return state.none;
 }
 
 /* A PyMethodDef, or NULL in an interpreter that lacks what it needs. */
@@ -111,10 +114,10 @@ EXPORT const void *sw_mark_definition(bool none_is_immortal) {
     } DEFINITION = {"step", step, FASTCALL_WITH_KEYWORDS,
                     "step($self, /, steps=1)\n--\n\nMarks the end of a step, or of a batch of `steps`."};
     /* A first touch of a page takes microseconds, and should not fall in a step. */
-    memset(sw_mark_state.ticks, 0, sizeof sw_mark_state.ticks);
+    memset(state.ticks, 0, sizeof state.ticks);
     memset(&sw_sums, 0, sizeof sw_sums);
-    none = dlsym(RTLD_DEFAULT, "_Py_NoneStruct");
+    state.none = dlsym(RTLD_DEFAULT, "_Py_NoneStruct");
     call = dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
-    add_reference = none_is_immortal ? NULL : dlsym(RTLD_DEFAULT, "Py_IncRef");
-    return none && call && (none_is_immortal || add_reference) ? &DEFINITION : NULL;
+    state.add_reference = none_is_immortal ? NULL : dlsym(RTLD_DEFAULT, "Py_IncRef");
+    return state.none && call && (none_is_immortal || state.add_reference) ? &DEFINITION : NULL;
 }

@@ -10,8 +10,8 @@
 
 enum { LAUNCHES = 1 << 17, SHAPES = 1 << 12, LONGEST_STEP = 30000, SHORT_STEP = 500, WITNESSES = 4 };
 
-/* The host time that a record adds, and the gap between two queued kernels, on an H200. */
-#define LAUNCH_COST 2500
+/* The host time that a record adds, and the gap between two queued kernels, on an H100. */
+#define LAUNCH_COST 4000
 #define GRAPH_NODE_COST 1300
 #define NATURAL_GAP 1000
 
