@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 
@@ -32,6 +33,17 @@ def stepwatch(results):
 
 
 @contextlib.contextmanager
+def empty_call(results):
+    """The least that any `w.step()` can cost: a built-in function that does nothing."""
+
+    class Mark:
+        def __init__(self):
+            self.step = sys.getrecursionlimit
+
+    yield Mark()
+
+
+@contextlib.contextmanager
 def torch_profiler(results):
     from torch.profiler import ProfilerActivity, profile
 
@@ -49,7 +61,7 @@ def proton(results):
         profiler.finalize()
 
 
-TOOLS = {tool.__name__: tool for tool in (nothing, stepwatch, torch_profiler, proton)}
+TOOLS = {tool.__name__: tool for tool in (nothing, empty_call, stepwatch, torch_profiler, proton)}
 
 
 def take_turns(pipe, step, steps, w, cores):

@@ -6,6 +6,7 @@ setup.py loads this file by its path, so it imports nothing of stepwatch.
 from __future__ import annotations
 
 import atexit
+import ctypes
 import hashlib
 import logging
 import os
@@ -98,7 +99,9 @@ def compiled(library: str) -> Path:
     """The library's file, or an OSError that says why there is none."""
     if library not in LIBRARIES:
         raise OSError(f"it does not run on {platform.system()}")
-    if (packaged := _HERE / library_name(library)).exists():
+    packaged = _HERE / library_name(library)
+    with suppress(OSError):  # it may be missing, or built for a newer C library
+        ctypes.CDLL(str(packaged))
         return packaged
     with suppress(OSError):
         cached = _cache_folder() / packaged.name

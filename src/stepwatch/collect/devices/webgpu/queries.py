@@ -24,6 +24,7 @@ class Pass:
     began: int
     launches: list[Launch] = field(default_factory=list)
     span: tuple[int, int] | None = None
+    submitted: int = 0  # it cannot have run before then
 
 
 @dataclass
@@ -101,7 +102,9 @@ class Queries:
                 each.span = UNTIMED
                 if data and each.slot is not None:
                     at = readback.offsets[each.slot] // 8
-                    each.span = self.clock.convert(ticks[at], ticks[at + 1], each.began)
+                    each.span = self.clock.convert(
+                        ticks[at], ticks[at + 1], each.submitted or each.began
+                    )
             self.give_back(readback.passes)
             done += readback.passes
         return done

@@ -279,13 +279,15 @@ class WebGpuSource(Recorder):
             submit(queue, buffers)
             if self.recording:
                 self.emit_call("wgpuQueueSubmit", began, kind=wire.SUBMIT)
-            self._note_submit(queue, buffers)
+            self._note_submit(queue, buffers, began)
 
         return submit_commands
 
     @harmless
-    def _note_submit(self, queue: Any, buffers: list[Any]) -> None:
+    def _note_submit(self, queue: Any, buffers: list[Any], began: int) -> None:
         lots = [lot for each in buffers if (lot := vars(each).get("_stepwatch_encoded"))]
+        for each in (each for lot in lots for each in lot.passes):
+            each.submitted = began
         if self._mode is not None:
             if queue not in self._used_queues:
                 self._used_queues.add(queue)
