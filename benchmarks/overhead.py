@@ -12,9 +12,11 @@ import os
 import sys
 import tempfile
 import time
+from itertools import islice
 
 from common import print_table, spread
 
+ENDLESS = range(10**12)
 TURNS = {"subject": 400, "reference": 100}
 
 
@@ -29,6 +31,15 @@ def stepwatch(results):
 
     with watch(quiet=True) as w:
         yield w
+    results.update(w.report().to_dict())
+
+
+@contextlib.contextmanager
+def stepwatch_iterable(results):
+    from stepwatch import watch
+
+    with watch(ENDLESS, quiet=True) as w:
+        yield iter(w)
     results.update(w.report().to_dict())
 
 
@@ -61,21 +72,26 @@ def proton(results):
         profiler.finalize()
 
 
-TOOLS = {tool.__name__: tool for tool in (nothing, empty_call, stepwatch, torch_profiler, proton)}
+TOOLS = {
+    tool.__name__: tool
+    for tool in (nothing, empty_call, stepwatch, stepwatch_iterable, torch_profiler, proton)
+}
 
 
 def take_turns(pipe, step, steps, w, cores):
     """Only this thread is pinned, and only during its turns."""
+    marks, items = hasattr(w, "step"), iter(ENDLESS)
+    items = items if marks or not w else w
     os.sched_setaffinity(0, {max(cores)})
     pipe.send("ready")
     while pipe.recv():
         began = time.perf_counter()
-        if w:
-            for _ in range(steps):
+        if marks:
+            for _ in islice(items, steps):
                 step()
                 w.step()
         else:
-            for _ in range(steps):
+            for _ in islice(items, steps):
                 step()
         pipe.send(time.perf_counter() - began)
     os.sched_setaffinity(0, cores)

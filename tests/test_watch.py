@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pty
@@ -576,3 +577,19 @@ def test_without_native_code_there_is_one_window_and_a_note():
     )
     assert (record["gpu_windows"], record["gpu_exec_us_per_step"]) == (1, pytest.approx(1))
     assert "without its native code" in record["warnings"][0]
+
+
+def test_the_iterator_ends_once_and_keeps_nothing_alive(capsys):
+    item = object()
+    references = sys.getrefcount(item)
+    items = iter(w := stepwatch.watch([item] * 50_000, device="cpu"))
+    assert capsys.readouterr().err == ""
+    assert (iter(items) is items, sum(each is item for each in items), list(items)) == (
+        True,
+        50_000,
+        [],
+    )
+    assert capsys.readouterr().err.count("50,000 steps in") == 1
+    del items, w
+    gc.collect()
+    assert sys.getrefcount(item) == references

@@ -165,3 +165,8 @@ def test_a_graph_gains_nothing_twice(tmp_path):
     path.write_text(text.replace("cudaLaunchKernel", "cudaGraphLaunch"))
     assert stepwatch.whatif(path, graph=True).to_dict()["speedup"] == 1
     assert "--graph" not in str(stepwatch.whatif(path))
+
+
+def test_changes_really_made_to_recorded_loops_are_predicted():
+    sizes = [abs(error) for *_, error in errors(TRACES / "recorded")]
+    assert (len(sizes), mean(sizes) < 0.05, max(sizes) < 0.12) == (15, True, True)

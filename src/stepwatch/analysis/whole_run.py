@@ -188,8 +188,11 @@ def _summary(
     related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
     found.partial |= found.busy_ns is None and any(w.facts.failed for w in related)
     warnings = [*measurement.notes, *(n for w in related for n in w.facts.notes), *found.warnings]
+    has_steps = measurement.step_source != BY_THE_CLOCK  # or windows have nothing to be set against
     cost = sum(
-        w.facts.stall_ns + recording_cost_ns(w, steady, log.rows[-1]) for w in measurement.work
+        w.facts.stall_ns
+        + (recording_cost_ns(w, steady, log.rows[-1]) if has_steps else w.facts.recording_ns)
+        for w in measurement.work
     )
     wall_ns, durations = max(1, measurement.wall_ns), merged(log.durations[steady_row:])
     slowest = _slowest(log, steady_row, durations)

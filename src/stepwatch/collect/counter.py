@@ -7,7 +7,10 @@ import sys
 import sysconfig
 import time
 from array import array
-from typing import Protocol
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cache
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +19,7 @@ from stepwatch.collect.native.core_library import RING, MarkState, Sums, core, m
 from stepwatch.recording.steps import StepLog
 
 _CLOSE_READINGS_NS = 3_000
+T = TypeVar("T")
 
 
 class Step(Protocol):
@@ -26,6 +30,7 @@ class Counter(Protocol):
     """`step()` only notes the time, while it is allowed to. Any other call takes the slow path."""
 
     step: Step
+    between_items: Step  # what `marking` marks fastest with
 
     def allow(self, marks: int, until: int) -> None:
         """So many more marks may be fast, before that time."""
@@ -52,7 +57,7 @@ class PythonCounter(Counter):
             else:
                 slow_path(steps)
 
-        self.step = step
+        self.step = self.between_items = step
 
     def allow(self, marks: int, until: int) -> None:
         self._limits[:] = marks, until
@@ -86,6 +91,7 @@ class NativeCounter(Counter):
         self._buckets, self._slowest = (
             memoryview(each).cast("B").cast("q") for each in (sums.buckets, sums.slowest)
         )
+        self.between_items = slow_path
         self._first = self._latest = self._both_clocks()
         self._taken = state.limit = state.count
         state.owner = id(slow_path)
@@ -123,13 +129,31 @@ class NativeCounter(Counter):
         shared.owner = None
 
 
+@cache
+def _native_mark() -> tuple[ctypes.PyDLL, MarkState, int] | None:
+    if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return None  # only the GIL guards its state
+    library, state = core(), mark_state()
+    definition = library.sw_mark_definition(sys.version_info >= (3, 12)) if library else None
+    return (library, state, definition) if library and state and definition else None
+
+
 def new_counter(slow_path: Step, now: Clock) -> Counter:
-    has_gil = sys.implementation.name == "cpython" and not sysconfig.get_config_var(
-        "Py_GIL_DISABLED"
-    )
-    library, state = core(), mark_state()  # only the GIL guards that state
-    if has_gil and library and state and not state.owner and now is time.perf_counter_ns:
-        definition = library.sw_mark_definition(sys.version_info >= (3, 12))
-        if definition:
-            return NativeCounter(library, state, definition, slow_path)
+    native = _native_mark() if now is time.perf_counter_ns else None
+    if native and not native[1].owner:
+        return NativeCounter(*native, slow_path)
     return PythonCounter(slow_path, now)
+
+
+def marking(script: Generator[tuple[Iterator[T], Step], None, None]) -> Iterator[T]:
+    """Gives the items that `script` yields, with a mark after each, and then lets it go on."""
+    native = _native_mark()
+    return cast(Iterator[T], native[0].sw_iterator(script)) if native else _marking(script)
+
+
+def _marking(script: Generator[tuple[Iterator[T], Step], None, None]) -> Iterator[T]:
+    with closing(script):
+        for items, step in script:
+            for item in items:
+                yield item
+                step()

@@ -18,6 +18,8 @@ from stepwatch.locks import unless_stuck
 from stepwatch.recording.steps import Row, StepLog
 
 _FIRST_FEW, _ALWAYS_A_ROW, _QUICK_ROUND_NS = 3, 32, 40_000_000
+# A native mark between a framework's calls, over a call of the clock in a warm loop.
+_COLD_CALL, _COLD_ITERATION = 1.5, 0.4
 _NATIVE_ROUND_NS, _ROUND_NS, _SHORT_ROUND_NS = 500_000_000, 60_000_000, 4_000_000
 
 
@@ -42,7 +44,7 @@ class Marks:
         self.thread = 0  # the loop's: the first to mark a step or enter a phase
         self.phases_on_other_threads = False
         self.rounds = self.rounds_ns = self.switches = 0
-        self.calls_per_mark = 1
+        self.is_called = True  # and not reached from the native iterator
         self._phases: dict[str, Phase] = {}
         self._phase_ns = [0]  # the first is for time in no phase
         self._open_phases = [0]
@@ -162,10 +164,9 @@ class Marks:
     def own_ns(self) -> int:
         """What marks and phases have cost the loop."""
         native_ns, python_ns, phase_ns = _unit_costs()
+        native_ns *= _COLD_CALL if self.is_called else _COLD_ITERATION
         mark_ns = native_ns if isinstance(self.counter, NativeCounter) else python_ns
-        return round(
-            self.rounds_ns + self._marks * self.calls_per_mark * mark_ns + self.switches * phase_ns
-        )
+        return round(self.rounds_ns + self._marks * mark_ns + self.switches * phase_ns)
 
     def phase(self, name: str) -> Phase | None:
         return self._phases.get(name)

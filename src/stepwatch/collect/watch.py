@@ -5,18 +5,19 @@ from __future__ import annotations
 import atexit
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, suppress
 from math import inf
 from numbers import Integral
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
-from stepwatch.collect.counter import Step
+from stepwatch.collect.counter import Step, marking
 from stepwatch.collect.devices import ceiling, registry
 from stepwatch.collect.devices.batches import BatchSource
 from stepwatch.collect.devices.cpu import CpuDevice
 from stepwatch.collect.devices.protocol import Mode, overhead_budget
+from stepwatch.collect.marks import Marks
 from stepwatch.collect.reporter import Measured
 from stepwatch.collect.saving import Files
 from stepwatch.collect.session import Session
@@ -198,34 +199,42 @@ class Watch(Generic[T]):
             raise StepwatchError(
                 "this watch has ended: call stepwatch.watch again for another loop"
             )
-        return self._iterate(self._iterable)
+        if type(self._iterable) in _FREE_TO_ITERATE:
+            return marking(self._free_items(self._iterable))
+        return self._fetched_items(self._iterable)
 
-    def _iterate(self, iterable: Iterable[T]) -> Iterator[T]:
-        session, fetch = self._start(), self.phase("fetch")
-        step, before = session.marks.step, session.marks.steps()
-        self._broke_off, session.marks.calls_per_mark = True, 2  # this generator is one more
+    @contextmanager
+    def _iterating(self, iterable: Iterable[T]) -> Iterator[Marks]:
+        session = self._start()
+        before, self._broke_off = session.marks.steps(), True
+        self.phase("fetch")
         try:
-            if type(iterable) in _FREE_TO_ITERATE:
-                for item in iterable:
-                    yield item
-                    step()
-            else:
-                with fetch:
-                    items = iter(iterable)
-                while True:
-                    try:
-                        with fetch:
-                            item = next(items)
-                    except StopIteration:
-                        break
-                    yield item
-                    step()
+            yield session.marks
             self._broke_off = False
             if session.marks.steps() - before > (_length(iterable) or inf):
                 session.note(_MARKED_TWICE)
         finally:
             if not self._entered:
                 self.close()
+
+    def _free_items(self, iterable: Iterable[T]) -> Generator[tuple[Iterator[T], Step], None, None]:
+        with self._iterating(iterable) as marks:
+            marks.is_called = False
+            yield iter(iterable), marks.counter.between_items
+
+    def _fetched_items(self, iterable: Iterable[T]) -> Iterator[T]:
+        with self._iterating(iterable) as marks:
+            step, fetch = marks.step, self.phase("fetch")
+            with fetch:
+                items = iter(iterable)
+            while True:
+                try:
+                    with fetch:
+                        item = next(items)
+                except StopIteration:
+                    break
+                yield item
+                step()
 
     def _close_at_exit(self) -> None:
         self._close(interrupted=True)

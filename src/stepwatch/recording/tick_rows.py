@@ -28,7 +28,9 @@ class TickRows:
     def __init__(self, history: History, log: StepLog, thread: int | None = None) -> None:
         self._history, self._log = history, log
         self._thread = _loop_thread(history) if thread is None else thread
-        self._at_start = self._totals(log.rows[0].time)
+        start = log.rows[0].time
+        later = next((tick.time for tick in history.ticks if tick.time >= start), start)
+        self._at_start, self._soon_after = self._totals(start), self._totals(later)[1]
 
     def _totals(self, time: int) -> tuple[int, dict[str, int]]:
         if not (ticks := self._history.ticks):
@@ -49,6 +51,10 @@ class TickRows:
 
     def at(self, time: int, steps: int) -> Row:
         (waited, phases), (waited_before, before) = self._totals(time), self._at_start
-        spent = {self._log.add_range(name): ns - before.get(name, 0) for name, ns in phases.items()}
+        spent = {
+            self._log.add_range(name): ns - before.get(name, 0)
+            for name, ns in phases.items()
+            if ns > self._soon_after.get(name, 0)  # the others were set-up
+        }
         in_order = tuple(spent.get(place, 0) for place in range(len(self._log.phase_names)))
         return Row(time, steps, steps, waited - waited_before, in_order)

@@ -26,6 +26,7 @@ class WindowPolicy:
         self._core = core()
         self.reopens = self._core is not None
         self.marks = self.spans = self._cost = self._fast_marks = 0
+        self._charged_marks = fast_marks()
         if self._core:
             self._state = ctypes.create_string_buffer(self._core.policy_size())
             debt = c_int64(_TOLERATED_DEBT_NS)
@@ -47,7 +48,9 @@ class WindowPolicy:
     def charge(self, now: int, cost_ns: int) -> None:
         self._cost += cost_ns
         if self._core:
-            self._core.policy_charge(self._state, c_int64(now), c_int64(0), c_int64(cost_ns))
+            before, self._charged_marks = self._charged_marks, fast_marks()
+            costs = (now, 0, cost_ns, self._charged_marks - before)
+            self._core.policy_charge(self._state, *map(c_int64, costs))
 
     def should_close(self, marked: bool) -> bool:
         marks = self.marks + fast_marks() - self._fast_marks

@@ -37,6 +37,7 @@ def core() -> ctypes.PyDLL | None:
         return None
     library.sw_mark_definition.restype = library.sw_mark_state.restype = ctypes.c_void_p
     library.sw_sum_marks.argtypes = [ctypes.c_int64] * 8
+    library.sw_iterator.argtypes, library.sw_iterator.restype = [ctypes.py_object], ctypes.py_object
     library.sw_ticks.restype = ctypes.c_int64
     library.policy_should_open.restype = library.policy_should_close.restype = ctypes.c_bool
     return library

@@ -94,7 +94,7 @@ EXPORT int sw_sum_marks(int64_t first, int64_t count, int64_t from_ticks, int64_
 
 static void *(*call)(void *, void *const *, size_t, void *);
 
-__attribute__((aligned(128))) static void *step(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
+static inline __attribute__((always_inline)) void *mark(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
     int64_t now = ticks();
     if (count || keywords || slow_path != state.owner || state.count >= state.limit ||
         now >= state.due)
@@ -102,6 +102,81 @@ __attribute__((aligned(128))) static void *step(void *slow_path, void *const *ar
     state.ticks[state.count++ & (RING - 1)] = now;
     if (__builtin_expect(state.add_reference != NULL, 0)) state.add_reference(state.none);
     return state.none;
+}
+
+__attribute__((aligned(128))) static void *step(void *slow_path, void *const *arguments, ssize_t count, void *keywords) {
+    return mark(slow_path, arguments, count, keywords);
+}
+
+/* An iterator that marks a step between items. Unlike a call or a generator, it costs no bytecode.
+ *
+ * Its script is a generator: it first gives the items and the slow path, is resumed when they run
+ * out, and is closed if this is dropped before then.
+ */
+typedef struct {
+    void *object_header[4];
+    void *(*next)(void *), *items, *slow_path, *opening, *script;
+} Iterator;
+
+enum { DEALLOC = 52, ITER = 62, NEXT = 63, NO_CONSTRUCTOR = 1 << 7 };
+
+#define PYTHON(X) \
+    X(void *, PyIter_Next, void *) \
+    X(void *, PyTuple_GetItem, void *, ssize_t) \
+    X(void *, PyObject_Type, void *) \
+    X(void *, PyType_GetSlot, void *, int) \
+    X(void *, PyType_FromSpec, void *) \
+    X(void *, PyType_GenericAlloc, void *, ssize_t) \
+    X(void *, PyObject_SelfIter, void *) \
+    X(void *, PyErr_Occurred, void) \
+    X(void, PyObject_Free, void *) \
+    X(void, Py_IncRef, void *) \
+    X(void, Py_DecRef, void *)
+#define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
+static struct { PYTHON(DECLARE) } python;
+static void *iterator_type;
+
+static bool begin(Iterator *self) {
+    if (self->opening || !(self->opening = python.PyIter_Next(self->script))) return false;
+    void *type = python.PyObject_Type(self->items = python.PyTuple_GetItem(self->opening, 0));
+    self->slow_path = python.PyTuple_GetItem(self->opening, 1);
+    self->next = python.PyType_GetSlot(type, NEXT);
+    python.Py_DecRef(type);
+    return true;
+}
+
+static void *next(Iterator *self) {
+    if (__builtin_expect(!self->next, 0)) {
+        if (!begin(self)) return NULL;
+    } else {
+        void *none = mark(self->slow_path, NULL, 0, NULL);
+        if (!none) return NULL;
+        if (state.add_reference) python.Py_DecRef(none); /* otherwise it is immortal */
+    }
+    void *item = self->next ? self->next(self->items) : NULL; /* another thread may have ended it */
+    if (item || python.PyErr_Occurred()) return item;
+    self->next = NULL;
+    return python.PyIter_Next(self->script);
+}
+
+static void drop(Iterator *self) {
+    python.Py_DecRef(self->script);
+    python.Py_DecRef(self->opening);
+    python.PyObject_Free(self);
+    python.Py_DecRef(iterator_type);
+}
+
+/* sw_mark_definition comes first. */
+EXPORT void *sw_iterator(void *script) {
+    if (!iterator_type) {
+        struct { int slot; void *function; } slots[] = {{DEALLOC, drop}, {ITER, python.PyObject_SelfIter}, {NEXT, next}, {0, NULL}};
+        struct { const char *name; int size, item_size; unsigned flags; void *slots; } spec =
+            {"stepwatch.steps", sizeof(Iterator), 0, NO_CONSTRUCTOR, slots};
+        if (!(iterator_type = python.PyType_FromSpec(&spec))) return NULL;
+    }
+    Iterator *self = python.PyType_GenericAlloc(iterator_type, 0);
+    if (self) python.Py_IncRef(self->script = script);
+    return self;
 }
 
 /* A PyMethodDef, or NULL in an interpreter that lacks what it needs. */
@@ -116,6 +191,8 @@ EXPORT const void *sw_mark_definition(bool none_is_immortal) {
     /* A first touch of a page takes microseconds, and should not fall in a step. */
     memset(state.ticks, 0, sizeof state.ticks);
     memset(&sw_sums, 0, sizeof sw_sums);
+#define RESOLVE(result, name, ...) if (!(python.name = dlsym(RTLD_DEFAULT, #name))) return NULL;
+    PYTHON(RESOLVE)
     state.none = dlsym(RTLD_DEFAULT, "_Py_NoneStruct");
     call = dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
     state.add_reference = none_is_immortal ? NULL : dlsym(RTLD_DEFAULT, "Py_IncRef");

@@ -3,6 +3,8 @@
 #include "policy.h"
 
 #define WINDOWS_SHARE 0.3 /* of the budget; the rest is for marking steps and adding records up */
+#define LEAST_SHARE 0.33  /* of that, which they keep however much the marks cost */
+#define MARK_COST 120
 #define HOPELESS_DEBT (2000 * MS)
 #define SHORTEST_PERIOD (80 * MS)
 #define LONGEST_PERIOD (500 * MS)
@@ -16,8 +18,9 @@ void policy_begin(Policy *policy, int64_t now, double budget, int64_t tolerated_
     *policy = (Policy){WINDOWS_SHARE * budget, tolerated_debt, now, now, .closed = now};
 }
 
-void policy_charge(Policy *policy, int64_t now, int64_t stall_ns, int64_t recording_ns) {
-    int64_t earned = policy->share * (now - policy->last_charge), cost = stall_ns + recording_ns;
+void policy_charge(Policy *policy, int64_t now, int64_t stall_ns, int64_t recording_ns, int64_t marks) {
+    int64_t full = policy->share * (now - policy->last_charge), cost = stall_ns + recording_ns;
+    int64_t earned = min64(full, max64(LEAST_SHARE * full, 2 * full - MARK_COST * marks));
     int64_t most = policy->is_open ? max64(policy->credit, 0) : policy->window_cost;
     policy->last_charge = now;
     policy->credit = min64(policy->credit + earned, most) - cost;

@@ -27,7 +27,7 @@ typedef struct {
 
 EXPORT int policy_size(void);
 EXPORT void policy_begin(Policy *policy, int64_t now, double budget, int64_t tolerated_debt);
-EXPORT void policy_charge(Policy *policy, int64_t now, int64_t stall_ns, int64_t recording_ns);
+EXPORT void policy_charge(Policy *policy, int64_t now, int64_t stall_ns, int64_t recording_ns, int64_t marks);
 EXPORT bool policy_should_open(Policy *policy, Progress now);
 EXPORT void policy_opened(Policy *policy, Progress now, int64_t uncharged_ns);
 EXPORT bool policy_should_close(const Policy *policy, bool holds_enough);

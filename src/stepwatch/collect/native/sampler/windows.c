@@ -182,10 +182,12 @@ static void feed_spool(int64_t now) {
 }
 
 void take_turn(void) {
-    static int64_t stalled, recorded; /* what has been charged */
+    static int64_t stalled, recorded, marks_charged; /* what has been charged */
     int64_t now = now_ns(), stall = stall_ns + gate_held_ns - stalled, recording = recording_cost_ns - recorded;
     stalled += stall, recorded += recording;
-    policy_charge(&policy, now, stall, recording);
+    int64_t new_marks = marks() - marks_charged;
+    marks_charged += new_marks;
+    policy_charge(&policy, now, stall, recording, new_marks);
     if (stall || recording) report_cost();
     if (sw_state == ATTACHED)
         while_attached(now);
