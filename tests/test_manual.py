@@ -123,6 +123,8 @@ def users_files(tmp_path, monkeypatch):
     shutil.copy(ROOT / "tests/traces/given/resnet18_batch1.json.gz", "trace.json.gz")
     for name in ("perf.json", "before.json", "after.json"):
         shutil.copy(ROOT / "tests/released/perf.json", name)
+    for name in ("run.stepwatch", "solver.stepwatch"):
+        shutil.copy(ROOT / "tests/released/ranges.stepwatch", name)
     os.mkdir("package")
     texts = {
         "train.py": "",

@@ -108,6 +108,7 @@ def json_keys():
         "watch": w.report(),
         "Loop": paced,
         "report": stepwatch.report(TRACE),
+        "report of a recording": stepwatch.report(RELEASED / "ranges.stepwatch"),
         "report of a record": stepwatch.report(record),
         "whatif": stepwatch.whatif(TRACE),
         "sim": sim.launch("gemm", out=None),
@@ -157,6 +158,19 @@ def test_a_stored_trace_opens_whole():
     assert [row["total_ns"] for row in found["kernels"]] == [
         k["total_ns"] for k in stored["kernels"]
     ]
+
+
+def test_a_stored_recording_opens_whole():
+    """A CUDA C++ program's, with NVTX ranges, and the perf record that its run wrote."""
+    stored, path = json.loads((RELEASED / "ranges.json").read_text()), RELEASED / "ranges.stepwatch"
+    found = stepwatch.report(path).to_dict()
+    for key in ("steps", "step_source", "kernels", "wall_seconds", "device", "step_max_us"):
+        assert found[key] == stored[key]
+    times = [key for key in stored if key.endswith("_us_per_step")]
+    assert [found[key] for key in times] == pytest.approx([stored[key] for key in times], rel=0.02)
+    assert stepwatch.whatif(path, no_sync=True).predicted_us_per_step == pytest.approx(
+        575, rel=0.05
+    )
 
 
 @pytest.mark.parametrize(

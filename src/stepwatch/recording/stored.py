@@ -190,15 +190,22 @@ def _marks(stored: Marks) -> Column:
 
 
 def stored_window(source: int, capture: Capture) -> Window:
+    both = capture.spans, capture.calls
+    # The source's other texts, such as its debug log, stay out of the file.
+    used = np.unique(
+        np.concatenate([[0], *(c for t in both for c in (t.name, t.extra["context"]))])
+    )
+
     def columns(rows: Timeline) -> dict[str, bytes]:
-        own = {"start": rows.start, "end": rows.end, "track": rows.track, "name": rows.name}
-        return {name: _packed(column) for name, column in (own | rows.extra).items()}
+        own = {"start": rows.start, "end": rows.end, "track": rows.track, **rows.extra}
+        own |= {"name": used.searchsorted(rows.name), "context": used.searchsorted(own["context"])}
+        return {name: _packed(column) for name, column in own.items()}
 
     return Window(
         source,
         capture.window,
         capture.until,
-        list(capture.spans.names),
+        [capture.spans.names[number] for number in used.tolist()],
         list(capture.grids),
         columns(capture.spans),
         columns(capture.calls),
