@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from helpers import STEPWATCH, execute, record_of_run, script, simulate, status_of
 from programs import OPENCL, WEBGPU
@@ -242,3 +243,27 @@ with stepwatch.watch(unit="frame", device=DEVICE, quiet=True) as w:
             "opencl",
         )
         assert record["draw_us_per_step"] > 0
+
+
+def test_a_short_watch_does_not_hide_a_far_longer_loop(opencl, tmp_path):
+    body = """
+import stepwatch, time
+for _ in stepwatch.watch(range(5), quiet=True): launch("light")
+for _ in range(200): launch("light", 8), launch("heavy", 1), read(), time.sleep(0.002)
+"""
+    record = record_of_run(tmp_path, script(tmp_path, OPENCL + body))
+    assert record["steps"] == pytest.approx(200, abs=1)
+    assert "own marks are not used: they cover only 5 steps" in record["warnings"][0]
+
+
+@pytest.mark.parametrize("ending", ["os._exit(0)", "os.execvp('true', ['true'])"])
+def test_a_watch_that_is_left_open_keeps_its_steps_under_run(tmp_path, ending):
+    code = f"import os, stepwatch\nw = stepwatch.watch()\nfor _ in range(5000): w.step()\n{ending}"
+    record = record_of_run(tmp_path, script(tmp_path, code))
+    assert (record["steps"], record["step_count_exact"]) == (5000, True)
+
+
+def test_numpys_strings_are_names_too(tmp_path):
+    with stepwatch.watch(save=tmp_path / "run", quiet=True) as w, w.phase(np.str_("load")):
+        w.step(np.int64(3))
+    assert "load_us_per_step" in stepwatch.report(tmp_path / "run").to_dict()

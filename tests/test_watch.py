@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from unittest.mock import MagicMock
 
 import pytest
@@ -593,3 +594,16 @@ def test_the_iterator_ends_once_and_keeps_nothing_alive(capsys):
     del items, w
     gc.collect()
     assert sys.getrefcount(item) == references
+
+
+def test_the_iterator_can_be_closed_and_collected_as_a_generator_can(capsys):
+    items = iter(stepwatch.watch(range(9), device="cpu"))
+    next(items), next(items), items.close()
+    assert (list(items), "1 step in" in capsys.readouterr().err) == ([], True)
+    holder = []
+    holder.append(iter(w := stepwatch.watch(holder, device="cpu", quiet=True)))
+    next(holder[0]), w.close()
+    gone = weakref.ref(w)
+    del holder, w
+    gc.collect()
+    assert gone() is None

@@ -37,6 +37,8 @@ void push(const char *name) {
     if (functions[9]) ((int (*)(const char *))functions[9])(name);
 }
 void pop(void) { if (functions[11]) ((int (*)(void))functions[11])(); }
+int start_range(const char *name) { return ((uint64_t(*)(const char *))functions[5])(name); }
+void end_range(int id) { ((void (*)(uint64_t))functions[7])(id); }
 
 int main(int count, char **words) {
     Kernel fill = {"_Z4fillPf", 3000}, advect = {"_Z6advectPfi", atoi(words[2])}, clamp = {"_Z5clampPf", 500};

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from stepwatch.analysis.boundaries import Boundaries, find_boundaries
 from stepwatch.recording.history import History
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.recording.steps import Row, StepLog
-from stepwatch.recording.tick_rows import TickRows
+from stepwatch.recording.tick_rows import TickRows, loop_thread
+from stepwatch.recording.totals import Totals
 from stepwatch.recording.window import Capture, Tick
 from stepwatch.recording.work import WorkLog
 
@@ -18,6 +21,7 @@ _NO_PATTERN = "no repeating pattern of kernels was found, so this report is by t
 _LATE = "the first launches of this loop may not have been counted: use --kernels exact"
 _LATE_NS = 200_000_000
 _SAMPLED_SPANS = 250_000
+_UNLIKE, _ENOUGH_TICKS = 1.15, 20
 _UNCOUNTED = (
     "these kernels cannot be counted between windows, so the step count is an estimate that "
     "ends with the last window: use --kernels exact"
@@ -32,7 +36,47 @@ def work_by_step(history: History, log: StepLog) -> WorkLog:
     return work
 
 
-def measurement_with(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
+def _launches_between(history: History, since: int, until: int) -> float:
+    times, counts = zip(*((t.time - since, t.launches.sum()) for t in history.ticks), strict=True)
+    return float(np.diff(np.interp([0, until - since], times, counts))[0])
+
+
+def _unlike_the_window(history: History, log: StepLog, work: WorkLog) -> list[str]:
+    """Launches are counted outside windows too, which shows work that no window saw."""
+    window, first, last = work.sampler.sample(), log.rows[0], log.rows[-1]
+    if not window or len(window.marks) < 2 or len(history.ticks) < _ENOUGH_TICKS:
+        return []
+    (since, before), (until, after) = window.marks[[0, -1]].tolist()
+    extra = window.between(since, until).spans.extra
+    seen = len(np.unique((extra["ordinal"] << 16 | extra["site"])[extra["site"] > 0])) / (
+        after - before
+    )
+    counted = _launches_between(history, first.time, last.time) / last.steps
+    if not seen or counted < _UNLIKE * seen or work.windows > 1:
+        return []
+    return [
+        f"the run made {counted:.3g} launches per step and its window saw {seen:.3g}, so GPU time "
+        "is too low: use --kernels exact"
+    ]
+
+
+def marked_measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
+    """With the steps known, work that came before or after them is left out."""
+    found, in_steps = _measurement(history, log, copy(work), end), Totals()
+    (work,) = found.work
+    for segment in work.segments:
+        in_steps.add(segment.totals)
+    if launches := in_steps.sums[:, 0].sum():
+        share = min(1, launches / work.observed.sums[:, 0].sum())
+        work.facts = replace(
+            work.facts, launches={}, recording_ns=round(share * work.facts.recording_ns)
+        )
+        work.observed, work.before_loop = in_steps, Totals()
+    found.notes += [] if found.complete else _unlike_the_window(history, log, work)
+    return found
+
+
+def _measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
     totals, facts = history.totals, history.totals.facts
     work.observed, work.windows = totals.observed, totals.windows
     work.merged_shapes = totals.merged_shapes
@@ -56,7 +100,7 @@ def find_measurement(history: History) -> Measurement | None:
     if not (boundaries := found or _launches_as_steps(captures, ticks)):
         return None
     log = _step_log(boundaries, history)
-    measurement = measurement_with(history, log, work_by_step(history, log), log.rows[-1])
+    measurement = _measurement(history, log, work_by_step(history, log), log.rows[-1])
     began_late = any(abs(time - log.rows[0].time) < _LATE_NS for time in facts.uncounted_before)
     is_exact = (boundaries.exact and not began_late) or measurement.complete
     if not (found and is_exact):
@@ -102,6 +146,7 @@ def _launches_as_steps(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Bo
 def _step_log(boundaries: Boundaries, history: History) -> StepLog:
     times, steps, log = boundaries.times, boundaries.steps, StepLog(int(boundaries.times[0]))
     rows = TickRows(history, log)
+    rows.threads.add(loop_thread(history))
     log.extend(times[1:-1], steps[1:-1], rows.at)
     # The last step also holds the wait for the whole queue, so its time is no sample.
     log.add_marks(times[-1:], steps[-1:], is_timed=False)

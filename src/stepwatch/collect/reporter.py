@@ -39,7 +39,7 @@ class Measured:
         in_a_job = any(os.environ.get(name, "1") != "1" for name in _JOB_SIZE_VARIABLES)
         self._is_one_of_many = in_a_job and self._rank is not None
         self._recordings = Recordings(files.recording) if files.recording else None
-        self._loop_under_run = for_run.new_loop()
+        self._loop_under_run = for_run.new_loop(session.snapshot)
         self._closed, self._saves = False, any(files) or bool(self._loop_under_run)
         if self._bar or self._saves:
             feed.collector.add(self._take_turn)
@@ -82,7 +82,7 @@ class Measured:
         is_due = self._files.recording and (is_last or not self._files.recording.is_stream())
         with feed.lock:
             if self._loop_under_run:
-                for_run.save(self._loop_under_run, self.session.snapshot(), self._rank)
+                for_run.save(self._loop_under_run, is_last)
             if self._recordings and is_due:
                 measurement = self.session.snapshot()
                 owner = Owner(self._pid, self._rank, "", None)

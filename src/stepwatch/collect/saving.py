@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwatch.collect.run.settings import OWN_RECORDING, SPOOL, file_of
-from stepwatch.files.writing import Destination, FilePath, Owner, destinations
+from stepwatch.collect import feed
+from stepwatch.collect.devices.wire import own_rank
+from stepwatch.collect.run.settings import MARKED_TIME, OWN_RECORDING, SPOOL, file_of
+from stepwatch.files.writing import Destination, FilePath, Owner, destinations, write_whole
 from stepwatch.recording.file import RecordingWriter
 from stepwatch.recording.measurement import Measurement
 
@@ -60,33 +62,59 @@ class Recordings:
 
 
 class _ForRun:
-    """Under `stepwatch run`, the longest of a process's own loops is what `run` reports."""
+    """Under `stepwatch run`, a process's own loops tell it their steps. The best one's are kept."""
 
     def __init__(self) -> None:
-        self._pid = self._longest_ns = self._loops = 0
+        self._pid = 0
+
+    def _start(self) -> None:
+        self._pid, self._best = os.getpid(), (False, 0)
+        self._name = f"{self._pid}-{time.perf_counter_ns()}"  # exec keeps the process id
+        self._loops = self._ended_ns = 0
+        self._open: dict[int, Callable[[], Measurement]] = {}
         self._writing: tuple[int, RecordingWriter] | None = None
 
-    def new_loop(self) -> int | None:
+    def new_loop(self, snapshot: Callable[[], Measurement]) -> int | None:
         """Its number, if the program is under `run`."""
         if SPOOL not in os.environ:
             return None
-        if self._pid != os.getpid():
-            self._pid, self._longest_ns, self._loops, self._writing = os.getpid(), 0, 0, None
-        self._loops += 1
-        return self._loops
+        with feed.lock:
+            if self._pid != os.getpid():
+                self._start()
+            self._loops += 1
+            self._open[self._loops] = snapshot
+            return self._loops
 
-    def save(self, loop: int, measurement: Measurement, rank: str | None) -> None:
-        if not measurement.end.steps or measurement.wall_ns < self._longest_ns:
+    def save(self, loop: int, is_last: bool) -> None:
+        """The caller holds `feed.lock`."""
+        if loop not in self._open:
             return
-        self._longest_ns = measurement.wall_ns
-        if self._loops > 1:
-            note = "the program measures several loops of its own, and this is the longest"
-            measurement = replace(measurement, notes=[*measurement.notes, note])
+        measurement = replace(self._open[loop](), ended=is_last)
+        marked_ns = self._ended_ns + measurement.wall_ns
+        if is_last:
+            self._ended_ns = marked_ns
+            del self._open[loop]
+        merit = any(work.observed.busy for work in measurement.work), measurement.wall_ns
+        is_written = self._writing is not None and self._writing[0] == loop
         with suppress(OSError, KeyError):  # `run` may have gone
-            if not self._writing or self._writing[0] != loop:
-                path = file_of(os.environ[SPOOL], OWN_RECORDING, self._pid)
-                self._writing = loop, RecordingWriter(path, self._pid, rank)
-            self._writing[1].save(measurement, "step")
+            write_whole(
+                file_of(os.environ[SPOOL], MARKED_TIME, self._name),
+                b"%d %d" % (marked_ns, self._loops),
+            )
+            if measurement.end.steps and (is_written or merit >= self._best):
+                if not (self._writing and is_written):
+                    path = file_of(os.environ[SPOOL], OWN_RECORDING, self._name)
+                    self._writing = loop, RecordingWriter(path, self._pid, own_rank())
+                self._best = merit
+                self._writing[1].save(measurement, "step")
+
+    def save_open_loops(self) -> None:
+        """For a process that is about to leave past its exit handlers."""
+        if self._pid == os.getpid():
+            with feed.lock:
+                for loop, snapshot in list(self._open.items()):
+                    self.save(loop, is_last=True)
+                    self._open[loop] = snapshot  # an exec may fail
 
 
 for_run = _ForRun()

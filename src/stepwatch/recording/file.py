@@ -38,9 +38,14 @@ _CUT = "the recording is cut short, so it is read up to its last whole save"
 _UNFINISHED = "the recording has no end: its program was killed, or is still running"
 
 
+def _plain(value: Any) -> Any:
+    """Users' names and counts may be NumPy's."""
+    return "".join(value) if isinstance(value, str) else value.item()
+
+
 def _frame(kind: bytes, content: msgspec.Struct) -> bytes:
     """Python's own JSON, since a name may hold half of a surrogate pair."""
-    data = zlib.compress(json.dumps(msgspec.to_builtins(content)).encode(), 1)
+    data = zlib.compress(json.dumps(msgspec.to_builtins(content, enc_hook=_plain)).encode(), 1)
     head = _FRAME.pack(kind, len(data), zlib.crc32(data))
     return head + zlib.crc32(head).to_bytes(4, "little") + data
 

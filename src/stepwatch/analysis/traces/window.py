@@ -32,6 +32,8 @@ def steady_trace(summary: Summary) -> Trace:
     if not (window := _on_its_device(summary)):
         return _host_alone(summary)
     launched, marks = window.spans.extra["launched"], window.marks
+    if len(marks) > 1 and launched[0] < marks[-1, 0]:
+        launched = launched[: launched.searchsorted(marks[-1, 0])]
     since = int(launched[-SAMPLED_SPANS:][0]) if len(launched) > SAMPLED_SPANS else window.window
     if len(marks) > 1:
         warming = int((marks[:, 1] < max(1, summary.warmup_steps)).sum())

@@ -84,6 +84,12 @@ def _end_streams() -> None:
         _streams.pop().end()
 
 
+def _save_own_loops() -> None:
+    if saving := sys.modules.get("stepwatch.collect.saving"):  # if the program has a watch
+        with suppress(Exception):
+            saving.for_run.save_open_loops()
+
+
 def _tell_run(folder: Path, notes: list[str]) -> None:
     """That this process has an agent, and what it cannot see."""
     with suppress(OSError):
@@ -101,6 +107,7 @@ def _after_flushing(execute: Callable[..., Any], folder: Path, mode: Mode) -> Ca
     @wraps(execute)
     def flush_and_execute(*args: Any, **kwargs: Any) -> Any:
         try:
+            _save_own_loops()
             _end_streams()
             _call_sampler("sw_flush", os.RTLD_NOLOAD)
             return execute(*args, **kwargs)
@@ -126,6 +133,7 @@ def start() -> None:
     def exit_at_once(status: int) -> NoReturn:
         """Forked workers leave this way, past every exit handler."""
         try:
+            _save_own_loops()
             _end_streams()
             _call_sampler("sw_exit", os.RTLD_NOLOAD)
         finally:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from stepwatch.analysis.boundaries import end_of_wait
-from stepwatch.analysis.unmarked import measurement_with, work_by_step
+from stepwatch.analysis.unmarked import marked_measurement, work_by_step
 from stepwatch.collect.decode import Delivery
 from stepwatch.recording.history import History
 from stepwatch.recording.measurement import Measurement
@@ -22,9 +21,8 @@ class RangeSteps:
 
     def __init__(self, history: History, first: Delivery) -> None:
         """`history` has been given `first`, in which the first range ended."""
-        began, _, thread = first.steps[0].tolist()
-        self._history, self._log = history, StepLog(began)
-        self._rows = TickRows(history, self._log, thread)
+        self._history, self._log = history, StepLog(int(first.steps[0, 0]))
+        self._rows = TickRows(history, self._log)
         self._waiting: Column = np.empty(0, np.int64)
         self._add_steps(first)
         self._work = work_by_step(history, self._log)
@@ -32,6 +30,7 @@ class RangeSteps:
     def _add_steps(self, delivery: Delivery) -> None:
         """A step waits for the tick after it, which has its waits and phases."""
         ends, ticks = np.sort(np.r_[self._waiting, delivery.steps[:, 1]]), self._history.ticks
+        self._rows.threads.update(np.unique(delivery.steps[:, 2]).tolist())
         ready = int(ends.searchsorted(ticks[-1].time, "right")) if ticks else 0
         done = self._log.ends.steps[-1] + 1 + np.arange(ready)
         self._log.extend(ends[:ready], done, self._rows.at)
@@ -42,16 +41,22 @@ class RangeSteps:
         for capture in delivery.captures:
             self._work.add(capture, self._log)
 
+    def _queued_at_the_end(self) -> int:
+        """How long the device took to run the steps' work after the last had ended."""
+        last, recorded = self._log.rows[-1], [each for each in self._work.segments if each.steps]
+        if not recorded:
+            return 0
+        latest = recorded[-1]
+        backlog = latest.totals.ended - last.time
+        if steps := last.steps - latest.last:
+            # The host's wait shows it, but that may also be for whatever came after the loop.
+            step_ns = max(latest.totals.busy.values(), default=0) / latest.steps
+            most = max(0, backlog + steps * step_ns) + step_ns
+            backlog = round(min(most, end_of_wait(last.time, self._history.ticks) - last.time))
+        return max(0, backlog)
+
     def measurement(self, name: str) -> Measurement:
-        """It ends when the device has run the last step's work."""
-        last, segments = self._log.rows[-1], [each for each in self._work.segments if each.steps]
-        is_recorded = bool(segments) and segments[-1].last == last.steps
-        drained = (
-            segments[-1].totals.ended
-            if is_recorded
-            else end_of_wait(last.time, self._history.ticks)
-        )
-        tail = max(0, drained - last.time)
+        last, tail = self._log.rows[-1], self._queued_at_the_end()
         end = last._replace(time=last.time + tail, waited=last.waited + tail)
-        found = measurement_with(self._history, self._log, copy(self._work), end)
+        found = marked_measurement(self._history, self._log, self._work, end)
         return replace(found, step_source=f"the NVTX range {name!r}")

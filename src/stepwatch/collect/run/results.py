@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from stepwatch.analysis.summarise import summarise
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.unmarked import find_measurement, measurement_with, work_by_step
+from stepwatch.analysis.unmarked import find_measurement
 from stepwatch.analysis.verdict import bound
 from stepwatch.collect import unseen
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.run import settings
+from stepwatch.collect.run.own_loops import instead_of, read_own_loop
 from stepwatch.collect.run.spool import Options, Spool, Stream
-from stepwatch.errors import BadFileError
 from stepwatch.files.writing import Owner, as_json
 from stepwatch.host import processor_name
 from stepwatch.recording.file import RecordingWriter, read_recording
@@ -117,59 +117,61 @@ class Results:
             for result in self._of_process(pid, is_final=True):
                 result.park(self._spool.folder / f".parked-{len(self._parked)}")
                 self._parked.append(result)
-            self._spool.with_own_loops.discard(pid)
-            settings.file_of(self._spool.folder, settings.OWN_RECORDING, pid).unlink(
-                missing_ok=True
-            )
+            for name in [name for name, its in self._spool.own_loops.items() if its == pid]:
+                del self._spool.own_loops[name]
+                for kind in (settings.OWN_RECORDING, settings.MARKED_TIME):
+                    settings.file_of(self._spool.folder, kind, name).unlink(missing_ok=True)
             self._spool.streams = {n: s for n, s in self._spool.streams.items() if s.pid != pid}
 
     def all(self, is_final: bool) -> list[Result]:
         pids = [
             *(each.pid for each in self._spool.streams.values()),
-            *sorted(self._spool.with_own_loops),
+            *self._spool.own_loops.values(),
         ]
         live = [each for pid in dict.fromkeys(pids) for each in self._of_process(pid, is_final)]
         return [*self._parked, *live] or [self._host_only(is_final)]
 
-    def _own_loop(self, pid: int) -> tuple[Measurement | None, str | None]:
-        with suppress(BadFileError):
-            if pid in self._spool.with_own_loops:
-                run = read_recording(
-                    settings.file_of(self._spool.folder, settings.OWN_RECORDING, pid)
-                )
-                if isinstance(run.evidence, Measurement) and run.evidence.end.steps:
-                    return run.evidence, None if run.rank is None else str(run.rank)
-        return None, None
-
     def _of_process(self, pid: int, is_final: bool) -> Iterator[Result]:
-        """The range that was named comes first, then the program's own marks, then a pattern."""
         streams = [each for each in self._spool.streams.values() if each.pid == pid]
-        own, rank = (None, None) if any(s.range_steps for s in streams) else self._own_loop(pid)
-        seen = {w.facts.backend for w in own.work if w.observed.busy} if own else set()
-        found = []
-        for stream in (each for each in streams if each.facts.backend not in seen):
-            if measurement := self._of_stream(stream, own):
-                found.append((stream.facts.rank, measurement, stream.facts.ended))
-            else:
-                self._unused_notes |= dict.fromkeys(stream.facts.notes)
-        if own and (seen or not found):
-            own = replace(own, shapes=own.shapes or self._options.shapes)
-            found.insert(0, (rank, own, own.ended))
-        for its_rank, measurement, has_ended in found:
+        for rank, measurement, has_ended in self._measurements(pid, streams):
             notes = [*self.notes, *self._spool.agents_notes]
             notes += [_KILLED] if is_final and not has_ended else []
             notes += [*self.remarks, *self._about_the_step(streams), *measurement.notes]
-            owner = Owner(pid, its_rank, measurement.device.backend, None)
+            owner = Owner(pid, rank, measurement.device.backend, None)
             yield Result(owner, replace(measurement, notes=notes, ended=is_final))
 
-    def _of_stream(self, stream: Stream, own: Measurement | None) -> Measurement | None:
-        history = stream.history
-        if stream.range_steps:
-            return stream.range_steps.measurement(self._options.step or "")
-        if own and history.totals.observed.busy:  # its watch follows another device
-            found = measurement_with(history, own.steps, work_by_step(history, own.steps), own.end)
-            return replace(found, notes=own.notes, own_ns=own.own_ns)
-        return None if own else find_measurement(history)
+    def _measurements(
+        self, pid: int, streams: Sequence[Stream]
+    ) -> list[tuple[str | None, Measurement, bool]]:
+        """The range that was named comes first, then the program's own marks, then a pattern."""
+        spool, found = self._spool, []
+        names = [name for name, its_pid in spool.own_loops.items() if its_pid == pid]
+        loops = list(
+            filter(None, (read_own_loop(spool.folder, n, self._options.shapes) for n in names))
+        )
+        unreplaced = {id(each): each for each in loops}
+        for stream in streams:
+            own = next((each for each in loops if each.is_during(stream.history)), None)
+            if stream.range_steps:
+                measurement: Measurement | None = stream.range_steps.measurement(
+                    self._options.step or ""
+                )
+            else:
+                measurement = (
+                    instead_of(own, stream.history) if own else find_measurement(stream.history)
+                )
+            if not measurement:
+                self._unused_notes |= dict.fromkeys(stream.facts.notes)
+                continue
+            found.append((stream.facts.rank, measurement, stream.facts.ended))
+            if own and own.has_seen(stream.facts.backend):
+                unreplaced.pop(id(own), None)
+        kept = [
+            each
+            for each in unreplaced.values()
+            if not found or any(w.observed.busy for w in each.measurement.work)
+        ]
+        return [(each.rank, each.measurement, each.measurement.ended) for each in kept] + found
 
     def _about_the_step(self, streams: Sequence[Stream]) -> list[str]:
         if not self._options.step or any(each.range_steps for each in streams):

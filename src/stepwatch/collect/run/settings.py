@@ -7,14 +7,13 @@ from pathlib import Path
 
 SPOOL, KERNELS, STEP = "STEPWATCH_SPOOL", "STEPWATCH_KERNELS", "STEPWATCH_STEP"
 SHAPES = "STEPWATCH_SHAPES"
-# Among the spool's chunks, names with a dot are no stream's.
-AGENT_FILE, OWN_RECORDING = ".agent-{pid}", ".own-{pid}"
+# Among the spool's chunks, names with a dot are no stream's. Each ends in its process's name.
+AGENT_FILE, OWN_RECORDING, MARKED_TIME = ".agent-", ".own-", ".marked-"
 
 
-def file_of(folder: str | Path, kind: str, pid: int) -> Path:
-    return Path(folder, kind.format(pid=pid))
+def file_of(folder: str | Path, kind: str, process: object) -> Path:
+    return Path(folder, f"{kind}{process}")
 
 
-def pids_among(names: Iterable[str], kind: str) -> list[int]:
-    prefix = kind.format(pid="")
-    return [int(name.removeprefix(prefix)) for name in names if name.startswith(prefix)]
+def processes_among(names: Iterable[str], kind: str) -> list[str]:
+    return [name.removeprefix(kind) for name in names if name.startswith(kind)]

@@ -79,14 +79,15 @@ class Spool:
         self.folder, self._shapes = folder, shapes
         self.streams: dict[str, Stream] = {}
         self.with_an_agent: set[int] = set()
-        self.with_own_loops: set[int] = set()
+        self.own_loops: dict[str, int] = {}  # the name of each recording, and its process
         self.agents_notes: list[str] = []
 
     def read(self) -> None:
         """Takes in the files that have appeared, and removes them."""
         names = os.listdir(self.folder)
-        self.with_own_loops |= set(settings.pids_among(names, settings.OWN_RECORDING))
-        for pid in settings.pids_among(names, settings.AGENT_FILE):
+        for name in sorted(settings.processes_among(names, settings.OWN_RECORDING)):
+            self.own_loops[name] = int(name.partition("-")[0])
+        for pid in map(int, settings.processes_among(names, settings.AGENT_FILE)):
             path = settings.file_of(self.folder, settings.AGENT_FILE, pid)
             notes = path.read_text(errors="replace").splitlines()
             path.unlink()

@@ -108,6 +108,13 @@ __attribute__((aligned(128))) static void *step(void *slow_path, void *const *ar
     return mark(slow_path, arguments, count, keywords);
 }
 
+typedef struct {
+    const char *name;
+    void *function;
+    int flags;
+    const char *doc;
+} Method;
+
 /* An iterator that marks a step between items. Unlike a call or a generator, it costs no bytecode.
  *
  * Its script is a generator: it first gives the items and the slow path, is resumed when they run
@@ -118,7 +125,8 @@ typedef struct {
     void *(*next)(void *), *items, *slow_path, *opening, *script;
 } Iterator;
 
-enum { DEALLOC = 52, ITER = 62, NEXT = 63, NO_CONSTRUCTOR = 1 << 7 };
+enum { DEALLOC = 52, ITER = 62, NEXT = 63, METHODS = 64, TRAVERSE = 71 };
+enum { NO_CONSTRUCTOR = 1 << 7, COLLECTED = 1 << 14, NO_ARGUMENTS = 4 };
 
 #define PYTHON(X) \
     X(void *, PyIter_Next, void *) \
@@ -129,7 +137,9 @@ enum { DEALLOC = 52, ITER = 62, NEXT = 63, NO_CONSTRUCTOR = 1 << 7 };
     X(void *, PyType_GenericAlloc, void *, ssize_t) \
     X(void *, PyObject_SelfIter, void *) \
     X(void *, PyErr_Occurred, void) \
-    X(void, PyObject_Free, void *) \
+    X(void *, PyObject_CallMethod, void *, const char *, const char *, ...) \
+    X(void, PyObject_GC_UnTrack, void *) \
+    X(void, PyObject_GC_Del, void *) \
     X(void, Py_IncRef, void *) \
     X(void, Py_DecRef, void *)
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
@@ -159,19 +169,33 @@ static void *next(Iterator *self) {
     return python.PyIter_Next(self->script);
 }
 
+static void *close_early(Iterator *self, void *unused) {
+    (void)unused;
+    self->next = NULL;
+    return python.PyObject_CallMethod(self->script, "close", NULL);
+}
+
+static int traverse(Iterator *self, int (*visit)(void *, void *), void *data) {
+    int result = self->script ? visit(self->script, data) : 0;
+    return result || !self->opening ? result : visit(self->opening, data);
+}
+
 static void drop(Iterator *self) {
+    python.PyObject_GC_UnTrack(self);
     python.Py_DecRef(self->script);
     python.Py_DecRef(self->opening);
-    python.PyObject_Free(self);
+    python.PyObject_GC_Del(self);
     python.Py_DecRef(iterator_type);
 }
 
 /* sw_mark_definition comes first. */
 EXPORT void *sw_iterator(void *script) {
     if (!iterator_type) {
-        struct { int slot; void *function; } slots[] = {{DEALLOC, drop}, {ITER, python.PyObject_SelfIter}, {NEXT, next}, {0, NULL}};
+        static Method methods[] = {{"close", close_early, NO_ARGUMENTS, NULL}, {0}};
+        struct { int slot; void *function; } slots[] = {
+            {DEALLOC, drop}, {ITER, python.PyObject_SelfIter}, {NEXT, next}, {METHODS, methods}, {TRAVERSE, traverse}, {0, NULL}};
         struct { const char *name; int size, item_size; unsigned flags; void *slots; } spec =
-            {"stepwatch.steps", sizeof(Iterator), 0, NO_CONSTRUCTOR, slots};
+            {"stepwatch.steps", sizeof(Iterator), 0, NO_CONSTRUCTOR | COLLECTED, slots};
         if (!(iterator_type = python.PyType_FromSpec(&spec))) return NULL;
     }
     Iterator *self = python.PyType_GenericAlloc(iterator_type, 0);
@@ -181,12 +205,7 @@ EXPORT void *sw_iterator(void *script) {
 
 /* A PyMethodDef, or NULL in an interpreter that lacks what it needs. */
 EXPORT const void *sw_mark_definition(bool none_is_immortal) {
-    static const struct {
-        const char *name;
-        void *function;
-        int flags;
-        const char *doc;
-    } DEFINITION = {"step", step, FASTCALL_WITH_KEYWORDS,
+    static const Method DEFINITION = {"step", step, FASTCALL_WITH_KEYWORDS,
                     "step($self, /, steps=1)\n--\n\nMarks the end of a step, or of a batch of `steps`."};
     /* A first touch of a page takes microseconds, and should not fall in a step. */
     memset(state.ticks, 0, sizeof state.ticks);

@@ -10,7 +10,8 @@
 #include <string.h>
 #include <wchar.h>
 
-enum { PHASES = 128, SLOTS = 4 * PHASES, DEPTH = 64, LONGEST_NAME = 120, MOST_VARIANTS = 8 };
+enum { PHASES = 128, SLOTS = 4 * PHASES, DEPTH = 64, LONGEST_NAME = 120, MOST_VARIANTS = 8, STARTED = 1024 };
+#define OWN_PHASE UINT64_MAX
 enum { CALLBACKS = 1, CORE = 1, DOMAINS = 5, ASCII = 1, WIDE = 2, REGISTERED = 3 };
 
 typedef struct {
@@ -33,7 +34,7 @@ typedef struct Ranges {
     bool in_step;
     _Atomic uint8_t phase;
     _Atomic int64_t switched, ns[PHASES];
-    int64_t in_phases, reported[PHASES];
+    int64_t seen_ended, in_phases, reported[PHASES];
 } Ranges;
 
 static struct {
@@ -41,11 +42,19 @@ static struct {
     uint32_t text;
     int variants;
 } phases[PHASES];
+/* A range that was started, and not pushed, may be ended by any thread. */
+static struct {
+    _Atomic uint64_t id;
+    _Atomic int64_t step_began;
+    atomic_bool has_ended;
+} started[STARTED];
+static _Atomic int64_t ended_elsewhere;
 static _Atomic uint8_t slots[SLOTS];
 static atomic_int phase_count = 1;
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
 static const char *step_name;
 static char own_domain, library_domain;
+static atomic_bool was_too_deep;
 atomic_bool step_range_was_seen;
 
 static _Atomic uint8_t *slot_of(const char *name) {
@@ -112,43 +121,81 @@ void forget_open_ranges(Thread *thread) {
     if (ranges) ranges->depth = ranges->too_deep = ranges->in_step = ranges->phase = thread->context = 0;
 }
 
+static Range take_out(Ranges *ranges, int at) {
+    Range range = ranges->open[at];
+    memmove(ranges->open + at, ranges->open + at + 1, (--ranges->depth - at) * sizeof range);
+    ranges->in_step &= !range.is_step;
+    return range;
+}
+
+/* Those that another thread has ended and, if there is no room, the oldest that one might. */
+static void drop_ended(Ranges *ranges) {
+    bool is_full = ranges->depth == DEPTH;
+    if (ranges->seen_ended == ended_elsewhere && !is_full) return;
+    ranges->seen_ended = ended_elsewhere;
+    for (int at = 0; at < ranges->depth; at++) {
+        uint64_t id = ranges->open[at].id;
+        if (!id || id == OWN_PHASE) continue;
+        if (is_full || (started[id % STARTED].id == id && started[id % STARTED].has_ended)) take_out(ranges, at--), is_full = false;
+    }
+}
+
+static void end_step(const Thread *thread, int64_t began, int64_t now) {
+    sw_marks.count++;
+    emit_to(TO_SPOOL, (Record){.type = STEP, .thread = thread->index, .start = began, .time = now});
+}
+
+static int end_elsewhere(const Thread *thread, uint64_t id) {
+    if (!id || started[id % STARTED].id != id) return -1;
+    started[id % STARTED].has_ended = true;
+    ended_elsewhere++;
+    if (started[id % STARTED].step_began) end_step(thread, started[id % STARTED].step_began, now_ns());
+    return 0;
+}
+
 static int open_range(const char *name, uint64_t id) {
     Thread *thread = this_thread();
     Ranges *ranges = forked ? NULL : ranges_of(thread);
     if (!ranges) return 0;
+    drop_ended(ranges);
+    if (ranges->depth == DEPTH && !atomic_exchange(&was_too_deep, true))
+        note("NVTX ranges nest over %d deep, and the inner ones are left out", DEPTH);
     if (ranges->depth == DEPTH) return DEPTH + (ranges->too_deep += !id);
     Range range = {.id = id};
-    if (name && *name && is_step(name)) {
+    /* Inside a step, "step2" is a phase. */
+    if (name && *name && is_step(name) && !(ranges->in_step && strcmp(name, step_name) && !id)) {
         static _Atomic uint32_t step_text;
         range.text = step_text ? step_text : (step_text = intern(step_name));
-        range.is_step = !ranges->in_step;
+        range.is_step = !ranges->in_step || id; /* started ones may overlap */
         ranges->in_step = step_range_was_seen = true;
     } else if (name && *name) {
         range.text = phases[range.phase = phase_of(name)].text;
     }
     range.began = now_ns();
+    if (id && id != OWN_PHASE) {
+        started[id % STARTED].has_ended = false;
+        started[id % STARTED].step_began = range.is_step ? range.began : 0;
+        started[id % STARTED].id = id;
+    }
     ranges->open[ranges->depth++] = range;
     switch_phase(thread, range.began);
     return ranges->depth - 1;
 }
 
-/* A range that another thread started is not found here, and stays open there. */
 static int close_range(uint64_t id) {
     Thread *thread = this_thread();
-    Ranges *ranges = forked ? NULL : thread->ranges;
+    Ranges *ranges = forked ? NULL : ranges_of(thread);
     if (!ranges) return -1;
+    if (ranges->seen_ended != ended_elsewhere) drop_ended(ranges);
     if (!id && ranges->too_deep) return DEPTH + ranges->too_deep--;
     int at = ranges->depth - 1;
     while (at >= 0 && ranges->open[at].id != id) at--;
-    if (at < 0) return -1;
-    Range range = ranges->open[at];
-    memmove(ranges->open + at, ranges->open + at + 1, (--ranges->depth - at) * sizeof range);
+    if (at < 0) return end_elsewhere(thread, id);
+    Range range = take_out(ranges, at);
     int64_t now = now_ns();
     switch_phase(thread, now);
     if (range.is_step) {
-        ranges->in_step = false;
-        sw_marks.count++;
-        emit_to(TO_SPOOL, (Record){.type = STEP, .thread = thread->index, .start = range.began, .time = now});
+        end_step(thread, range.began, now);
     } else if (range.phase && sw_state == ATTACHED && range.began >= window.opened) {
         emit((Record){.type = CALL, .kind = RANGE, .thread = thread->index, .text = range.text,
                       .context = thread->context, .time = range.began, .start = range.began, .end = now});
@@ -175,8 +222,8 @@ void emit_phases(Thread *thread, int64_t now) {
 
 /* For a `watch` in the program. Its own phases are nameless ranges, so that the two kinds nest. */
 EXPORT int64_t sw_nest(Thread *thread, int change) {
-    if (change > 0) open_range(NULL, UINT64_MAX);
-    if (change < 0) close_range(UINT64_MAX);
+    if (change > 0) open_range(NULL, OWN_PHASE);
+    if (change < 0) close_range(OWN_PHASE);
     return thread->ranges ? thread->ranges->in_phases : 0;
 }
 
