@@ -10,6 +10,7 @@ import pytest
 from helpers import status_of
 from sim_helpers import STREAMS, work, write_stream
 
+import stepwatch
 from stepwatch import sim
 
 HEADINGS = (
@@ -186,3 +187,10 @@ def test_sweep_ranks_and_a_configuration_that_cannot_run_fails_nothing(capsys):
 def test_a_tile_kernel_on_a_gpu_is_named_as_the_mistake(tmp_path, capsys):
     assert status_of("sim", "gemm", "--machine", "h100", "--out", tmp_path) == 2
     assert "gemm is a tile kernel, and h100 is a GPU" in capsys.readouterr().err
+
+
+def test_a_stream_that_is_saved_under_a_gz_name_opens(tmp_path):
+    first = stepwatch.sim.launch("add", out=None)
+    first.save_stream(path := tmp_path / "add.jsonl.gz")
+    assert path.read_bytes()[:2] == b"\x1f\x8b"
+    assert stepwatch.sim.launch(path, out=None).total_cycles == first.total_cycles

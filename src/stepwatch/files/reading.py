@@ -106,7 +106,8 @@ class _BlockReader(io.RawIOBase):
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
-        with closing(blocks_of(path, may_be_compressed=False)) as blocks:
+        is_compressed = path.suffix.lower() == ".gz"  # as we write a file of such a name
+        with closing(blocks_of(path, is_compressed)) as blocks:
             text = io.TextIOWrapper(io.BufferedReader(_BlockReader(blocks), _BLOCK_BYTES), "utf-8")
             text.buffer.peek()  # a file that cannot be read fails here
             yield text
