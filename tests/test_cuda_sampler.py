@@ -481,10 +481,16 @@ def step(i):
         with nvtx("load"):
             spin(0.002)
             with nvtx("total"):
-                spin(0.001)
+                spin(0.002)
         with nvtx("solve"):
             [launch(work) for _ in range(1 + i * i % 3)], finish()
 """
+
+
+def assert_spun(record, **phases):
+    """A busy host only adds time. Counting a nested range twice would double it at least."""
+    for name, us in phases.items():
+        assert 0.9 * us <= record[f"{name}_us_per_step"] < 2 * us
 
 
 def test_an_nvtx_range_is_the_step_and_the_others_are_its_phases(fake_cuda, tmp_path):
@@ -495,8 +501,8 @@ def test_an_nvtx_range_is_the_step_and_the_others_are_its_phases(fake_cuda, tmp_
     record = record_of_run(tmp_path, "--step", "iteration", "--save", saved, program, env=fake_cuda)
     assert (record["steps"], record["step_count_exact"]) == (300, True)
     assert record["step_source"] == "the NVTX range 'iteration'"
-    assert record["load_us_per_step"] == pytest.approx(2400, abs=500)
-    assert record["total (range)_us_per_step"] == pytest.approx(1300, abs=400)
+    assert_spun(record, load=2000)
+    assert_spun(record, **{"total (range)": 2000})
     assert record["solve_us_per_step"] < record["gpu_wait_spin_us_per_step"] / 2
     assert record["gpu_exec_us_per_step"] == pytest.approx(200 * 5 / 3, rel=0.05)
     assert "set-up_us_per_step" not in record
@@ -511,7 +517,8 @@ def test_an_nvtx_range_is_the_step_and_the_others_are_its_phases(fake_cuda, tmp_
 def test_numbered_ranges_are_one_phase_and_a_step_that_never_comes_is_named(fake_cuda, tmp_path):
     program = script(tmp_path, RANGES + "[step(3 * i) for i in range(200)]")
     record = record_of_run(tmp_path, "--step", "epoch", program, env=fake_cuda)
-    assert (record["steps"], record["load_us_per_step"]) == (200, pytest.approx(2400, abs=500))
+    assert record["steps"] == 200
+    assert_spun(record, load=2000)
     assert [key for key in record if key.startswith("iteration")] == ["iteration #_us_per_step"]
     assert "no NVTX range called 'epoch'" in record["warnings"][0]
 
@@ -522,15 +529,15 @@ import stepwatch
 with stepwatch.watch(quiet=True) as w:
     for i in range(100):
         with w.phase("outer"):
-            spin(0.001), step(i)
+            spin(0.002), step(i)
         with nvtx("around"), w.phase("inner"):
             spin(0.003)
         w.step()
 """
     record = record_of_run(tmp_path, script(tmp_path, RANGES + code), env=fake_cuda)
     assert (record["steps"], record["step_source"]) == (100, "marks")
-    times = [record[f"{name}_us_per_step"] for name in ("outer", "load", "inner", "around")]
-    assert times == pytest.approx([1400, 2400, 3400, 400], abs=500)  # a busy host only adds
+    assert_spun(record, outer=2000, load=2000, inner=3000)
+    assert record["around_us_per_step"] < record["inner_us_per_step"] / 3
 
 
 @pytest.mark.parametrize("kernels", ["sampled", "exact"])
@@ -538,7 +545,7 @@ def test_work_after_the_last_step_is_not_the_steps(fake_cuda, tmp_path, kernels)
     code = """
         from fake import *
         start()
-        work, later = kernels(solve=200_000), kernels(later=700_000_000)
+        work, later = kernels(solve=200_000), kernels(later=2_000_000_000)
         for _ in range(2000):
             with nvtx("step"):
                 with nvtx("step1"):
@@ -548,7 +555,7 @@ def test_work_after_the_last_step_is_not_the_steps(fake_cuda, tmp_path, kernels)
     command = ("--kernels", kernels, "--step", "step", script(tmp_path, code))
     record = record_of_run(tmp_path, *command, env=fake_cuda)
     assert (counts(record), record["step1_us_per_step"] > 0) == ({"solve": 2000}, True)
-    assert record["total_us_per_step"] < 400
+    assert record["total_us_per_step"] < 1000
 
 
 def test_ranges_that_another_thread_ends_cost_no_steps(fake_cuda, tmp_path):

@@ -192,7 +192,7 @@ class Session:
         finally:
             if not finished:
                 self._notes.append(
-                    "the device was still working at the end, so the time a step is too low"
+                    "the device was still working at the end, so the time per step is too low"
                 )
             with feed.lock:
                 end = _with_tail(last, last if interrupted else row, last_busy - row.time)

@@ -127,7 +127,7 @@ def _one_after_another(plan: Plan, segment: Column) -> Edges:
 
 
 def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]:
-    """The new plan, and the host's time a step that stays outside the graphs."""
+    """The new plan, and the host's time per step that stays outside the graphs."""
     segment, activities = _segments(trace, plan), len(plan.graph.work)
     plan = plan.with_edges(_one_after_another(plan, segment))
     source, target, link = plan.edges
