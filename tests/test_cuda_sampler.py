@@ -113,24 +113,31 @@ def test_another_tool_is_left_alone_and_events_claim_no_busy_gpu(on_fake):
     assert (record["gpu_exec_recorded"], record["gpu_util_pct"]) == (False, 0)
 
 
-def fake_proton(folder):
-    (package := folder / "triton").mkdir()
-    (package / "__init__.py").touch()  # or an installed Triton would win
-    (package / "profiler.py").write_text(
-        "import fake\ndef start(): return fake.flag('attached').value"
+def fake_profiler(folder, module, function):
+    for package in module.split("."):
+        (folder := folder / package).mkdir()
+        (folder / "__init__.py").touch()  # or an installed package would win
+    (folder / "__init__.py").write_text(
+        f"import fake\ndef {function}(): return fake.flag('attached').value"
     )
 
 
-def test_cupti_is_handed_to_a_profiler_that_starts_later(on_fake, tmp_path, fake_cuda):
-    fake_proton(tmp_path)
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [("triton.profiler", "start"), ("torch.profiler._cupti_monitor", "start_collection")],
+)
+def test_cupti_is_handed_to_a_profiler_that_starts_later(
+    on_fake, tmp_path, fake_cuda, module, function
+):
+    fake_profiler(tmp_path, module, function)
     seen = on_fake(
-        """
+        f"""
         start()
         for step in (w := stepwatch.watch(range(200))):
             launch(slow)
             if step == 100:
-                import triton.profiler
-                was_attached = triton.profiler.start()
+                import {module}
+                was_attached = {module}.{function}()
         say(was_attached=was_attached, record=w.report().to_dict())
         """,
         PYTHONPATH=f"{tmp_path}:{fake_cuda['PYTHONPATH']}",
@@ -178,8 +185,15 @@ def test_a_graph_from_before_gives_exact_rows(on_fake):
     assert seen["rows"] == [["a", 100, 300e-6], ["b", 100, 200e-6], ["c", 100, 100e-6]]
 
 
-@pytest.mark.parametrize("other_tool", [0, 1])
-def test_captures_stay_valid(on_fake, other_tool):
+@pytest.mark.parametrize(
+    ("other_tool", "begin"),
+    [
+        (0, "cuStreamBeginCapture_v2"),
+        (1, "cuStreamBeginCapture_v2"),
+        (0, "cuStreamBeginRecaptureToGraph"),
+    ],
+)
+def test_captures_stay_valid(on_fake, other_tool, begin):
     seen = on_fake(
         f"""
         flag("other_tool").value = {other_tool}
@@ -187,7 +201,7 @@ def test_captures_stay_valid(on_fake, other_tool):
         for _ in stepwatch.watch(range(300)):
             for _ in range(40):
                 launch(tiny)
-            driver.cuStreamBeginCapture_v2()
+            driver.{begin}()
             for _ in stepwatch.watch(range(2), quiet=True):
                 launch(tiny), spin(0.0005)
             driver.cuStreamEndCapture()
@@ -219,6 +233,55 @@ def test_four_threads_survive_many_windows(on_fake):
     assert seen["gpu_windows"] >= 15
     assert seen["invalid_records"] == 0
     assert mean_us(seen["kernels"][0]) == pytest.approx(1)
+
+
+def test_every_thread_that_launches_joins_a_detach(on_fake):
+    seen = on_fake("""
+        import threading
+        flag("finalize_awaits").value = 4
+        start()
+        def work():
+            while flag("attached").value:
+                launch(tiny)
+        with stepwatch.watch() as w:
+            threads = [threading.Thread(target=work) for _ in range(4)]
+            for thread in threads:
+                thread.start()
+            while flag("attached").value:
+                time.sleep(0.001), w.step()
+            joined = flag("finalizers").value
+        say(joined=joined)
+    """)
+    assert seen["joined"] >= 4
+
+
+@pytest.mark.parametrize(("version", "asked"), [(26, 1), (130001, 0)])
+def test_threads_get_their_own_buffers_where_that_is_not_the_default(on_fake, version, asked):
+    seen = on_fake(f"""
+        flag("cupti_version").value = {version}
+        start()
+        with stepwatch.watch():
+            launch(tiny)
+        say(asked=flag("per_thread_buffers").value)
+    """)
+    assert seen == {"asked": asked}
+
+
+def test_graph_nodes_with_another_calls_id_are_not_joined_to_that_call(on_fake, tmp_path):
+    path = tmp_path / "run.stepwatch"
+    on_fake(f"""
+        flag("graph_correlation").value = -1
+        start()
+        graph = kernels(node=1000)
+        for _ in stepwatch.watch(range(50), kernels="exact", save="{path}"):
+            launch(tiny), replay(graph), finish()
+        say()
+    """)
+    spans = read_recording(path).evidence.work[0].sampler.sample().spans
+    is_node = spans.name == spans.names.index("node")
+    launched = spans.extra["launched"]
+    assert is_node.sum() >= 40
+    assert set(launched[is_node]).isdisjoint(launched[~is_node])
 
 
 def test_a_driver_that_starts_inside_the_loop_is_followed_from_its_first_launch(on_fake):
@@ -375,7 +438,7 @@ def test_a_signal_handler_may_ask_for_a_report(on_fake):
 
 
 def test_under_run_cupti_is_handed_to_the_programs_own_profiler(fake_cuda, tmp_path):
-    fake_proton(tmp_path)
+    fake_profiler(tmp_path, "triton.profiler", "start")
     program = script(
         tmp_path,
         """

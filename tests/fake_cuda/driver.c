@@ -15,12 +15,15 @@ typedef struct {
     int site; const char *name; const void *parameters; const int *result;
     const void *symbol, *context; uint32_t context_id; int64_t *shared; uint32_t correlation;
 } Call;
-enum { LAUNCH = 1, GRAPH, SYNC, BEGIN, END, CURRENT, IDS, QUEUE = 1024, RECORD = 216 };
+enum { LAUNCH = 1, GRAPH, SYNC, BEGIN, END, CURRENT, RECAPTURE, IDS, QUEUE = 1024, RECORD = 216 };
 static const char *NAMES[] = {0, "cuLaunchKernel", "cuGraphLaunch", "cuStreamSynchronize",
-                              "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuCtxGetCurrent"};
+                              "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuCtxGetCurrent",
+                              "cuStreamBeginRecaptureToGraph"};
 
 int fake_attaches, fake_attached, fake_other_tool, fake_zero_every, fake_capture_broken;
 int fake_cupti_version = 130001, fake_driver_version = 13000;
+int fake_per_thread_buffers, fake_graph_correlation, fake_finalize_awaits;
+_Atomic int fake_finalizers;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, flushing = PTHREAD_MUTEX_INITIALIZER;
 static int initialised, capturing, recording, enabled[IDS], first, last;
 static _Atomic uint32_t correlations;
@@ -69,6 +72,7 @@ static void run(const Kernel *kernel, uint32_t grid, uint32_t correlation, int i
         buffer->done_at = free_at;
         if (!fake_zero_every || ++records % fake_zero_every) PUT(int64_t, 16, start), PUT(int64_t, 24, free_at);
         PUT(uint32_t, 0, 10), PUT(uint32_t, 52, grid), PUT(uint32_t, 56, 1), PUT(uint32_t, 60, 1);
+        if (in_graph && fake_graph_correlation) correlation += fake_graph_correlation;
         PUT(uint32_t, 92, correlation), PUT(const char *, 104, kernel->name), PUT(uint32_t, 156, in_graph);
     }
     pthread_mutex_unlock(&lock);
@@ -87,6 +91,7 @@ int cuGraphLaunch(const Kernel *graph) {
 }
 int cuStreamSynchronize(void) { API(SYNC, 0, until(free_at)); }
 int cuStreamBeginCapture_v2(void) { API(BEGIN, 0, capturing = 1); }
+int cuStreamBeginRecaptureToGraph(void) { API(RECAPTURE, 0, capturing = 1); }
 int cuStreamEndCapture(void) { API(END, 0, capturing = 0); }
 int cuCtxGetCurrent(void **context) { API(CURRENT, 0, *context = &lock); }
 int cuStreamIsCapturing(void *stream, int *state) { return *state = capturing, 0; }
@@ -118,6 +123,10 @@ int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id
 int cuptiEnableCallback(uint32_t on, void *subscriber, int domain, uint32_t id) { return enabled[id] = on, 0; }
 int cuptiEnableDomain(uint32_t on) { for (int id = 0; id < IDS; id++) enabled[id] = on; return 0; }
 int cuptiActivityRegisterCallbacks(void *a, void *b) { return request = a, complete = b, 0; }
+int cuptiActivitySetAttribute(int attribute, size_t *size, uint8_t *value) {
+    if (attribute == 9) fake_per_thread_buffers = *value;
+    return 0;
+}
 int cuptiActivityEnable(int kind) { return recording = 1, 0; }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) { return *count = 0; }
 int cuptiActivityGetNextRecord(uint8_t *bytes, size_t used, uint8_t **record) {
@@ -132,6 +141,8 @@ int cuptiSubscribe(void **subscriber, void *function) {
     return pthread_mutex_unlock(&lock);
 }
 int cuptiFinalize(void) {
+    fake_finalizers++;
+    for (int64_t limit = now() + 5000000000; fake_finalizers < fake_finalize_awaits && now() < limit;) until(now() + 1000000);
     pthread_mutex_lock(&lock);
     fake_capture_broken |= capturing;
     until(free_at);
