@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from stepwatch.errors import BadFileError
+from stepwatch.files.writing import is_named_compressed
 
 _GZIP = b"\x1f\x8b"
 _BLOCK_BYTES = 1 << 19
@@ -106,8 +107,7 @@ class _BlockReader(io.RawIOBase):
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
-        is_compressed = path.suffix.lower() == ".gz"  # as we write a file of such a name
-        with closing(blocks_of(path, is_compressed)) as blocks:
+        with closing(blocks_of(path, is_named_compressed(path))) as blocks:
             text = io.TextIOWrapper(io.BufferedReader(_BlockReader(blocks), _BLOCK_BYTES), "utf-8")
             text.buffer.peek()  # a file that cannot be read fails here
             yield text

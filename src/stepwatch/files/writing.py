@@ -34,13 +34,13 @@ def _is_stream(path: Path) -> bool:
     return bool(_DESCRIPTOR.match(str(path))) or (path.exists() and not path.is_file())
 
 
-def _is_compressed(path: Path) -> bool:
+def is_named_compressed(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
 def is_rewritten_whole(path: Path) -> bool:
     """Whether nothing can be added to what `write_whole` wrote there."""
-    return _is_compressed(path) or _is_stream(path)
+    return is_named_compressed(path) or _is_stream(path)
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
         with path.open("ab") as file:
             file.writelines(pieces)
         return
-    is_compressed, path = _is_compressed(path), Path(os.path.realpath(path))
+    is_compressed, path = is_named_compressed(path), Path(os.path.realpath(path))
     with _draft_in(path.parent) as draft:
         with draft.open("xb") as file:
             with suppress(OSError):
@@ -156,7 +156,7 @@ class Destination:
         """Each one's file. Those that were given out before, and no longer are, are removed."""
         paths = [self.path] * len(owners)
         if (len(owners) > 1 or one_of_many) and not self.is_stream():
-            suffix = "".join(self.path.suffixes[-2 if _is_compressed(self.path) else -1 :])
+            suffix = "".join(self.path.suffixes[-2 if is_named_compressed(self.path) else -1 :])
             stem = self.path.name.removesuffix(suffix)
             paths = [self.path.with_name(f"{stem}.{tag}{suffix}") for tag in _tags(owners)]
         for outdated in self._written.difference(paths):

@@ -27,7 +27,7 @@ from stepwatch.files.decoding import (
 )
 from stepwatch.files.formats import FORMAT, check_format
 from stepwatch.files.reading import read_bytes
-from stepwatch.files.writing import Destination, writing
+from stepwatch.files.writing import Destination, is_named_compressed, writing
 from stepwatch.gate.csv_history import read_csv
 from stepwatch.gate.decision import Decision
 from stepwatch.gate.results import MOST_RUNS, check_series, is_a_time, results_of
@@ -152,7 +152,7 @@ def read_history(path: Path) -> tuple[list[Entry], list[str]]:
 
 
 def check_recordable(path: Path) -> None:
-    if path.suffix.lower() == ".gz":
+    if is_named_compressed(path):
         raise BadArgumentError(f"--record cannot add to a compressed file such as {path}")
     if Destination(path, "history").is_stream():
         raise BadArgumentError(f"--record needs a file to add to, and {path} is none")
