@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwatch.analysis.pattern import find_repetition
+from stepwatch.analysis.steps.pattern import find_repetition
 
 LAYER = list(range(10, 22))
 

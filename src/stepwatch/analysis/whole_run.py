@@ -188,6 +188,7 @@ def _summary(
     related = [w for w in measurement.work if device.backend in (w.facts.backend, "cpu")]
     found.partial |= found.busy_ns is None and any(w.facts.failed for w in related)
     warnings = [*measurement.notes, *(n for w in related for n in w.facts.notes), *found.warnings]
+    warnings += measurement.host_notes
     has_steps = measurement.step_source != BY_THE_CLOCK  # or windows have nothing to be set against
     cost = sum(
         w.facts.stall_ns

@@ -16,7 +16,7 @@ from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.window import Capture, Range, SourceFacts, Tick
 from stepwatch.recording.work import MOST_GRIDS
 
-_FORMATS = ["u1"] * 4 + ["u2"] * 2 + ["u4"] * 6 + ["i8"] * 4
+_FORMATS = ["u1"] * 4 + ["u2"] * 2 + ["u4"] * 8 + ["i8"] * 5
 RECORD = np.dtype(list(zip(wire.FIELDS, _FORMATS, strict=True)))
 Records = NDArray[Any]
 
@@ -26,6 +26,9 @@ class Delivery:
     captures: list[Capture] = field(default_factory=list)
     ticks: list[Tick] = field(default_factory=list)
     steps: Column = field(default_factory=lambda: np.empty((0, 3), np.int64))  # start, end, thread
+    step_range: str = ""
+    # Rows of a site, the number of one of its launches, and when that came.
+    launch_times: Column = field(default_factory=lambda: np.empty((0, 3), np.int64))
 
 
 class _Table:
@@ -87,8 +90,15 @@ class Decoder:
         delivery.steps = np.stack(
             [records[name][is_step] for name in ("start", "time", "thread")], 1
         )
-        for record in records[~is_held & ~is_step].tolist():
-            kind, _, flags, device, thread, site, text, *_, time, start, end, value = record
+        if is_step.any():
+            delivery.step_range = self._texts[records["text"][is_step][0]]
+        is_timed = records["type"] == Type.LAUNCH_TIME
+        if is_timed.any():
+            timed = records[is_timed]
+            sites = list(map(self._site, timed["site"].tolist()))
+            delivery.launch_times = np.c_[sites, timed["value"], timed["time"]]
+        for record in records[~is_held & ~is_step & ~is_timed].tolist():
+            kind, _, flags, device, thread, site, text, *_, time, start, end, value, _ = record
             if kind == Type.COUNT:
                 self._counts[self._site(site)] = value
                 if text:
@@ -148,7 +158,7 @@ class Decoder:
         start, end, tracks, names = (
             records[n].astype(np.int64) for n in ("start", "end", track, "text")
         )
-        extra["context"] = records["context"]
+        extra |= {name: records[name] for name in ("context", "stack")}
         columns = {name: column.astype(np.int64) for name, column in extra.items()}
         return Timeline(start, end, tracks, names, (), self._texts, extra=columns)
 
@@ -169,6 +179,10 @@ class Decoder:
             grid=self._grids.number(spans["grid_x"], spans["grid_y"], spans["grid_z"]),
             site=self._sites[sites],
             ordinal=spans["value"],
+            operator=spans["operator"],
+            backward=flags & wire.BACKWARD > 0,
+            begins=flags & wire.BEGINS_OPERATOR > 0,
+            size=spans["size"],
         )
 
     def _calls(self, calls: Records) -> Timeline:

@@ -12,9 +12,13 @@ from functools import partial
 
 from stepwatch.collect import feed, unseen
 from stepwatch.collect.devices.protocol import Device, Mode, Ranges, Source
+from stepwatch.collect.finding import with_stacks
+from stepwatch.collect.host.reader import HostReader
+from stepwatch.collect.host.stack_sampler import stack_sampler, why_no_stacks
 from stepwatch.collect.marks import Marks
 from stepwatch.collect.pauses import Pauses
 from stepwatch.collect.run.settings import SHAPES
+from stepwatch.collect.seeker import Seeker
 from stepwatch.collect.subscription import Subscription, drain
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.measurement import UNKNOWN_DEVICE, DeviceId, Measurement, Pacing
@@ -39,15 +43,21 @@ class Session:
         mode: Mode,
         shapes: bool,
         pacing: Callable[[], Pacing] | None = None,
+        seeks_steps: bool = False,
     ) -> None:
+        """If it `seeks_steps`, it finds them as `run` does unless some are marked."""
         self._keeps_shapes = shapes or SHAPES in os.environ  # `run` may want them too
         self._pacing, self.pauses = pacing, Pauses(device.host_clock)
         self._device, self._subject, self._shapes = device, subject, shapes
         self._in_real_time = device.host_clock is time.perf_counter_ns
         self._subscriptions: list[Subscription] = []
         self._notes: list[str] = []
-        self._collected_at = 0
+        self._collected_at, self._was_interrupted = 0, False
         self._final: Measurement | None = None
+        self._host: HostReader | None = None
+        self._host_notes: list[str] = []
+        self._seeker: Seeker | None = None
+        self._seeks_steps = seeks_steps
         try:
             self._begin(sources, mode)
         except BaseException:
@@ -55,6 +65,9 @@ class Session:
             raise
 
     def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
+        if self._in_real_time and not self._pacing:
+            self._host_notes = why_no_stacks()
+            self._host = HostReader(stacks) if (stacks := stack_sampler()) else None
         for source in sources:
             self._subscriptions.append(
                 Subscription(source, mode, True, self._keeps_shapes, self._add)
@@ -71,15 +84,26 @@ class Session:
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
+            if self._seeks_steps and self._in_real_time:
+                self._seeker = Seeker(self._subscriptions, self._keeps_shapes)
         self._on_row(self._start, 0)
 
     def _leave(self) -> None:
         feed.collector.remove(self._take_turn)
+        self._stop_seeking()
+        if self._host:
+            self._host.leave()
         for each in self._subscriptions:
             if self._pacing:
                 with suppress(Exception):  # also after its feed has failed
                     each.source.set_paced(False)
             each.leave()
+
+    def _stop_seeking(self) -> None:
+        with feed.lock:
+            seeker, self._seeker = self._seeker, None
+            if seeker:
+                seeker.leave()
 
     def _wait_cell(self) -> Sequence[int] | None:
         cells = (each.feed.guarded(each.source.wait_cell, None) for each in self._subscriptions)
@@ -97,6 +121,10 @@ class Session:
 
     def _on_row(self, now: int, steps: int, is_native: bool = False) -> bool:
         real = self._device.host_clock() if self._pacing else now
+        if steps and self._seeker:
+            self._stop_seeking()
+        if steps and self._host:
+            self._host.sampler.follow_this_thread()
         # A window counts native marks by itself. Only events need rows to come sooner then.
         wanted_soon = [
             each.feed.mark(real, steps) and (each.source.lower_bound or not is_native)
@@ -116,6 +144,9 @@ class Session:
     def _take_turn(self, is_asked: bool = False) -> float:
         for each in self._subscriptions:
             each.feed.pump(may_hold=self._in_real_time and not is_asked)
+        if self._host:
+            with feed.lock:
+                self._host.pump()
         is_polled = any(each.source.is_polled() for each in self._subscriptions)
         return feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
 
@@ -158,14 +189,14 @@ class Session:
         self._take_turn(is_asked=True)
         with unless_stuck(self.marks.lock):  # a stuck holder changes nothing
             log = self.marks.settled()
-        return self._measurement(log, log.rows[-1], self.marks.now())
+        return self._measurement(log, log.rows[-1], self.marks.now(), has_ended=False)
 
     def close(self, interrupted: bool, last_step: int | None = None) -> None:
         """`interrupted`: the last step did not end, so its time is left out and we hurry.
 
         Steps after `last_step` were marked, but are not known to have run.
         """
-        marks = self.marks
+        marks, self._was_interrupted = self.marks, interrupted
         self.pauses.resume()
         with marks.lock:
             log, row = marks.settled(with_tail=not interrupted), marks.row(marks.now())
@@ -196,7 +227,7 @@ class Session:
                 )
             with feed.lock:
                 end = _with_tail(last, last if interrupted else row, last_busy - row.time)
-                final = self._measurement(log, end, last_busy)
+                final = self._measurement(log, end, last_busy, has_ended=True)
                 self._leave()
                 self._final = replace(
                     final, ended=True, finished=finished, still_attached=self._is_attached()
@@ -206,7 +237,24 @@ class Session:
     def _is_attached(self) -> bool:
         return any(each.source.is_attached() for each in self._subscriptions)
 
-    def _measurement(self, log: StepLog, end: Row, now: int) -> Measurement:
+    def _measurement(self, log: StepLog, end: Row, now: int, has_ended: bool) -> Measurement:
+        marked, host = self._from_marks(log, end, now), None
+        if self._host:
+            self._host.pump()
+            host = self._host.decoder, self._host.log
+        found = (
+            self._seeker.measurement(host, has_ended) if self._seeker and not end.steps else None
+        )
+        if found:
+            subject = found.device if found.work else marked.device
+            found = replace(
+                found, device=subject, notes=marked.notes + found.notes, own_ns=marked.own_ns
+            )
+        elif self._seeks_steps and has_ended and not (end.steps or self._was_interrupted):
+            marked.notes.append("no step was marked, and none was found: call w.step() after each")
+        return with_stacks(found or marked, host)
+
+    def _from_marks(self, log: StepLog, end: Row, now: int) -> Measurement:
         marks, notes, own_ns = self.marks, self._notes.copy(), 0
         pacing = self._pacing() if self._pacing else None
         notes += pacing.notes if pacing else []
@@ -230,6 +278,7 @@ class Session:
             self._shapes,
             own_ns=own_ns,
             notes=notes,
+            host_notes=self._host_notes,
             still_attached=self._is_attached(),
             pacing=pacing,
         )

@@ -28,6 +28,7 @@ class Subscription:
     ) -> None:
         self.source, self._shapes, self._add = source, shapes, add
         self.since: int | None = None
+        self.also_to: Callable[[Delivery], None] | None = None
         self._listener = feed.Listener(mode, marked, on_delivery=self._on_delivery)
         self.feed = feed.join(source, self._listener)
 
@@ -42,9 +43,14 @@ class Subscription:
     def _on_delivery(self, delivery: Delivery) -> None:
         if self.since is None:
             return
-        for capture in delivery.captures:
-            is_ours = capture.window >= self.since
-            self._add(self._log, capture if is_ours else capture.between(self.since, capture.until))
+        captures = [
+            each if each.window >= self.since else each.between(self.since, each.until)
+            for each in delivery.captures
+        ]
+        for capture in captures:
+            self._add(self._log, capture)
+        if self.also_to:
+            self.also_to(replace(delivery, captures=captures))
 
     def covered_until(self) -> int:
         return self._log.until

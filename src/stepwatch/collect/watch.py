@@ -112,7 +112,14 @@ class Watch(Generic[T]):
             device.backend, None if self._follows_program else device.index, device.name
         )
         atexit.register(self._close_at_exit)
-        session = self._session = Session(device, subject, self._sources, self._mode, self._shapes)
+        session = self._session = Session(
+            device,
+            subject,
+            self._sources,
+            self._mode,
+            self._shapes,
+            seeks_steps=self._iterable is None,
+        )
         self.step = session.marks.step
         self._measured = Measured(
             session,
@@ -243,8 +250,6 @@ class Watch(Generic[T]):
         if self._measured and not self._closed:
             self._closed = True
             atexit.unregister(self._close_at_exit)
-            if self._iterable is None and not (interrupted or self._measured.session.marks.steps()):
-                self._measured.session.note("no step was marked: call w.step() after each")
             self._measured.close(interrupted)
 
 
@@ -268,7 +273,8 @@ def watch(
 ) -> Watch[T]:
     """Measures a loop, and prints where its time went when it ends.
 
-    Wrap the loop's iterable, or use it in a `with` and call `step` after each step.
+    Wrap the loop's iterable, or use it in a `with` and call `step` after each step. With no
+    marks, it finds the steps as `stepwatch run` does.
 
     Args:
         iterable: What the loop runs over. The time spent in it is the phase `fetch`.

@@ -32,7 +32,7 @@ SUFFIX = ".stepwatch"
 _MAGIC = b"\x89stepwatch\r\n\x1a\n"  # as in PNG, a transfer that rewrites text spoils it
 _FRAME = struct.Struct("<cII")  # its kind, its length and its CRC. A CRC of these follows
 _FRAME_BYTES = _FRAME.size + 4
-_HEADER, _STATE, _MARKS, _WINDOW = b"H", b"S", b"M", b"W"
+_HEADER, _STATE, _MARKS, _WINDOW, _LABELLED, _HOST = b"H", b"S", b"M", b"W", b"L", b"P"
 _REWRITE_AFTER_BYTES = 8 << 20
 _CUT = "the recording is cut short, so it is read up to its last whole save"
 _UNFINISHED = "the recording has no end: its program was killed, or is still running"
@@ -57,7 +57,7 @@ class RecordingWriter:
         self.path, self._pid, self._rank = path, pid, rank
         self._size = self._fresh_size = 0
         self._last_mark = (0, 0)
-        self._windows: dict[int, tuple[int, int, int]] = {}
+        self._windows: dict[tuple[bytes, int], tuple[int, int, int]] = {}
 
     def save(self, measurement: Measurement, unit: str) -> None:
         is_fresh = is_rewritten_whole(self.path) or not self._can_add()
@@ -99,10 +99,12 @@ class RecordingWriter:
         self._last_mark = log.ends.last
         yield _frame(_MARKS, stored.stored_marks(marks))
         for source, work in enumerate(measurement.work):
-            sample = work.sampler.sample()
-            if sample and self._windows.get(source) != _identity(sample):
-                self._windows[source] = _identity(sample)
-                yield _frame(_WINDOW, stored.stored_window(source, sample))
+            for kind, window in ((_WINDOW, work.sampler.sample()), (_LABELLED, work.labelled)):
+                if window and self._windows.get((kind, source)) != _identity(window):
+                    self._windows[kind, source] = _identity(window)
+                    yield _frame(kind, stored.stored_window(source, window))
+        if measurement.host:
+            yield _frame(_HOST, stored.stored_host(measurement.host))
 
 
 def _identity(window: Capture) -> tuple[int, int, int]:
@@ -172,10 +174,15 @@ def _run_of(frames: list[tuple[bytes, memoryview]], is_cut: bool, path: Path) ->
         raise BadFileError(f"{path} is cut short before its first save")
     header: stored.Header = parsed(stored.Header, frames[0][1])
     marks = [parsed(stored.Marks, data) for kind, data in frames if kind == _MARKS]
-    windows = (parsed(stored.Window, data) for kind, data in frames if kind == _WINDOW)
-    measurement = stored.measurement_of(
-        parsed(stored.State, states[-1]), marks, {each.source: each for each in windows}
-    )
+
+    def latest(wanted: bytes) -> dict[int, stored.Window]:
+        windows = (parsed(stored.Window, data) for kind, data in frames if kind == wanted)
+        return {each.source: each for each in windows}
+
+    state = parsed(stored.State, states[-1])
+    measurement = stored.measurement_of(state, marks, latest(_WINDOW), latest(_LABELLED))
+    if hosts := [data for kind, data in frames if kind == _HOST]:
+        measurement.host = stored.host_of(parsed(stored.Host, hosts[-1]))
     rank = int(header.rank) if header.rank and header.rank.isdecimal() else None
     warnings = [_CUT] if is_cut else [] if measurement.ended else [_UNFINISHED]
     return Run(

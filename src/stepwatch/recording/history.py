@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stepwatch.recording.cuts import Cuts, outside
+from stepwatch.recording.timeline import Column
 from stepwatch.recording.window import Capture, Range, SourceFacts, Tick, joined
 from stepwatch.recording.work import WorkLog
 
 _SPANS_PER_STRETCH = 50_000
 _MOST_SPANS = 250_000
 _MOST_TICKS, _FEWEST_TICKS, _MOST_COUNTS = 4096, 512, 1 << 21
-_LOOSE_PARTS = 64
+_LOOSE_PARTS, _MOST_LAUNCH_TIMES = 64, 200_000
 
 
 @dataclass
@@ -39,6 +42,22 @@ class History:
         self.ranges: dict[Range, int] = {}  # each one's place in a tick's phases
         self.launching_threads: set[int] = set()  # among those with ranges
         self._stretches: list[Stretch] = []
+        self._launch_times: list[Column] = [np.empty((0, 3), np.int64)]
+        self._launches_timed = 0
+
+    def add(self, captures: list[Capture], ticks: list[Tick], launch_times: Column) -> None:
+        for capture in captures:
+            self.add_capture(capture)
+        for tick in ticks:
+            self.add_tick(tick)
+        if len(launch_times) and self._launches_timed < _MOST_LAUNCH_TIMES:
+            self._launches_timed += len(launch_times)
+            self._launch_times.append(launch_times)
+
+    def launch_times(self) -> Column:
+        """Rows of a site, a launch's number and its time, for a few sites between windows."""
+        self._launch_times = [np.concatenate(self._launch_times)]
+        return self._launch_times[0]
 
     def add_capture(self, capture: Capture) -> None:
         follows_on = capture.window == self.totals.window
@@ -75,6 +94,20 @@ class History:
             if tick.time - kept[-1].time > spacing:
                 kept.append(tick)
         self.ticks = [*kept, ticks[-1]]
+
+    def without(self, cuts: Cuts, since: Column, until: Column) -> History:
+        """On the clock of those cuts, and with no window between each `since` and `until`."""
+        view = copy(self)
+        view.ticks, view.totals = (
+            cuts.ticks(self.ticks, were_quiet=not len(since)),
+            copy(self.totals),
+        )
+        view.totals.until = cuts.at(self.totals.until)
+        parts = (
+            cuts.capture(part) for each in self.captures() for part in outside(each, since, until)
+        )
+        view._stretches = [Stretch(part.window, part.until, [part]) for part in parts]
+        return view
 
     def captures(self) -> list[Capture]:
         """One for each unbroken stretch that was kept."""

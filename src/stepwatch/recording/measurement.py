@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stepwatch.recording.host_log import HostProfile
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.work import WorkLog
 
@@ -36,6 +37,15 @@ class Pacing:
     notes: list[str]
 
 
+class Apart(NamedTuple):
+    """Time that is no part of the steady steps, and that the measurement's clock leaves out."""
+
+    kind: str  # start-up, prefill, compilation, evaluation, checkpoint or idle
+    ns: int
+    times: int
+    steps: list[int]  # the first few that it came in, from 1
+
+
 @dataclass
 class Measurement:
     steps: StepLog
@@ -54,3 +64,6 @@ class Measurement:
     steps_exact: bool = True
     still_attached: bool = False
     pacing: Pacing | None = None
+    apart: list[Apart] = field(default_factory=list)
+    host: HostProfile | None = None
+    host_notes: list[str] = field(default_factory=list)  # why it is missing, or lacks something

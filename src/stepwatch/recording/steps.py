@@ -72,17 +72,19 @@ class StepLog:
         if each > self._slow_ns:
             self._add_slow([SlowStep(each, steps)])
 
-    def add_marks(self, times: Column, steps: Column, is_timed: bool = True) -> None:
+    def add_marks(self, times: Column, steps: Column, lengths: Column | None = None) -> None:
+        """`lengths` are the steps' own times, if not those between marks. 0 is no sample."""
         times = np.maximum.accumulate(np.r_[self.ends.last[0], times])
         sizes = np.diff(steps, prepend=self.ends.last[1])
-        each = np.maximum(np.diff(times) / sizes, 1)[: len(sizes) if is_timed else 0]
+        timed = np.arange(len(sizes)) if lengths is None else np.flatnonzero(lengths)
+        each = np.maximum(np.diff(times) / sizes if lengths is None else lengths[timed], 1.0)
         buckets, bucket = np.unique(np.rint(BUCKETS_PER_E * np.log(each)).astype(int), False, True)
-        counts, slow = np.bincount(bucket, sizes[: len(each)]), each.argsort()[-_SLOWEST_KEPT:]
+        counts, slow = np.bincount(bucket, sizes[timed]), each.argsort()[-_SLOWEST_KEPT:]
         self.add_summed_marks(
             times[1:],
             steps,
             np.stack([buckets, counts], axis=1).astype(np.int64).tobytes(),
-            zip(each[slow].tolist(), steps[slow].tolist(), strict=True),
+            zip(each[slow].tolist(), steps[timed[slow]].tolist(), strict=True),
         )
 
     def add_summed_marks(
@@ -119,14 +121,21 @@ class StepLog:
         growth = _ROW_GROWTH if row.time - start < _LATE_NS else _LATE_ROW_GROWTH
         return row.steps * growth, start + (row.time - start) * growth
 
-    def extend(self, times: Column, steps: Column, row_at: Callable[[int, int], Row]) -> None:
+    def extend(
+        self,
+        times: Column,
+        steps: Column,
+        row_at: Callable[[int, int], Row],
+        lengths: Column | None = None,
+    ) -> None:
         """Adds marks, and a row wherever one is due. `row_at` gets a time and the steps by then."""
         done = 0
         while done < len(times):
             by_steps, by_time = self._next_row_after(self.rows[-1 if self._row_is_final else -2])
             due = min(steps.searchsorted(ceil(by_steps)), times.searchsorted(int(by_time), "right"))
             upto = min(len(times), max(done, int(due)) + 1)
-            self.add_marks(times[done:upto], steps[done:upto])
+            own = slice(done, upto)
+            self.add_marks(times[own], steps[own], None if lengths is None else lengths[own])
             self.add(row_at(*self.ends.last))
             done = upto
 

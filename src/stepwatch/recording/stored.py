@@ -12,17 +12,35 @@ import msgspec
 import numpy as np
 
 from stepwatch.recording.histogram import Histogram, bucket_of
-from stepwatch.recording.measurement import DeviceId, Measurement, Pacing
+from stepwatch.recording.host_log import HostProfile, Samples
+from stepwatch.recording.measurement import Apart, DeviceId, Measurement, Pacing
+from stepwatch.recording.stacks import Frame, Stacks
 from stepwatch.recording.steps import Row, SlowStep, StepLog
 from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.totals import Kernel, Segment, Tally, Totals
-from stepwatch.recording.window import CALL_COLUMNS, SPAN_COLUMNS, Capture, SourceFacts
+from stepwatch.recording.window import (
+    CALL_COLUMNS,
+    ORIGIN_COLUMNS,
+    SPAN_COLUMNS,
+    Capture,
+    SourceFacts,
+)
 from stepwatch.recording.work import WorkLog
 
 _PLAIN = (
     *("wall_ns", "device", "shapes", "finished", "ended", "complete", "own_ns", "notes"),
-    *("single_steps", "step_source", "steps_exact", "still_attached", "pacing", "end"),
+    *(
+        "single_steps",
+        "step_source",
+        "steps_exact",
+        "still_attached",
+        "pacing",
+        "end",
+        "apart",
+        "host_notes",
+    ),
 )
+_TEXT_COLUMNS = ("context", "operator")
 
 
 class Header(msgspec.Struct):
@@ -76,6 +94,8 @@ class State(msgspec.Struct):
     steps_exact: bool
     still_attached: bool
     pacing: Pacing | None
+    apart: list[Apart] = msgspec.field(default_factory=list)
+    host_notes: list[str] = msgspec.field(default_factory=list)
 
 
 class Marks(msgspec.Struct):
@@ -96,6 +116,15 @@ class Window(msgspec.Struct):
     spans: dict[str, bytes]
     calls: dict[str, bytes]
     marks: Marks
+
+
+class Host(msgspec.Struct):
+    """Python's stacks, and samples of them. Each replaces the one before."""
+
+    frames: list[Frame]
+    nodes: list[bytes]  # columns of a number, its parent's, and a place in `frames`
+    samples: list[bytes]
+    sources: dict[str, str]
 
 
 def _packed(column: Column) -> bytes:
@@ -156,7 +185,7 @@ def _stored_work(log: WorkLog) -> _Work:
     return _Work(log.facts, log.kernels, *totals, segments, *windows, log.merged_shapes)
 
 
-def _work(stored: _Work, shapes: bool, window: Window | None) -> WorkLog:
+def _work(stored: _Work, shapes: bool, window: Window | None, labelled: Window | None) -> WorkLog:
     capture = _capture(window) if window else None
     most = max(len(capture.spans), len(capture.calls), len(capture.marks)) if capture else 0
     log = WorkLog(stored.facts, shapes, most)
@@ -166,10 +195,38 @@ def _work(stored: _Work, shapes: bool, window: Window | None) -> WorkLog:
     log.windows, log.first_window_until = stored.windows, stored.first_window_until
     if capture:
         log.sampler.add(capture)
+    log.labelled = _capture(labelled) if labelled else None
     return log
 
 
-def measurement_of(state: State, marks: Sequence[Marks], windows: dict[int, Window]) -> Measurement:
+def stored_host(host: HostProfile) -> Host:
+    stacks, frames = (
+        host.stacks,
+        {each: n for n, each in enumerate(set(host.stacks.frames.values()))},
+    )
+    nodes = [(n, stacks.parents[n], frames[stacks.frames[n]]) for n in sorted(stacks.frames)]
+    columns = np.array(nodes, np.int64).reshape(-1, 3).T
+    return Host(list(frames), [*map(_packed, columns)], [*map(_packed, host.samples)], host.sources)
+
+
+def host_of(stored: Host) -> HostProfile:
+    nodes, parents, frames = np.stack([*map(_unpacked, stored.nodes)]).tolist()
+    if any(parent >= node for node, parent in zip(nodes, parents, strict=True)):
+        raise ValueError("a stack calls itself")
+    if len(stored.samples) != len(Samples._fields):
+        raise ValueError("the samples lack a column")
+    stacks = Stacks(
+        {node: stored.frames[frame] for node, frame in zip(nodes, frames, strict=True)},
+        dict(zip(nodes, parents, strict=True)),
+    )
+    return HostProfile(
+        stacks, Samples(*np.stack([*map(_unpacked, stored.samples)])), stored.sources
+    )
+
+
+def measurement_of(
+    state: State, marks: Sequence[Marks], windows: dict[int, Window], labelled: dict[int, Window]
+) -> Measurement:
     """Raises a ValueError or a LookupError if they do not fit together."""
     log = StepLog(state.rows[0].time)
     log.rows, log.slowest = state.rows, state.slowest
@@ -177,7 +234,10 @@ def measurement_of(state: State, marks: Sequence[Marks], windows: dict[int, Wind
     log.durations = list(map(_histogram, state.durations))
     for each in marks:
         log.ends.replace_from(_marks(each))
-    work = [_work(each, state.shapes, windows.get(i)) for i, each in enumerate(state.work)]
+    work = [
+        _work(each, state.shapes, windows.get(i), labelled.get(i))
+        for i, each in enumerate(state.work)
+    ]
     return Measurement(steps=log, work=work, **{name: getattr(state, name) for name in _PLAIN})
 
 
@@ -192,13 +252,13 @@ def _marks(stored: Marks) -> Column:
 def stored_window(source: int, capture: Capture) -> Window:
     both = capture.spans, capture.calls
     # The source's other texts, such as its debug log, stay out of the file.
-    used = np.unique(
-        np.concatenate([[0], *(c for t in both for c in (t.name, t.extra["context"]))])
-    )
+    texts = [each.extra[name] for each in both for name in _TEXT_COLUMNS if name in each.extra]
+    used = np.unique(np.concatenate([[0], *(each.name for each in both), *texts]))
 
     def columns(rows: Timeline) -> dict[str, bytes]:
         own = {"start": rows.start, "end": rows.end, "track": rows.track, **rows.extra}
-        own |= {"name": used.searchsorted(rows.name), "context": used.searchsorted(own["context"])}
+        own["name"] = rows.name
+        own |= {n: used.searchsorted(own[n]) for n in ("name", *_TEXT_COLUMNS) if n in own}
         return {name: _packed(column) for name, column in own.items()}
 
     return Window(
@@ -215,16 +275,15 @@ def stored_window(source: int, capture: Capture) -> Window:
 
 def _capture(stored: Window) -> Capture:
     def timeline(packed: dict[str, bytes], names: Sequence[str]) -> Timeline:
+        packed = {each: bytes(len(packed["start"])) for each in ORIGIN_COLUMNS} | packed
         columns = np.stack(
             [_unpacked(packed[each]) for each in ("start", "end", "track", "name", *names)]
         )
         (start, end, track, name), extra = columns[:4], dict(zip(names, columns[4:], strict=True))
-        for indexes, table in (
-            (name, stored.names),
-            (extra["context"], stored.names),
-            (extra.get("grid", name[:0]), stored.grids),
-        ):
-            if ((indexes < 0) | (indexes >= len(table))).any():
+        texts = np.concatenate([name, *(extra.get(each, name) for each in _TEXT_COLUMNS)])
+        grids = extra.get("grid", name[:0])
+        for indexes, size in ((texts, len(stored.names)), (grids, len(stored.grids))):
+            if ((indexes < 0) | (indexes >= size)).any():
                 raise ValueError("a window refers to a name or grid that it lacks")
         return Timeline(start, end, track, name, (), stored.names, extra=extra)
 

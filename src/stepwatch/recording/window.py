@@ -11,11 +11,13 @@ import numpy as np
 
 from stepwatch.recording.timeline import Column, Timeline, concatenate
 
+# Older recordings lack these, which are then 0.
+ORIGIN_COLUMNS = ("stack", "operator", "backward", "begins", "size")
 SPAN_COLUMNS = (
     *("launched", "device", "thread", "timed", "shared", "transfer", "pageable"),
-    *("grid", "site", "ordinal", "context"),
+    *("grid", "site", "ordinal", "context", *ORIGIN_COLUMNS),
 )
-CALL_COLUMNS = ("kind", "stream", "event", "context")
+CALL_COLUMNS = ("kind", "stream", "event", "context", "stack")
 
 
 class CallKind(IntEnum):
@@ -39,7 +41,10 @@ class Capture:
     site, a kernel or graph. `site` is 0 unless it is counted between windows.
 
     A call's track is its thread. Its extra columns are `kind`, and the `stream` (or -1) and `event`
-    (or 0) that it was about. The `context` of either is an index into the names, or 0.
+    (or 0) that it was about. The `context` of either is an index into the names, or 0, and its `stack`
+    is one of the host's. In a step that was labelled, a span's `operator` is the index of a name,
+    a tab and its inputs' sizes, and `begins` marks each call's first span. A `backward` span has
+    its forward operator's stack. `size` is a copy's bytes.
     """
 
     window: int  # when its window opened; the captures of a window follow on without a gap

@@ -13,10 +13,10 @@ from stepwatch.recording.sample import SAMPLED_SPANS, Sampler
 from stepwatch.recording.steps import StepLog
 from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.totals import Kernel, Segment, Tally, Totals, fold_old
-from stepwatch.recording.window import Capture, SourceFacts
+from stepwatch.recording.window import Capture, SourceFacts, joined
 
 MOST_GRIDS = 4096
-_SEGMENT_GROWTH = 0.25
+_SEGMENT_GROWTH, _MOST_LABELLED = 0.25, 60_000
 
 
 class WorkLog:
@@ -38,6 +38,7 @@ class WorkLog:
         self._in_step = False  # a boundary has been seen in this window
         self._meters: defaultdict[int, BusyMeter] = defaultdict(BusyMeter)
         self.sampler = Sampler(sampled_spans)
+        self.labelled: Capture | None = None  # the spans that have an operator, from any window
 
     def add(self, capture: Capture, steps: StepLog | None = None) -> None:
         since = self.until if capture.window == self.window else capture.window
@@ -57,6 +58,18 @@ class WorkLog:
             capture = replace(capture, marks=steps.ends.between(since, capture.until))
         if not self.facts.lower_bound:
             self.sampler.add(capture)
+        if "operator" in capture.spans.extra and capture.spans.extra["operator"].any():
+            self._keep_labelled(capture)
+
+    def _keep_labelled(self, capture: Capture) -> None:
+        spans = capture.spans.select(capture.spans.extra["operator"] > 0)
+        new = Capture(capture.window, capture.until, spans, capture.calls.select(slice(0)), [()])
+        spans.extra["grid"] = 0 * spans.extra["grid"]
+        both = joined([self.labelled, new]) if self.labelled else new
+        self.labelled = replace(both, spans=both.spans.select(slice(-_MOST_LABELLED, None)))
+
+    def kept(self) -> list[Capture]:
+        return [each for each in (self.sampler.sample(), self.labelled) if each]
 
     def tallies(self, totals: Totals) -> dict[Kernel, Tally]:
         rows = zip(self.kernels, totals.sums.tolist(), strict=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.analysis.pattern import find_pattern, runs_of
+from stepwatch.analysis.steps.pattern import find_pattern, runs_of
 from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.timeline import Column

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from stepwatch.analysis.names import demangled
-from stepwatch.analysis.pattern import BY_PATTERN
+from stepwatch.analysis.steps.pattern import BY_PATTERN
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.steps import mark_name
 from stepwatch.recording.sample import SAMPLED_SPANS

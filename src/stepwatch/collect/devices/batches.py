@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from threading import get_ident
 
 from stepwatch.collect.devices.clock import UNTIMED
 from stepwatch.collect.devices.protocol import Device, Submission
@@ -27,7 +26,7 @@ class BatchSource(Recorder):
         site.launches += 1
         if is_timed:
             with self.lock:
-                launch = Launch(site, site.launches, self.now(), (), get_ident())
+                launch = self.launch(site, self.now())
                 self._pending.append((launch, submission))
         elif self.recording:
             self.open_window()  # this batch began before the window did

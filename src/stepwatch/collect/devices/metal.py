@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from threading import get_ident
 from typing import Any
 
 from stepwatch.collect.devices import waits, wire
@@ -74,7 +73,7 @@ class MetalSource(Recorder):
         site, launch = self.site(name, kind), None
         site.launches += 1
         if self.recording:
-            launch = Launch(site, site.launches, self.now(), grid, get_ident())
+            launch = self.launch(site, self.now(), grid)
             if part.first_recorded is None:
                 with self.lock:
                     part.first_recorded = launch.time

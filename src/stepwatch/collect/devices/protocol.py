@@ -129,6 +129,10 @@ class Source(Protocol):
         """A paced loop begins or ends. Meanwhile, hold the queue up only in `use_empty_queue`."""
         return
 
+    def set_seeking(self, seeking: bool) -> None:
+        """A loop has no marks, so its steps will be found from ticks and launches."""
+        return
+
     def wants_empty_queue(self) -> bool:
         return False
 

@@ -19,6 +19,7 @@ from stepwatch.collect.devices.protocol import (
 )
 from stepwatch.collect.devices.windows import ONE_WINDOW, WindowPolicy
 from stepwatch.collect.devices.wire import Type
+from stepwatch.collect.host.stack_sampler import stack_sampler
 from stepwatch.locks import unless_stuck
 
 P = ParamSpec("P")
@@ -27,18 +28,19 @@ T = TypeVar("T")
 _COST_PER_TURN_NS = 2_500_000
 _MOST_SITES = 4096
 _FEW_SITES, _TICK_NS_PER_SITE = 16, 10_000
+_TIMED_SITES, _MOST_TIMED_A_SECOND = 2, 2_000
 _LARGEST_GRID = 0xFFFF_FFFF
 
 
 class Site:
     """One kernel's name and launch count."""
 
-    __slots__ = ("id", "kind", "launches", "name", "recorded", "reported")
+    __slots__ = ("at_open", "id", "is_timed", "kind", "launches", "name", "recorded", "reported")
 
     def __init__(self, id: int, name: str, kind: int) -> None:
         self.id, self.name, self.kind = id, name, kind
-        self.launches = self.reported = 0
-        self.recorded = False
+        self.launches = self.reported = self.at_open = 0
+        self.recorded = self.is_timed = False
 
 
 class Launch(NamedTuple):
@@ -47,6 +49,7 @@ class Launch(NamedTuple):
     time: int
     grid: Sequence[int]
     thread: int
+    stack: int
 
 
 def harmless(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T | None]:
@@ -79,6 +82,8 @@ class Recorder(Source):
         self._sites: dict[str, Site] = {}
         self._devices: dict[object, tuple[int, str]] = {}
         self._threads: dict[int, int] = {}
+        self._stack_here: Callable[[], int] = int
+        self._is_seeking = False
         self._reset()
 
     def _reset(self) -> None:
@@ -93,7 +98,7 @@ class Recorder(Source):
         self._waited_at_turn = sum(self._waits.values())
         self.queued_behind = self._spans_in_turn = 0  # `collect` counts the first, if it can tell
         for site in self._sites.values():
-            site.launches, site.reported, site.recorded = 0, 0, False
+            site.launches, site.reported, site.recorded, site.is_timed = 0, 0, False, False
 
     def collect(self, draining: bool) -> int | None:
         """Emits finished work. Returns the launch time of the oldest that is unfinished."""
@@ -111,9 +116,16 @@ class Recorder(Source):
                 )
         return self._sites[name]
 
+    def launch(self, site: Site, began: int, grid: Sequence[int] = ()) -> Launch:
+        """One that the calling thread has just made, and counted."""
+        return Launch(site, site.launches, began, grid, threading.get_ident(), self._stack_here())
+
     def counted(self, site: Site) -> None:
         """Hooks call this last, after adding one to `site.launches` and keeping the launch."""
         launches = site.launches
+        if site.is_timed:
+            with self.lock:
+                self._writer.add(Type.LAUNCH_TIME, site=site.id, value=launches, time=self.now())
         # Ticks lie close together where a loop begins.
         if not launches & (launches - 1) and self.now() >= self._next_tick:
             self.mark_used()
@@ -154,7 +166,7 @@ class Recorder(Source):
     def emit(
         self, launch: Launch, span: tuple[int, int], device: int, lane: int = 0, flags: int = 0
     ) -> None:
-        site, ordinal, launched, grid, thread = launch
+        site, ordinal, launched, grid, thread, stack = launch
         self._policy.spans += 1
         self._spans_in_turn += 1
         site.recorded = True
@@ -173,7 +185,7 @@ class Recorder(Source):
             site.id,
             self._writer.intern(site.name),
         )
-        self._writer.add_fields(*head, lane, x, y, z, 0, launched, *span, ordinal)
+        self._writer.add_fields(*head, lane, x, y, z, 0, stack, 0, launched, *span, ordinal, 0)
 
     def _thread_number(self, ident: int) -> int:
         return self._threads.setdefault(ident, len(self._threads) % 65536)
@@ -189,7 +201,9 @@ class Recorder(Source):
         with self.lock:
             thread = self._thread_number(threading.get_ident())
             head = (Type.CALL, kind, flags, 0, thread, 0, self._writer.intern(name), lane or 0)
-            self._writer.add_fields(*head, 0, 0, 0, 0, began, began, ended, 0)
+            self._writer.add_fields(
+                *head, 0, 0, 0, 0, self._stack_here(), 0, began, began, ended, 0, 0
+            )
         self.cost_ns += self.now() - ended
 
     def as_sync(
@@ -231,6 +245,8 @@ class Recorder(Source):
             self.recording = True
             self._opened = self._covered = self.now()
             self._policy.opened(self._opened, self._launches())
+            for site in list(self._sites.values()):
+                site.at_open = site.launches
 
     def configure(self, mode: Mode, marked: int) -> None:
         if self.patches:
@@ -239,6 +255,8 @@ class Recorder(Source):
             if self._mode is None:
                 self._reset()
                 self._policy = WindowPolicy(self.now(), overhead_budget())
+                if self.now is time.perf_counter_ns and (stacks := stack_sampler()):
+                    self._stack_here = stacks.stack_here
             self._mode, self._marked = mode, marked > 0
             self._policy.count_marks_afresh()
             for index, name in self._devices.values():
@@ -258,6 +276,9 @@ class Recorder(Source):
     def set_paced(self, paced: bool) -> None:
         """Behind a short queue, or on a device that shares the host's cores, no time is free."""
         self.paced_loops += 1 if paced else -1
+
+    def set_seeking(self, seeking: bool) -> None:
+        self._is_seeking = seeking
 
     def mark(self, now: int, steps: int) -> bool:
         self._policy.marks += 1
@@ -311,6 +332,16 @@ class Recorder(Source):
         if self.recording:
             self.recording, self._closed = False, self.now()
             self._policy.closed(self._closed, self._launches())
+            self._choose_timed_sites()
+
+    def _choose_timed_sites(self) -> None:
+        """Where steps are found afterwards, their times come from the rarest kernels in use."""
+        sites = list(self._sites.values())
+        counts = {s: s.launches - s.at_open for s in sites if s.id and s.launches > s.reported}
+        most = _MOST_TIMED_A_SECOND * (self._closed - self._opened) / 1e9
+        rarest = sorted((s for s in counts if 2 < counts[s] < most), key=counts.__getitem__)
+        for site in sites:
+            site.is_timed = site in rarest[:_TIMED_SITES] and (self._is_seeking or not self._marked)
 
     def _absorbed_ns(self) -> int:
         """A launch behind other work only shortens the host's next wait, as far as there is one."""
@@ -333,7 +364,7 @@ class Recorder(Source):
             self._writer.add(Type.COST, end=self._reported_cost)
         if self._mode is not Mode.SAMPLED:
             return
-        if self.recording and self._policy.should_close(self._marked):
+        if self.recording and self._policy.should_close(self._marked and not self._is_seeking):
             self._close_window()
             if not self._policy.reopens:
                 self.note(ONE_WINDOW)

@@ -1,7 +1,9 @@
 """The stream of records that every source writes, the C sampler included.
 
 A chunk is a header, its records, and then the texts that are new, each ended by a zero byte. Texts
-are numbered in the order they appear. A span's or call's `context` is a text too, or 0.
+are numbered in the order they appear. A span's or call's `context` and `operator` are texts too,
+or 0. Its `stack` is a text of the stack sampler's stream: a line break, and then the parent's
+number, the line, the numbers of the file and the function, and flags.
 
 recording/file.py stores what is made of these. This module needs only the standard library,
 because it runs inside other people's programs.
@@ -29,19 +31,24 @@ class Type(IntEnum):
     UNCOUNTED = 10  # some launches before `time` may be missing from the counts
     CALL = 11  # `text` ran from `time` to `end` on `thread`, about stream `lane` and event `value`
     PHASE = 12  # `thread` has spent `value` ns in the range `text`. COUNTED: it launches work
-    STEP = 13  # the step range was open from `start` to `time`
+    STEP = 13  # the step range `text` was open from `start` to `time`
     LOG = 14  # `text` is for the debug log
+    LAUNCH_TIME = 15  # launch number `value` of `site` came at `time`
+    SAMPLE = 16  # at `time` the thread `lane` was at `stack`, which stands for `value` ns
+    MARK = 17  # a framework's step of that `kind` ended at `time`. It began at any `start`
+    MODULE = 18  # the torch.nn.Module at the address `value` is called `text`
 
 
 KERNEL, COPY, FILL = range(3)
 DRIVER_CALL, RANGE, SUBMIT = range(3)  # the kinds of call
-COUNTED, SHARED, PAGEABLE, HAS_STREAM = 1, 2, 4, 8
+COUNTED, SHARED, PAGEABLE, HAS_STREAM, BACKWARD, BEGINS_OPERATOR = 1, 2, 4, 8, 16, 32
 
 HEADER = struct.Struct("=II")  # records, bytes of text
-RECORD = struct.Struct("=4B2H6I4q")
+RECORD = struct.Struct("=4B2H8I5q")
 FIELDS = (
     *("type", "kind", "flags", "device", "thread", "site", "text", "lane"),
-    *("grid_x", "grid_y", "grid_z", "context", "time", "start", "end", "value"),
+    *("grid_x", "grid_y", "grid_z", "context", "stack", "operator"),
+    *("time", "start", "end", "value", "size"),
 )
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
@@ -88,7 +95,7 @@ class Writer:
         site: int = 0,
     ) -> None:
         head = (type, KERNEL, 0, device, 0, site, self.intern(text))
-        self.add_fields(*head, 0, 0, 0, 0, 0, time, start, end, value)
+        self.add_fields(*head, 0, 0, 0, 0, 0, 0, 0, time, start, end, value, 0)
 
     def add_fields(self, *fields: int) -> None:
         """Takes all of FIELDS in order, for callers in a hurry."""

@@ -1,4 +1,4 @@
-"""Our two small C libraries: built with the package or, failing that, when first needed.
+"""Our small C libraries: built with the package or, failing that, when first needed.
 
 setup.py loads this file by its path, so it imports nothing of stepwatch.
 """
@@ -21,11 +21,15 @@ from functools import cache
 from pathlib import Path
 
 _HERE = Path(__file__).parent
-_SOURCES = {"core": ("core/*.[ch]",), "sampler": ("sampler/*.[ch]", "core/policy.[ch]")}
+_SOURCES = {
+    "core": ("core/*.[ch]",),
+    "sampler": ("sampler/*.[ch]", "stream/*.[ch]", "core/policy.[ch]", "stacks/host.h"),
+    "stacks": ("stacks/*.[ch]", "stream/*.[ch]", "core/policy.h"),
+}
 _FLAGS = ("-O2", "-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 # The program ends up holding addresses inside these libraries, so they must never be unloaded.
 _LINUX_FLAGS = ("-Wl,-z,nodelete", "-ldl")
-LIBRARIES = {"linux": ("core", "sampler"), "darwin": ("core",)}.get(sys.platform, ())
+LIBRARIES = {"linux": ("core", "sampler", "stacks"), "darwin": ("core",)}.get(sys.platform, ())
 
 _log = logging.getLogger("stepwatch")
 

@@ -20,9 +20,13 @@ from stepwatch.collect import feed, unseen
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.cuda.source import INJECTION, yield_to_profilers
 from stepwatch.collect.devices.opencl.source import SOURCE as OPENCL
+from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.devices.recorder import Recorder
 from stepwatch.collect.devices.webgpu.source import SOURCE as WEBGPU
+from stepwatch.collect.host import frameworks
+from stepwatch.collect.host.stack_sampler import stack_sampler, why_no_stacks
+from stepwatch.collect.host.torch_labels import LABELS
 from stepwatch.collect.run.settings import AGENT_FILE, KERNELS, SPOOL, file_of
 
 _TIMEOUT_SECONDS = 5
@@ -82,6 +86,8 @@ def _open_streams(folder: Path, mode: Mode) -> None:
 def _end_streams() -> None:
     while _streams:
         _streams.pop().end()
+    if stacks := stack_sampler():
+        stacks.flush()
 
 
 def _save_own_loops() -> None:
@@ -117,11 +123,24 @@ def _after_flushing(execute: Callable[..., Any], folder: Path, mode: Mode) -> Ca
     return flush_and_execute
 
 
+def _follow_python(folder: Path) -> None:
+    """Sampling begins with a framework's import, or with a launch."""
+    if not (stacks := stack_sampler()):
+        return
+    stacks.open(str(folder))
+    frameworks.follow_steps(start)
+    for framework in ("torch", "jax"):
+        Patches(framework, lambda *_: stacks.start()).acquire(start)
+    with suppress(OSError, KeyError, AttributeError):
+        LABELS.follow(ctypes.CDLL(os.environ[INJECTION]), start)
+
+
 def start() -> None:
     folder, mode = Path(os.environ[SPOOL]), Mode.parse(os.environ.get(KERNELS, "sampled"))
     _open_streams(folder, mode)
     os.register_at_fork(after_in_child=partial(_open_streams, folder, mode))
-    _tell_run(folder, [])
+    _follow_python(folder)
+    _tell_run(folder, why_no_stacks())
     atexit.register(_end_streams)
     atexit.register(_tell_what_went_unseen, folder)
     os.execv, os.execve = (_after_flushing(each, folder, mode) for each in (os.execv, os.execve))

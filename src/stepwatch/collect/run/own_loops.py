@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.analysis.unmarked import find_measurement, marked_measurement, work_by_step
+from stepwatch.analysis.steps.unmarked import marked_measurement, work_by_step
+from stepwatch.collect.finding import Host, unmarked_measurement
 from stepwatch.collect.run.settings import MARKED_TIME, OWN_RECORDING, file_of
 from stepwatch.errors import BadFileError
 from stepwatch.recording.file import read_recording
@@ -27,7 +28,7 @@ class OwnLoop(NamedTuple):
 
     def is_during(self, history: History) -> bool:
         began, ticks = self.measurement.steps.rows[0].time, history.ticks
-        if self.measurement.pacing:  # its clock leaves pauses out
+        if self.measurement.pacing or self.measurement.apart:  # its clock leaves pauses out
             return bool(ticks)
         return (
             bool(ticks)
@@ -43,7 +44,9 @@ def read_own_loop(folder: Path, name: str, shapes: bool) -> OwnLoop | None:
     with suppress(BadFileError, OSError):
         run = read_recording(file_of(folder, OWN_RECORDING, name))
         if isinstance(found := run.evidence, Measurement) and found.end.steps:
-            found = replace(found, shapes=found.shapes or shapes, steps_exact=found.ended)
+            found = replace(
+                found, shapes=found.shapes or shapes, steps_exact=found.ended and found.steps_exact
+            )
             marked_ns, loops = map(int, file_of(folder, MARKED_TIME, name).read_bytes().split())
             if loops > 1:
                 found.notes.append(f"the program measures {loops:,} loops itself, and this is one")
@@ -58,10 +61,10 @@ def _launching_ns(history: History) -> int:
     return int(history.ticks[last].time - history.ticks[first].time)
 
 
-def instead_of(own: OwnLoop, history: History) -> Measurement | None:
+def instead_of(own: OwnLoop, history: History, host: Host | None) -> Measurement | None:
     """A source's own measurement, where the program's does not cover its work."""
     loop, least_ns = own.measurement, _FAR_LONGER * own.marked_ns
-    found = find_measurement(history) if _launching_ns(history) > least_ns else None
+    found = unmarked_measurement(history, host) if _launching_ns(history) > least_ns else None
     has_work = any(work.observed.busy for work in loop.work)
     if found and found.wall_ns > least_ns and not (has_work and found.step_source == BY_THE_CLOCK):
         marked = f"{counted(loop.end.steps, 'step')} in {duration(loop.wall_ns)}"

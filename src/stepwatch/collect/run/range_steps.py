@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepwatch.analysis.boundaries import end_of_wait
-from stepwatch.analysis.unmarked import marked_measurement, work_by_step
+from stepwatch.analysis.steps.unmarked import end_of_work, marked_measurement, work_by_step
 from stepwatch.collect.decode import Delivery
 from stepwatch.recording.history import History
 from stepwatch.recording.measurement import Measurement
@@ -22,6 +21,7 @@ class RangeSteps:
     def __init__(self, history: History, first: Delivery) -> None:
         """`history` has been given `first`, in which the first range ended."""
         self._history, self._log = history, StepLog(int(first.steps[0, 0]))
+        self._name = first.step_range
         self._rows = TickRows(history, self._log)
         self._waiting: Column = np.empty(0, np.int64)
         self._add_steps(first)
@@ -41,22 +41,7 @@ class RangeSteps:
         for capture in delivery.captures:
             self._work.add(capture, self._log)
 
-    def _queued_at_the_end(self) -> int:
-        """How long the device took to run the steps' work after the last had ended."""
-        last, recorded = self._log.rows[-1], [each for each in self._work.segments if each.steps]
-        if not recorded:
-            return 0
-        latest = recorded[-1]
-        backlog = latest.totals.ended - last.time
-        if steps := last.steps - latest.last:
-            # The host's wait shows it, but that may also be for whatever came after the loop.
-            step_ns = max(latest.totals.busy.values(), default=0) / latest.steps
-            most = max(0, backlog + steps * step_ns) + step_ns
-            backlog = round(min(most, end_of_wait(last.time, self._history.ticks) - last.time))
-        return max(0, backlog)
-
-    def measurement(self, name: str) -> Measurement:
-        last, tail = self._log.rows[-1], self._queued_at_the_end()
-        end = last._replace(time=last.time + tail, waited=last.waited + tail)
+    def measurement(self) -> Measurement:
+        end = end_of_work(self._history, self._log, self._work)
         found = marked_measurement(self._history, self._log, self._work, end)
-        return replace(found, step_source=f"the NVTX range {name!r}")
+        return replace(found, step_source=f"the NVTX range {self._name!r}")

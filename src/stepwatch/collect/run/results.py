@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from stepwatch.analysis.summarise import summarise
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.unmarked import find_measurement
 from stepwatch.analysis.verdict import bound
 from stepwatch.collect import unseen
 from stepwatch.collect.devices.protocol import Mode
+from stepwatch.collect.finding import Host, by_framework, unmarked_measurement, with_stacks
 from stepwatch.collect.run import settings
 from stepwatch.collect.run.own_loops import instead_of, read_own_loop
 from stepwatch.collect.run.spool import Options, Spool, Stream
@@ -23,6 +23,7 @@ from stepwatch.host import processor_name
 from stepwatch.recording.file import RecordingWriter, read_recording
 from stepwatch.recording.measurement import BY_THE_CLOCK, UNKNOWN_DEVICE, DeviceId, Measurement
 from stepwatch.recording.run import Run
+from stepwatch.recording.signals import NOUNS
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.report.record import perf_record
 from stepwatch.words import duration, first_few
@@ -31,6 +32,9 @@ MOST_IN_FULL = 4
 _LOOK_EVERY_NS = 1_000_000_000
 _KILLED = "this process was killed or is still running, so its last moments are missing"
 _NO_AGENT = "no Python with our agent ran, so only CUDA work could have been seen"
+
+
+Found = tuple[str | None, Measurement, bool]  # with its rank, and whether its process has ended
 
 
 class Device(NamedTuple):
@@ -110,6 +114,7 @@ class Results:
     def park_finished(self) -> None:
         """A sweep may start thousands of processes, one after another."""
         streams = self._spool.streams
+        self._spool.forget_idle_hosts(self._pid)
         if len(streams) <= MOST_IN_FULL:
             return
         running = {each.pid for each in streams.values() if not each.facts.ended}
@@ -121,6 +126,7 @@ class Results:
                 del self._spool.own_loops[name]
                 for kind in (settings.OWN_RECORDING, settings.MARKED_TIME):
                     settings.file_of(self._spool.folder, kind, name).unlink(missing_ok=True)
+            self._spool.hosts = {n: s for n, s in self._spool.hosts.items() if s.pid != pid}
             self._spool.streams = {n: s for n, s in self._spool.streams.items() if s.pid != pid}
 
     def all(self, is_final: bool) -> list[Result]:
@@ -129,21 +135,52 @@ class Results:
             *self._spool.own_loops.values(),
         ]
         live = [each for pid in dict.fromkeys(pids) for each in self._of_process(pid, is_final)]
-        return [*self._parked, *live] or [self._host_only(is_final)]
+        return [*self._parked, *live] or self._on_the_cpu(is_final) or [self._host_only(is_final)]
 
     def _of_process(self, pid: int, is_final: bool) -> Iterator[Result]:
         streams = [each for each in self._spool.streams.values() if each.pid == pid]
-        for rank, measurement, has_ended in self._measurements(pid, streams):
+        yield from self._results(pid, streams, self._measurements(pid, streams), is_final)
+
+    def _on_the_cpu(self, is_final: bool) -> list[Result]:
+        """Processes with a framework's steps, though none launched anything."""
+        found: list[Result] = []
+        for host in () if self._blind_spots() else self._spool.hosts.values():
+            if steps := by_framework(None, own := (host.decoder, host.log)):
+                measurement = replace(with_stacks(steps, own), steps_exact=host.decoder.ended)
+                found += self._results(
+                    host.pid, [], [(host.decoder.rank, measurement, host.decoder.ended)], is_final
+                )
+        return found
+
+    def _results(
+        self, pid: int, streams: Sequence[Stream], found: list[Found], is_final: bool
+    ) -> Iterator[Result]:
+        for rank, measurement, has_ended in found:
             notes = [*self.notes, *self._spool.agents_notes]
             notes += [_KILLED] if is_final and not has_ended else []
             notes += [*self.remarks, *self._about_the_step(streams), *measurement.notes]
             owner = Owner(pid, rank, measurement.device.backend, None)
-            yield Result(owner, replace(measurement, notes=notes, ended=is_final))
+            yield Result(
+                owner,
+                replace(
+                    measurement,
+                    notes=notes,
+                    host_notes=[*measurement.host_notes, *self._spool.why_no_stacks],
+                    ended=is_final,
+                ),
+            )
 
-    def _measurements(
-        self, pid: int, streams: Sequence[Stream]
-    ) -> list[tuple[str | None, Measurement, bool]]:
-        """The range that was named comes first, then the program's own marks, then a pattern."""
+    def _unmarked(self, stream: Stream, host: Host | None) -> Measurement | None:
+        """A framework's steps, then a range with a usual name for one, then a pattern."""
+        found = unmarked_measurement(stream.history, host)
+        if stream.range_steps and not (found and found.step_source in NOUNS.values()):
+            ranges = stream.range_steps.measurement()
+            if ranges.end.steps > 2 and 2 * ranges.wall_ns > (found.wall_ns if found else 0):
+                return ranges
+        return found
+
+    def _measurements(self, pid: int, streams: Sequence[Stream]) -> list[Found]:
+        """The range that was named comes first, and then the program's own marks."""
         spool, found = self._spool, []
         names = [name for name, its_pid in spool.own_loops.items() if its_pid == pid]
         loops = list(
@@ -152,18 +189,17 @@ class Results:
         unreplaced = {id(each): each for each in loops}
         for stream in streams:
             own = next((each for each in loops if each.is_during(stream.history)), None)
-            if stream.range_steps:
-                measurement: Measurement | None = stream.range_steps.measurement(
-                    self._options.step or ""
-                )
+            host = spool.host_of(pid, stream)
+            if stream.range_steps and self._options.step:
+                measurement: Measurement | None = stream.range_steps.measurement()
             else:
                 measurement = (
-                    instead_of(own, stream.history) if own else find_measurement(stream.history)
+                    instead_of(own, stream.history, host) if own else self._unmarked(stream, host)
                 )
             if not measurement:
                 self._unused_notes |= dict.fromkeys(stream.facts.notes)
                 continue
-            found.append((stream.facts.rank, measurement, stream.facts.ended))
+            found.append((stream.facts.rank, with_stacks(measurement, host), stream.facts.ended))
             if own and own.has_seen(stream.facts.backend):
                 unreplaced.pop(id(own), None)
         kept = [
@@ -180,12 +216,19 @@ class Results:
         others = f"its ranges are {first_few(names, 8)}" if names else "it has none"
         return [f"no NVTX range called {self._options.step!r} ended in a process on CUDA: {others}"]
 
+    def _blind_spots(self) -> list[str]:
+        spool = self._spool
+        notes = [*self.notes, *self._unused_notes, *unseen.on_this_machine()]
+        notes += spool.agents_notes
+        return notes + [
+            note for pid, note in self._unseen.items() if pid not in spool.with_an_agent
+        ]
+
     def _host_only(self, is_final: bool) -> Result:
         log = StepLog(self._began)
         log.add(Row(time.perf_counter_ns(), 1))
         spool, end = self._spool, log.rows[-1]
-        notes = [*self.notes, *self._unused_notes, *spool.agents_notes, *unseen.on_this_machine()]
-        notes += [note for pid, note in self._unseen.items() if pid not in spool.with_an_agent]
+        notes = self._blind_spots()
         is_blind = bool(notes) or self._options.mode is Mode.OFF
         notes += [] if spool.with_an_agent else [_NO_AGENT]
         notes += self._about_the_step(list(spool.streams.values()))
@@ -200,4 +243,6 @@ class Results:
             notes=self.remarks + notes,
             step_source=BY_THE_CLOCK,
         )
-        return Result(Owner(self._pid, None, "cpu", None), measurement)
+        return Result(
+            Owner(self._pid, None, "cpu", None), with_stacks(measurement, spool.host_of(self._pid))
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,19 @@ from stepwatch.collect.devices.cuda import source as cuda
 from stepwatch.collect.devices.opencl.source import OpenClSource
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.devices.webgpu.source import WebGpuSource
+from stepwatch.collect.finding import Host
+from stepwatch.collect.host.decode import HostDecoder
+from stepwatch.collect.host.stack_sampler import NO_STACKS
 from stepwatch.collect.run import settings
 from stepwatch.collect.run.child import own_environment
 from stepwatch.collect.run.range_steps import RangeSteps
 from stepwatch.log import debug
 from stepwatch.recording.history import History
+from stepwatch.recording.host_log import HostLog
 from stepwatch.recording.window import SourceFacts
 
 _METHODS = {each.backend: each.method for each in (cuda.SamplerSource, OpenClSource, WebGpuSource)}
+_FEW_HOSTS = 16
 
 
 class Options(NamedTuple):
@@ -64,23 +70,58 @@ class Stream:
         for records, texts in wire.split(data):
             self._texts += texts
             delivery = self._decoder.decode(records)
-            for capture in delivery.captures:
-                self.history.add_capture(capture)
-            for tick in delivery.ticks:
-                self.history.add_tick(tick)
+            self.history.add(delivery.captures, delivery.ticks, delivery.launch_times)
             if self.range_steps:
                 self.range_steps.add(delivery)
             elif len(delivery.steps):
                 self.range_steps = RangeSteps(self.history, delivery)
 
 
+class HostStream:
+    """The Python threads of one process."""
+
+    def __init__(self, name: str, began: float) -> None:
+        self.pid, self.born = map(int, name.split("-")[:2])
+        self.chunks_read = 0
+        self.decoder, self.log = HostDecoder(began), HostLog()
+        self.decoder.logs.append(self.log)
+
+    def take_in(self, data: bytes) -> None:
+        self.chunks_read += 1
+        self.decoder.take_in(data)
+
+
 class Spool:
     def __init__(self, folder: Path, shapes: bool) -> None:
         self.folder, self._shapes = folder, shapes
         self.streams: dict[str, Stream] = {}
+        self.hosts: dict[str, HostStream] = {}
+        self._began = time.time()
         self.with_an_agent: set[int] = set()
         self.own_loops: dict[str, int] = {}  # the name of each recording, and its process
         self.agents_notes: list[str] = []
+        self.why_no_stacks: list[str] = []
+
+    def host_of(self, pid: int, stream: Stream | None = None) -> Host | None:
+        """A process that has called exec has several. The last to begin during the stream is its."""
+        until = stream.history.ticks[-1].time if stream and stream.history.ticks else None
+        own = [each for each in self.hosts.values() if each.pid == pid]
+        own = [each for each in own if until is None or each.born < until] or own
+        latest = max(own, key=lambda each: each.born, default=None)
+        return (latest.decoder, latest.log) if latest else None
+
+    def forget_idle_hosts(self, program: int) -> None:
+        """Those of ended processes with no steps and no launches, as a loader's workers are."""
+        in_use = {program, *(each.pid for each in self.streams.values())}
+        for name, host in list(self.hosts.items()):
+            is_over = not (host.pid in in_use or os.path.exists(f"/proc/{host.pid}"))
+            if (
+                is_over
+                and not host.log.marks()
+                and host.chunks_read
+                and len(self.hosts) > _FEW_HOSTS
+            ):
+                del self.hosts[name]
 
     def read(self) -> None:
         """Takes in the files that have appeared, and removes them."""
@@ -91,10 +132,18 @@ class Spool:
             path = settings.file_of(self.folder, settings.AGENT_FILE, pid)
             notes = path.read_text(errors="replace").splitlines()
             path.unlink()
+            self.why_no_stacks = [
+                each for each in notes if each.startswith(NO_STACKS)
+            ] or self.why_no_stacks
+            notes = [each for each in notes if not each.startswith(NO_STACKS)]
             self.agents_notes = list(dict.fromkeys([*self.agents_notes, *notes]))
             self.with_an_agent.add(pid)
         for name in sorted({name.rpartition("-")[0] for name in names if name[0] != "."}):
-            stream = self.streams[name] = self.streams.get(name) or Stream(name, self._shapes)
+            stream: Stream | HostStream
+            if name.endswith("-host"):
+                stream = self.hosts[name] = self.hosts.get(name) or HostStream(name, self._began)
+            else:
+                stream = self.streams[name] = self.streams.get(name) or Stream(name, self._shapes)
             while (path := self.folder / f"{name}-{stream.chunks_read}").exists():
                 stream.take_in(path.read_bytes())
                 path.unlink()

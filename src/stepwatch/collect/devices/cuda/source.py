@@ -15,10 +15,11 @@ from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.cuda import build, driver
 from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import CLOSE_MARKS, Mode, Ranges, Source
+from stepwatch.collect.host.torch_labels import LABELS, NVTX_INJECTION
 from stepwatch.collect.native.core_library import fast_marks, mark_state
 from stepwatch.errors import DeviceUnavailableError
 
-INJECTION, NVTX_INJECTION = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
+INJECTION = "CUDA_INJECTION64_PATH"
 _MOST_RANGES = 128
 _ATTACHED, _UNAVAILABLE = 1, 2
 # Where other CUPTI clients start. Only one can be attached, and theirs is the one asked for.
@@ -110,6 +111,7 @@ def yield_to_profilers(hand_over: Callable[[], object]) -> list[Patches]:
     def wrap(start: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(start)
         def start_profiler(*args: Any, **kwargs: Any) -> Any:
+            LABELS.end()
             hand_over()
             return start(*args, **kwargs)
 
@@ -135,7 +137,7 @@ class SamplerSource(Source):
         self._library: ctypes.CDLL | None = None
         self._settings: tuple[Mode, int] | None = None
         self._driver_is_up = self._set_injection = False
-        self._marks_in_window = 0
+        self._marks_in_window = self._is_paced = 0
         self._failure: str | None = None
         self._marks, self._state = (c_int64 * 4)(), c_int(_UNAVAILABLE)
         self._wants_empty_queue = c_bool(False)
@@ -164,6 +166,7 @@ class SamplerSource(Source):
         self._marks = (c_int64 * 4).in_dll(library, "sw_marks")
         self._state = c_int.in_dll(library, "sw_state")
         self._wants_empty_queue = c_bool.in_dll(library, "sw_wants_empty_queue")
+        LABELS.follow(library, self)
         if not driver.is_initialised() and not os.environ.get(INJECTION):
             # The driver then calls the sampler as it starts, before any queue can fill.
             os.environ[INJECTION] = str(path)
@@ -200,6 +203,7 @@ class SamplerSource(Source):
 
     def stop(self) -> None:
         self._settings = None
+        LABELS.leave(self)
         self._restore_environment()
         for patches in self._patches:
             patches.release(self)
@@ -209,6 +213,9 @@ class SamplerSource(Source):
     def mark(self, now: int, steps: int) -> bool:
         self._marks[:] = [self._marks[0] + 1, now, steps, fast_marks()]
         self._marks_in_window = self._marks_in_window + 1 if self.is_attached() else 0
+        if steps and not self._is_paced and LABELS.at_a_step():
+            self._marks_in_window = 0
+            return True
         return 0 < self._marks_in_window < CLOSE_MARKS
 
     def wait_cell(self) -> Sequence[int] | None:
@@ -230,7 +237,12 @@ class SamplerSource(Source):
         counters = (c_int64 * 4).from_address(self._library.sw_thread())
         return counters[2], counters[3]
 
+    def set_seeking(self, seeking: bool) -> None:
+        if self._library:
+            self._library.sw_seek_steps(seeking)
+
     def set_paced(self, paced: bool) -> None:
+        self._is_paced += 1 if paced else -1
         if self._library:
             self._library.sw_pace(1 if paced else -1)
 

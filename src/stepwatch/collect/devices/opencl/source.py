@@ -154,7 +154,7 @@ class OpenClSource(Recorder):
         if (submission := self.open_submissions.get(get_ident())) and submission[0] is lane:
             submission[1].append(event)
         if self.recording:
-            launch = Launch(site, site.launches, began, grid, get_ident())
+            launch = self.launch(site, began, grid)
             lane.pending.append((launch, after, event))
             self._busy_lanes.add(lane)
             self.cost_ns += perf_counter_ns() - after

@@ -16,7 +16,7 @@ from stepwatch.collect.devices import waits, wire
 from stepwatch.collect.devices.clock import UNTIMED
 from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.devices.protocol import Submission
-from stepwatch.collect.devices.recorder import Launch, Recorder, harmless
+from stepwatch.collect.devices.recorder import Recorder, harmless
 from stepwatch.collect.devices.webgpu import naming, native
 from stepwatch.collect.devices.webgpu.queries import Pass, Queries
 
@@ -222,11 +222,9 @@ class WebGpuSource(Recorder):
         try:  # not `harmless`, whose call every dispatch would pay for
             state = vars(encoder)
             site = state.get("_stepwatch_site") or self.site(name)
-            ordinal = site.launches = site.launches + 1
+            site.launches += 1
             if timestamped := state.get("_stepwatch_pass"):
-                timestamped.launches.append(
-                    Launch(site, ordinal, perf_counter_ns(), grid, get_ident())
-                )
+                timestamped.launches.append(self.launch(site, perf_counter_ns(), grid))
             elif self.recording:
                 self.open_window()  # this pass began before the window did
             self.counted(site)

@@ -11,7 +11,8 @@
 enum { LAUNCHES = 1 << 17, SHAPES = 1 << 12, LONGEST_STEP = 30000, SHORT_STEP = 500, WITNESSES = 4 };
 
 /* The host time that a record adds, and the gap between two queued kernels, on an H100. */
-#define LAUNCH_COST 4000
+#define LAUNCH_COST 4500
+#define LABEL_COST 25000
 #define GRAPH_NODE_COST 1300
 #define NATURAL_GAP 1000
 
@@ -20,6 +21,7 @@ typedef struct {
     uint16_t thread, site;
     int64_t time, ordinal;
     bool counted, is_graph;
+    Origin origin;
 } Launch;
 
 _Atomic int64_t recording_cost_ns, longest_recurrence;
@@ -35,11 +37,11 @@ void activity_reset(int64_t clock_offset) {
     long_gap = witnesses = 0;
 }
 
-void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, CallKind kind) {
+void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, CallKind kind, Origin origin) {
     site_was_recorded(thread->site);
     launches[correlation % LAUNCHES] =
         (Launch){correlation, thread->context, thread->index, thread->site, time, thread->ordinal,
-                 thread->in_hook && thread->site, kind == LAUNCH_GRAPH};
+                 thread->in_hook && thread->site, kind == LAUNCH_GRAPH, origin};
 }
 
 static const char *copy_name(uint8_t direction) {
@@ -54,7 +56,7 @@ static const char *copy_name(uint8_t direction) {
 
 /* Host time lost to recording slows the loop only as far as the GPU then has to wait for it. */
 static void charge(const Record *span, bool in_graph) {
-    owed = min64(owed + (in_graph ? GRAPH_NODE_COST : LAUNCH_COST), 10 * MS);
+    owed = min64(owed + (in_graph ? GRAPH_NODE_COST : span->operator ? LABEL_COST : LAUNCH_COST), 10 * MS);
     int64_t paid = min64(owed, max64(0, span->start - last_end - NATURAL_GAP));
     owed -= paid;
     recording_cost_ns += paid;
@@ -103,6 +105,7 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         span.device = FIELD(uint32_t, COPY_DEVICE);
         span.lane = FIELD(uint32_t, COPY_STREAM);
         correlation = FIELD(uint32_t, COPY_CORRELATION);
+        span.size = FIELD(int64_t, COPY_BYTES);
         span.text = intern(kind == CUPTI_FILL ? "[fill]" : copy_name(record[COPY_DIRECTION]));
         if (kind == CUPTI_COPY && (record[COPY_FROM] == CUPTI_PAGEABLE || record[COPY_TO] == CUPTI_PAGEABLE))
             span.flags = PAGEABLE;
@@ -120,7 +123,9 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         span.site = launch->site;
         span.value = launch->ordinal;
         span.context = launch->context;
-        span.flags |= launch->counted ? COUNTED : 0;
+        span.stack = launch->origin.stack;
+        span.operator = launch->origin.operator;
+        span.flags |= launch->origin.flags | (launch->counted ? COUNTED : 0);
     } else {
         span.time = timestamped ? span.start : now_ns();
     }
@@ -129,7 +134,9 @@ int64_t activity_read(const uint8_t *record, bool forced) {
         window.lag = span.start - span.time;
         charge(&span, in_graph);
     }
-    track_recurrence(span.text, kind == CUPTI_KERNEL ? FIELD(const char *, KERNEL_NAME) : NULL);
+    const char *name = kind == CUPTI_KERNEL ? FIELD(const char *, KERNEL_NAME) : NULL;
+    track_recurrence(span.text, name);
+    operators_saw(&span, is_chosen_by_shape(name));
     emit(span);
     return INT64_MAX;
 }

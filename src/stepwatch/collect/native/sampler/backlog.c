@@ -54,7 +54,7 @@ void gate_hold(void *stream) {
     int64_t now = now_ns();
     if (!gate.launches++) gate.first_launch = now;
     bool shallow = runs_dry(stream, now);
-    gate.busy_at[((uintptr_t)stream * UINT64_C(0x9E3779B97F4A7C15) >> 32) % STREAMS] = shallow ? 0 : now;
+    gate.busy_at[((uintptr_t)stream * GOLDEN >> 32) % STREAMS] = shallow ? 0 : now;
     if (!shallow) gate.saw_backlog = true;
     /* Each stream in use must have had its turn. One that has gone quiet is taken to be done. */
     shallow &= gate.launches >= ENOUGH_LAUNCHES || now - gate.first_launch > ENOUGH_TIME;

@@ -2,8 +2,11 @@
 #include "sampler.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { THREADS = 256, SITES = 4096, SITE_PROBES = 16 };
+enum { TIMED_SITES = 3, MOST_TIMED_A_SECOND = 5000, LAUNCH_TIMES = 1 << 12 };
 #define LONGEST_FREE_LAUNCH (10 * US)
 #define LONGEST_FREE_CALL (20 * US)
 
@@ -11,12 +14,19 @@ enum { THREADS = 256, SITES = 4096, SITE_PROBES = 16 };
 typedef struct {
     _Atomic uintptr_t handle;
     _Atomic int64_t launches;
-    int64_t reported;
+    int64_t reported, last_index, gap; /* among the launches that were followed */
     bool recorded;
+    atomic_bool is_timed;
 } Site;
 
 atomic_bool queue_is_deep, launches_are_followed;
 static Site sites[SITES];
+static _Atomic int64_t followed, times_noted;
+static struct {
+    _Atomic int64_t time;
+    int64_t ordinal;
+    uint16_t site;
+} launch_times[LAUNCH_TIMES];
 static Thread threads[THREADS];
 static __thread Thread *current;
 static pthread_key_t at_thread_exit;
@@ -24,6 +34,7 @@ static pthread_key_t at_thread_exit;
 static void release_thread(void *thread) {
     current = NULL;
     forget_open_ranges(thread);
+    forget_operators(thread);
     ((Thread *)thread)->taken = false;
 }
 
@@ -37,6 +48,7 @@ Thread *this_thread(void) {
     for (int i = 1; i < THREADS; i++) {
         if (atomic_exchange(&threads[i].taken, true)) continue;
         threads[i].index = i;
+        threads[i].id = syscall(SYS_gettid);
         threads[i].launches = threads[i].only_waits = false;
         pthread_setspecific(at_thread_exit, &threads[i]);
         return current = &threads[i];
@@ -47,7 +59,7 @@ Thread *this_thread(void) {
 EXPORT Thread *sw_thread(void) { return this_thread(); }
 
 static uint16_t site_of(uintptr_t handle) {
-    uint32_t first = handle * UINT64_C(0x9E3779B97F4A7C15) >> 40;
+    uint32_t first = handle * GOLDEN >> 40;
     for (uint32_t probe = 0; probe < SITE_PROBES; probe++) {
         uint16_t site = 1 + (first + probe) % (SITES - 1);
         uintptr_t found = sites[site].handle;
@@ -57,7 +69,54 @@ static uint16_t site_of(uintptr_t handle) {
     return 0;
 }
 
-void count_launch(uintptr_t handle) { sites[site_of(handle)].launches++; }
+static int64_t count_at(uint16_t site) {
+    int64_t ordinal = ++sites[site].launches;
+    if (__builtin_expect(sites[site].is_timed, 0)) {
+        typeof(&launch_times[0]) noted = &launch_times[times_noted++ % LAUNCH_TIMES];
+        noted->site = site, noted->ordinal = ordinal, noted->time = now_ns();
+    }
+    return ordinal;
+}
+
+void count_launch(uintptr_t handle) { count_at(site_of(handle)); }
+
+static bool recurs(const Site *site) { return site->gap && followed - site->last_index <= 2 * site->gap; }
+
+/* Steps are found afterwards, and their times come from a few kernels whose every launch is timed.
+ * Kernels that run once a step are all as far from their last launch, so the usual gaps win. */
+void choose_timed_sites(int64_t window_ns, int64_t window_launches) {
+    int64_t gaps[TIMED_SITES] = {0}, least = MOST_TIMED_A_SECOND * (double)window_ns / (1000 * MS);
+    least = window_launches / max64(1, least);
+    Site *recurring[SITES], *chosen[TIMED_SITES] = {0};
+    int count = 0;
+    for (Site *site = sites + 1; site < sites + SITES; site++)
+        if (recurs(site) && site->gap > least) recurring[count++] = site;
+    for (int place = 0; place < TIMED_SITES; place++) {
+        for (int i = 0, most = 0; i < count; i++) {
+            int votes = 0, is_new = 1;
+            for (int j = 0; j < count; j++) votes += recurring[j]->gap == recurring[i]->gap;
+            for (int j = 0; j < place; j++) is_new &= gaps[j] != recurring[i]->gap;
+            if (is_new && (votes > most || (votes == most && recurring[i]->is_timed)))
+                most = votes, gaps[place] = (chosen[place] = recurring[i])->gap;
+        }
+    }
+    for (Site *site = sites + 1; site < sites + SITES; site++) {
+        bool is_chosen = false;
+        for (int place = 0; place < TIMED_SITES; place++) is_chosen |= site == chosen[place];
+        if (site->is_timed != is_chosen) site->is_timed = is_chosen;
+    }
+}
+
+/* A thread that is asleep while another waits, as autograd's does for it, waits too. */
+bool thread_waits(int id, bool is_asleep) {
+    int64_t now = now_ns();
+    for (const Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
+        if (!thread->taken || !(thread->id == id || (is_asleep && thread->launches))) continue;
+        int64_t launching = thread->launching_since;
+        if (thread->waiting_since || (launching && queue_is_deep && now - launching > LONGEST_FREE_CALL)) return true;
+    }
+    return false;
+}
 
 /* Returns the time, or 0 for a launch that cannot block and so is not worth two clock reads. */
 int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle) {
@@ -66,7 +125,11 @@ int64_t call_begin(Thread *thread, CallKind kind, uintptr_t handle) {
         thread->followed_launches++;
         thread->only_waits = false;
         thread->site = site_of(handle);
-        thread->ordinal = ++sites[thread->site].launches;
+        thread->ordinal = count_at(thread->site);
+        Site *site = &sites[thread->site];
+        int64_t index = ++followed;
+        site->gap = site->last_index ? index - site->last_index : 0;
+        site->last_index = index;
         return queue_is_deep || gate_is_on ? now_ns() : 0;
     }
     if (launches_are_followed && !thread->launches) thread->only_waits = true;
@@ -124,6 +187,13 @@ Progress launch_progress(void) {
     return progress;
 }
 
+/* A new reader needs every count, and not only those that change. */
+void report_counts_afresh(void) {
+    for (Site *site = sites; site < sites + SITES; site++) site->reported = 0;
+}
+
+static void emit_to_seekers(Record record) { seeking ? emit(record) : emit_to(TO_SPOOL, record); }
+
 /* The launch counts, and the wait of whichever launching thread waited most since the last tick. */
 void emit_tick(void) {
     static int64_t waited;
@@ -132,7 +202,14 @@ void emit_tick(void) {
         int64_t launches = sites[site].launches;
         if (launches == sites[site].reported) continue;
         sites[site].reported = launches;
-        emit_to(TO_SPOOL, (Record){.type = COUNT, .site = site, .value = launches});
+        emit_to_seekers((Record){.type = COUNT, .site = site, .value = launches});
+    }
+    static int64_t times_sent;
+    for (times_sent = max64(times_sent, times_noted - LAUNCH_TIMES / 2); times_sent < times_noted; times_sent++) {
+        typeof(&launch_times[0]) noted = &launch_times[times_sent % LAUNCH_TIMES];
+        int64_t time = atomic_exchange(&noted->time, 0);
+        if (!time) break;
+        emit_to_seekers((Record){.type = LAUNCH_TIME, .site = noted->site, .time = time, .value = noted->ordinal});
     }
     for (Thread *thread = threads + 1; thread < threads + THREADS; thread++) {
         int64_t total = thread->waited, since = thread->waiting_since;
@@ -141,5 +218,5 @@ void emit_tick(void) {
         thread->reported = max64(total, thread->reported);
         emit_phases(thread, now);
     }
-    emit_to(TO_SPOOL, (Record){.type = TICK, .time = now, .value = waited += most});
+    emit_to_seekers((Record){.type = TICK, .time = now, .value = waited += most});
 }

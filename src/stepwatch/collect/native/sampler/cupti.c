@@ -167,12 +167,13 @@ static void on_enter(int role, CallKind kind, const Call *call) {
         window.unhooked++;
         call_begin(thread, kind, is_launch(kind) ? call->parameters[kind == LAUNCH_EX] : 0);
     }
+    Origin origin = role == ENQUEUES ? origin_of_launch(thread) : (Origin){0};
     *call->shared = now_ns();
     if (role != ENQUEUES) return;
     if (!is_launch(kind)) thread->site = 0;
     else if (!captures) launches_without_buffer++;
     thread->launching_since = *call->shared;
-    activity_launched(call->correlation, thread, *call->shared, kind);
+    activity_launched(call->correlation, thread, *call->shared, kind, origin);
 }
 
 /* A call that launches work starts at that work's launch time, which is what joins the two. */
@@ -185,6 +186,7 @@ static void record_call(uint32_t id, const Call *call, Thread *thread, int64_t n
     if (!calls[id].text) calls[id].text = intern(calls[id].name);
     Record record = {.type = CALL, .thread = thread->index, .text = calls[id].text, .context = thread->context,
                      .time = *call->shared, .start = *call->shared, .end = now};
+    if (host && role.role != ENQUEUES && (calls[id].kind == SYNC || role.role == QUERIES)) record.stack = host->stack_here(false);
     if (role.event) record.value = call->parameters[role.event - 1];
     if (role.stream && !*call->result && cupti.GetStreamIdEx &&
         !cupti.GetStreamIdEx(call->context, call->parameters[role.stream - 1], calls[id].per_thread, &record.lane))

@@ -10,11 +10,14 @@
 
 int modes[SINKS] = {CLOSED, CLOSED}, marked, paced;
 char *spool, *candidates;
-bool window_wanted, forked;
+bool window_wanted, forked, seeking;
+Host *_Atomic host;
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
 static bool running, driver_is_up, yielded, exiting;
 
 int mode(void) { return yielded ? OFF : max64(modes[TO_MEMORY], modes[TO_SPOOL]); }
+
+bool counts_launches(void) { return seeking || modes[TO_SPOOL] != CLOSED; }
 
 static void *run(void *unused) {
     (void)unused;
@@ -81,7 +84,7 @@ void at_exit(void) {
         report_cost();
         emit_tick();
         emit_to(TO_SPOOL, (Record){.type = END, .time = now_ns()});
-        spool_write(spool);
+        spool_write(spool, "cuda");
     }
     exiting = true;
     gate_is_on = false;
@@ -98,17 +101,9 @@ EXPORT void sw_flush(void) {
         drain(5000 * MS);
         emit_tick();
         emit_to(TO_SPOOL, (Record){.type = END, .time = now_ns()});
-        spool_write(spool);
+        spool_write(spool, "cuda");
     }
     leave();
-}
-
-static void report_rank(void) {
-    static const char *VARIABLES[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
-        const char *rank = getenv(VARIABLES[i]);
-        if (rank) return emit_to(TO_SPOOL, (Record){.type = RANK, .text = intern(rank)});
-    }
 }
 
 /* The driver calls this from cuInit when CUDA_INJECTION64_PATH names this library. */
@@ -152,12 +147,27 @@ EXPORT void sw_start(int new_mode, int markers, bool up, const char *cupti_paths
     leave();
 }
 
+EXPORT void sw_link(Host *stacks) {
+    stacks->waits = thread_waits;
+    host = stacks;
+}
+
+EXPORT void sw_seek_steps(bool on) {
+    if (!enter()) return;
+    seeking = on;
+    if (on && driver_is_up) report_counts_afresh(), emit_tick();
+    count_marks_afresh();
+    if (running) update_hooks();
+    leave();
+}
+
 EXPORT char *sw_take(size_t *size) { return forked ? NULL : output_take(size); }
 
 /* Collects finished work. True when there is no other. */
 EXPORT bool sw_drain(void) {
     if (!enter()) return true;
     bool drained = drain(0);
+    if (seeking && driver_is_up) emit_tick();
     report_cost();
     leave();
     return drained;
@@ -186,7 +196,7 @@ EXPORT void sw_use_empty_queue(void) {
 EXPORT void sw_stop(void) {
     if (!enter()) return;
     modes[TO_MEMORY] = CLOSED;
-    marked = 0;
+    marked = seeking = 0;
     if (mode() <= OFF) gate_is_on = false;
     if (sw_state == ATTACHED && mode() <= OFF && !exiting && cupti_flush()) detach(0);
     output_close(TO_MEMORY);

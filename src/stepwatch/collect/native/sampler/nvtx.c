@@ -52,9 +52,12 @@ static _Atomic int64_t ended_elsewhere;
 static _Atomic uint8_t slots[SLOTS];
 static atomic_int phase_count = 1;
 static pthread_mutex_t naming = PTHREAD_MUTEX_INITIALIZER;
-static const char *step_name;
+static const char *_Atomic step_name;
+static _Atomic uint32_t step_text;
+static bool is_guessed;
 static char own_domain, library_domain;
 static atomic_bool was_too_deep;
+_Atomic int64_t range_steps;
 atomic_bool step_range_was_seen;
 
 static _Atomic uint8_t *slot_of(const char *name) {
@@ -91,12 +94,20 @@ static uint8_t phase_of(const char *name) {
 }
 
 /* The name itself, or with a number after it. */
-static bool is_step(const char *name) {
-    size_t length = step_name ? strlen(step_name) : 0;
-    if (!length || strncmp(name, step_name, length)) return false;
+static bool is_called(const char *name, const char *step) {
+    size_t length = step ? strlen(step) : 0;
+    if (!length || strncmp(name, step, length)) return false;
     const char *rest = name + length;
     if (isdigit((uint8_t)name[length - 1]) && isdigit((uint8_t)*rest)) return false;
     return !*rest || (strpbrk(rest, "0123456789") && !rest[strspn(rest, "0123456789 _-#:=/[](),.")]);
+}
+
+/* With no name given, the first that is a usual one for a step. It stays a phase as well. */
+static bool is_step(const char *name) {
+    static const char *USUAL[] = {"step", "Step", "iteration", "Iteration", "iter", "train_step", "training_step", "timestep", "time_step", "frame", "Frame"};
+    for (size_t i = 0; !step_name && i < COUNT_OF(USUAL); i++)
+        if ((is_guessed = is_called(name, USUAL[i]))) step_name = USUAL[i];
+    return is_called(name, step_name);
 }
 
 static Ranges *ranges_of(Thread *thread) {
@@ -141,8 +152,8 @@ static void drop_ended(Ranges *ranges) {
 }
 
 static void end_step(const Thread *thread, int64_t began, int64_t now) {
-    sw_marks.count++;
-    emit_to(TO_SPOOL, (Record){.type = STEP, .thread = thread->index, .start = began, .time = now});
+    range_steps++;
+    emit_to(TO_SPOOL, (Record){.type = STEP, .text = step_text, .thread = thread->index, .start = began, .time = now});
 }
 
 static int end_elsewhere(const Thread *thread, uint64_t id) {
@@ -155,6 +166,7 @@ static int end_elsewhere(const Thread *thread, uint64_t id) {
 
 static int open_range(const char *name, uint64_t id) {
     Thread *thread = this_thread();
+    if (!id && !forked && operator_pushed(thread, name)) return 0;
     Ranges *ranges = forked ? NULL : ranges_of(thread);
     if (!ranges) return 0;
     drop_ended(ranges);
@@ -164,10 +176,11 @@ static int open_range(const char *name, uint64_t id) {
     Range range = {.id = id};
     /* Inside a step, "step2" is a phase. */
     if (name && *name && is_step(name) && !(ranges->in_step && strcmp(name, step_name) && !id)) {
-        static _Atomic uint32_t step_text;
+        range.phase = is_guessed ? phase_of(name) : 0;
         range.text = step_text ? step_text : (step_text = intern(step_name));
         range.is_step = !ranges->in_step || id; /* started ones may overlap */
-        ranges->in_step = step_range_was_seen = true;
+        ranges->in_step = true;
+        step_range_was_seen = !is_guessed;
     } else if (name && *name) {
         range.text = phases[range.phase = phase_of(name)].text;
     }
@@ -184,6 +197,7 @@ static int open_range(const char *name, uint64_t id) {
 
 static int close_range(uint64_t id) {
     Thread *thread = this_thread();
+    if (!id && !forked && operator_popped(thread)) return 0;
     Ranges *ranges = forked ? NULL : ranges_of(thread);
     if (!ranges) return -1;
     if (ranges->seen_ended != ended_elsewhere) drop_ended(ranges);

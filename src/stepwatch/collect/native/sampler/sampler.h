@@ -1,47 +1,8 @@
 /* The CUDA sampler's parts. docs/method.md explains the method. No CUDA header is needed. */
 #pragma once
-#define _GNU_SOURCE
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <time.h>
+#include "../stream/stream.h"
 
-#include "../core/policy.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
-
-static inline int64_t now_ns(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec * 1000 * MS + t.tv_nsec;
-}
-static inline void nap(int64_t ns) { nanosleep(&(struct timespec){0, ns}, NULL); }
-
-/* output.c: the record stream. devices/wire.py describes each field. */
-
-enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED, CALL, PHASE, STEP, LOG };
-enum { KERNEL, COPY, FILL };
-enum { DRIVER_CALL, RANGE };
-enum { COUNTED = 1, PAGEABLE = 4, HAS_STREAM = 8 };
-enum { TO_MEMORY, TO_SPOOL, SINKS };
-
-typedef struct {
-    uint8_t type, kind, flags, device;
-    uint16_t thread, site;
-    uint32_t text, lane, grid[3], context;
-    int64_t time, start, end, value;
-} Record;
-
-void output_open(int sink);
-void output_close(int sink);
-char *output_take(size_t *size);
-void emit(Record record);
-void emit_to(int sink, Record record);
-uint32_t intern(const char *text);
-void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
-void debug(const char *format, ...) __attribute__((format(printf, 1, 2)));
-bool spool_write(const char *folder);
+#include "../stacks/host.h"
 
 /* calls.c: what the program's threads do in the driver. */
 
@@ -55,6 +16,8 @@ typedef struct {
     int64_t copy_ns, copy_ended, reported, ordinal;
     int64_t last_query;
     struct Ranges *_Atomic ranges;
+    struct Operators *operators;
+    _Atomic int id;
     uint32_t context; /* the text of the innermost NVTX range */
     uint16_t index, site;
     bool launches, only_waits, in_hook;
@@ -70,14 +33,40 @@ void call_end(Thread *thread, CallKind kind, int64_t began);
 int64_t oldest_launch_in_progress(void);
 void forget_calls_in_progress(void);
 void emit_tick(void);
+void report_counts_afresh(void);
 void site_was_recorded(uint16_t site);
 void count_launch(uintptr_t handle);
 Progress launch_progress(void);
+void choose_timed_sites(int64_t window_ns, int64_t window_launches);
+bool thread_waits(int id, bool is_asleep);
 
 /* nvtx.c: the program's own ranges, as phases and steps. */
-extern atomic_bool step_range_was_seen;
+extern _Atomic int64_t range_steps;
+extern atomic_bool step_range_was_seen; /* the one that the user named */
 void emit_phases(Thread *thread, int64_t now);
 void forget_open_ranges(Thread *thread);
+
+/* operators.c: where a launch came from, and PyTorch's operators. */
+
+typedef struct {
+    uint32_t stack, operator;
+    uint8_t flags;
+} Origin;
+
+/* Shared with collect/host/torch_labels.py. */
+typedef struct {
+    int (*_Atomic switch_over)(void *on); /* for Py_AddPendingCall, once PyTorch is there */
+    _Atomic int passes;
+    atomic_bool is_wanted, is_on, is_asked;
+} Labels;
+typedef enum { NOT_LABELLING, LABELLING, JUST_LABELLED } LabelState;
+
+bool operator_pushed(Thread *thread, const char *range);
+bool operator_popped(Thread *thread);
+void forget_operators(Thread *thread);
+Origin origin_of_launch(Thread *thread);
+void operators_saw(const Record *span, bool is_chosen_by_shape);
+LabelState labels_turn(int64_t now, bool has_steps);
 
 /* hooks.c: counting and timing calls while CUPTI is detached. */
 
@@ -123,7 +112,7 @@ void cupti_abandon(void);
 /* activity.c: reading CUPTI's records. */
 
 void activity_reset(int64_t clock_offset);
-void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, CallKind kind);
+void activity_launched(uint32_t correlation, const Thread *thread, int64_t time, CallKind kind, Origin origin);
 int64_t activity_read(const uint8_t *record, bool forced);
 
 /* entry.c: what readers have asked for. */
@@ -134,6 +123,9 @@ extern int marked; /* how many loops are marking steps */
 extern int paced;  /* how many must not be held up: for them, no later window opens */
 extern char *spool, *candidates;
 extern bool window_wanted, forked;
+extern bool seeking; /* a `watch` has no marks, and looks for its steps as `run` does */
+extern Host *_Atomic host;
+bool counts_launches(void);
 int mode(void);
 void at_exit(void);
 
@@ -142,7 +134,7 @@ void at_exit(void);
 enum { DETACHED, ATTACHED, UNAVAILABLE };
 EXPORT extern atomic_int sw_state;
 EXPORT extern atomic_bool sw_wants_empty_queue;
-/* `watch` writes these at each row, and the step range adds to the first. */
+/* `watch` writes these at each row. */
 typedef struct {
     _Atomic int64_t count, time, steps, fast;
 } Marks;

@@ -10,7 +10,8 @@
 #define TOLERATED_DEBT (2 * MS)
 #define TYPICAL_ATTACH (20 * MS)
 
-enum { FEWEST_MARKS = 5, AMPLE_MARKS = 16, AMPLE_ACTIVITIES = 3000 };
+enum { FEWEST_MARKS = 5, AMPLE_MARKS = 16, AMPLE_ACTIVITIES = 3000, MARKS_OF_LONG_STEPS = 3, LONG_STEPS = 9000 };
+enum { LONGEST_STEP = 30000 };
 
 Marks sw_marks;
 EXPORT const _Atomic int64_t *sw_fast_marks; /* the native step mark's count of the others */
@@ -21,12 +22,46 @@ static Policy policy;
 static int64_t forced_gap; /* for soak tests: cycle this often, whatever it costs */
 static int64_t next_write, next_scan, scan_gap, scanned_unhooked;
 static int64_t windows, stall_ns, gate_began, marks_at_open, marks_passed;
+static int64_t launches_at_open, launches_at_mark, activities_at_open;
 static bool is_stuck;
+static LabelState labels;
 
 static int64_t marks(void) { return sw_marks.count + (sw_fast_marks ? *sw_fast_marks : 0); }
 
+/* What tells the steps of this program, the most telling first. */
+typedef enum { BY_NAMED_RANGE, BY_WATCH, BY_FRAMEWORK, BY_USUAL_RANGE = BY_FRAMEWORK + SIGNALS, BY_NOTHING } Marker;
+static Marker marker = BY_NOTHING;
+
+static int64_t marks_by(Marker by) {
+    if (by == BY_WATCH) return marks();
+    if (by == BY_NAMED_RANGE || by == BY_USUAL_RANGE) return range_steps;
+    return by != BY_NOTHING && host ? host->marks[by - BY_FRAMEWORK] : 0;
+}
+
+static Marker best_marker(void) {
+    if (step_range_was_seen) return BY_NAMED_RANGE;
+    if (marked && modes[TO_MEMORY] > OFF && !seeking) return BY_WATCH;
+    Marker by = BY_FRAMEWORK;
+    while (by < BY_NOTHING && !marks_by(by)) by++;
+    return by;
+}
+
+/* Marks that nobody asked for may stop, as an optimizer's do once it is in a graph. */
+static void follow_marks(void) {
+    static int64_t marks_seen;
+    if (marker != best_marker()) {
+        window_wanted |= best_marker() < marker && best_marker() > BY_WATCH && sw_state == DETACHED && counts_launches();
+        count_marks_afresh();
+    }
+    if (marks_seen != marks_by(marker)) marks_seen = marks_by(marker), launches_at_mark = window.activities;
+}
+
+static bool has_marks(void) {
+    return marker <= BY_WATCH || (marker != BY_NOTHING && window.activities - launches_at_mark < LONGEST_STEP);
+}
+
 static Progress progress(void) {
-    if (modes[TO_SPOOL] != CLOSED) return launch_progress();
+    if (counts_launches()) return launch_progress();
     int64_t since_row = sw_fast_marks ? *sw_fast_marks - sw_marks.fast : 0;
     return (Progress){since_row > 0 ? now_ns() : sw_marks.time, sw_marks.steps + max64(0, since_row), 0};
 }
@@ -34,7 +69,7 @@ static Progress progress(void) {
 /* With marks to count the steps, launches are left alone between windows. */
 void update_hooks(void) {
     launches_are_followed = gate_is_on || sw_state == ATTACHED;
-    hooks_set(launches_are_followed || modes[TO_SPOOL] > OFF ? HOOK_EVERYTHING
+    hooks_set(launches_are_followed || modes[TO_SPOOL] > OFF || (seeking && mode() > OFF) ? HOOK_EVERYTHING
               : modes[TO_MEMORY] != CLOSED                   ? HOOK_WAITS
                                                              : HOOK_NOTHING);
 }
@@ -63,7 +98,8 @@ void attach(bool charge) {
     if (charge) stall_ns += now_ns() - began;
     windows++;
     policy_opened(&policy, charge ? progress() : (Progress){.time = now_ns()}, charge ? 0 : TYPICAL_ATTACH);
-    scanned_unhooked = 0;
+    scanned_unhooked = launches_at_mark = 0;
+    launches_at_open = launch_progress().done;
     count_marks_afresh();
     if (sw_state == ATTACHED) debug("attached CUPTI");
     /* Exit handlers run newest first, and ours must come before any that CUPTI has just added. */
@@ -77,6 +113,8 @@ void detach(int64_t timeout_ns) {
              "slows every launch: set STEPWATCH_CUPTI to a newer one");
         report_cost();
     }
+    if (counts_launches() && (!has_marks() || marker == BY_USUAL_RANGE))
+        choose_timed_sites(now_ns() - policy.at_open.time, launch_progress().done - launches_at_open);
     int64_t took = cupti_can_detach() ? cupti_detach(timeout_ns) : -1;
     if (took < 0) return;
     sw_state = DETACHED;
@@ -88,15 +126,17 @@ void detach(int64_t timeout_ns) {
 }
 
 static bool window_holds_whole_steps(int64_t now) {
-    if ((marked && modes[TO_MEMORY] > OFF) || step_range_was_seen) {
-        int needed = window.activities < AMPLE_ACTIVITIES ? AMPLE_MARKS : FEWEST_MARKS;
-        if (!marks_passed && marks() >= marks_at_open + needed) marks_passed = now;
+    if (labels != NOT_LABELLING) return false;
+    int64_t activities = window.activities - activities_at_open;
+    if (has_marks()) {
+        int needed = activities < AMPLE_ACTIVITIES ? AMPLE_MARKS : activities < LONG_STEPS ? FEWEST_MARKS : MARKS_OF_LONG_STEPS;
+        if (!marks_passed && marks_by(marker) >= marks_at_open + needed) marks_passed = now;
         return marks_passed && window.covered >= marks_passed;
     }
-    if (modes[TO_SPOOL] <= OFF) return true;
+    if (modes[TO_SPOOL] <= OFF && !seeking) return true;
     /* With no marks, the step has to be seen repeating. The first window also holds the set-up. */
     int64_t needed = max64(windows == 1 ? 4000 : 2000, max64(4 * longest_recurrence, 2 * window.last_novelty));
-    return window.activities >= needed;
+    return window.activities >= needed && activities >= 5 * longest_recurrence;
 }
 
 /* A scan can take 200 ms, and a paced loop may need `control` at any moment. */
@@ -172,11 +212,10 @@ static void while_detached(int64_t now) {
 }
 
 static void feed_spool(int64_t now) {
-    if (modes[TO_SPOOL] == CLOSED) return;
-    emit_tick();
-    if (now < next_write) return;
+    if (counts_launches()) emit_tick();
+    if (modes[TO_SPOOL] == CLOSED || now < next_write) return;
     next_write = now + 100 * MS;
-    if (spool_write(spool)) return;
+    if (spool_write(spool, "cuda")) return;
     modes[TO_SPOOL] = CLOSED; /* `stepwatch run` has gone, or the disk is full */
     output_close(TO_SPOOL);
 }
@@ -185,10 +224,15 @@ void take_turn(void) {
     static int64_t stalled, recorded, marks_charged; /* what has been charged */
     int64_t now = now_ns(), stall = stall_ns + gate_held_ns - stalled, recording = recording_cost_ns - recorded;
     stalled += stall, recorded += recording;
-    int64_t new_marks = marks() - marks_charged;
+    int64_t new_marks = marks() + range_steps - marks_charged;
     marks_charged += new_marks;
     policy_charge(&policy, now, stall, recording, new_marks);
     if (stall || recording) report_cost();
+    /* A window that costs something is short, so the host is seen in it closely. */
+    if (host && sw_state == ATTACHED && recording > TICK_NS / 100) host->hurry_until = now + 5 * TICK_NS;
+    follow_marks();
+    bool python_sees_marks = marker != BY_NAMED_RANGE && marker != BY_USUAL_RANGE && marker != BY_FRAMEWORK + REQUEST;
+    if ((labels = labels_turn(now, has_marks() && python_sees_marks)) == JUST_LABELLED) count_marks_afresh();
     if (sw_state == ATTACHED)
         while_attached(now);
     else if (sw_state == DETACHED)
@@ -202,7 +246,7 @@ void take_turn(void) {
 int64_t time_to_next_turn(void) {
     if (gate_is_on && gate_state() != GATE_UNUSED) return MS / 2;
     if (gate_is_on || sw_state == ATTACHED || forced_gap) return TICK_NS;
-    if (modes[TO_SPOOL] == CLOSED) return LONGEST_TICK;
+    if (!counts_launches()) return LONGEST_TICK;
     return min64(max64(TICK_NS, (now_ns() - policy.closed) / 100), LONGEST_TICK);
 }
 
@@ -216,7 +260,8 @@ void begin_turns(void) {
 
 /* A loop has begun, so the window's whole steps count from here. */
 void count_marks_afresh(void) {
-    marks_at_open = marks();
+    marks_at_open = marks_by(marker = best_marker());
+    activities_at_open = window.activities;
     marks_passed = 0;
 }
 

@@ -15,7 +15,7 @@ from statistics import median_low
 
 import numpy as np
 
-from stepwatch.analysis.pattern import find_pattern
+from stepwatch.analysis.steps.pattern import find_pattern
 from stepwatch.recording.timeline import Column, Timeline, concatenate
 from stepwatch.recording.window import Capture, Tick
 
@@ -43,17 +43,20 @@ class _Step:
     source: str
 
 
-def find_boundaries(captures: Sequence[Capture], ticks: Sequence[Tick]) -> Boundaries | None:
-    """Those of the loop that ran for longest. None if no pattern of kernels repeats."""
+def find_boundaries(
+    captures: Sequence[Capture], ticks: Sequence[Tick], timed: Column
+) -> Boundaries | None:
+    """Those of the loop that ran for longest, if any. `timed` are the history's launch times."""
     chosen = np.unique(np.linspace(0, len(captures) - 1, _CAPTURES_SEARCHED).astype(int))
     steps = [step for i in chosen if captures and (step := _find_step(captures[i].spans))]
     if not steps:
         return None
     spans = concatenate([capture.spans for capture in captures])
     launches = Counter(dict(enumerate(ticks[-1].launches.tolist())) if ticks else {})
-    anchors = {anchor: step for step in steps if (anchor := _choose_anchor(step, launches))}
+    anchors = {anchor: step for step in steps if (anchor := _choose_anchor(step, launches, timed))}
     found = [
-        _from_anchor(step, *anchor, spans, captures, ticks) for anchor, step in anchors.items()
+        _from_anchor(step, *anchor, spans, captures, ticks, timed)
+        for anchor, step in anchors.items()
     ]
     found = found or [_from_windows_alone(steps[-1], captures)]
     longest = max(each.times[-1] - each.times[0] for each in found)
@@ -78,7 +81,9 @@ def _find_step(spans: Timeline) -> _Step | None:
     )
 
 
-def _choose_anchor(step: _Step, launches: Counter[int]) -> tuple[int, Fraction] | None:
+def _choose_anchor(
+    step: _Step, launches: Counter[int], timed: Column
+) -> tuple[int, Fraction] | None:
     """A site and its launches per step. Set-up may use a kernel too, so the sites vote."""
     sites, ordinals = step.kernels.extra["site"], step.kernels.extra["ordinal"]
     rates: dict[int, Fraction] = {}
@@ -92,10 +97,11 @@ def _choose_anchor(step: _Step, launches: Counter[int]) -> tuple[int, Fraction] 
     votes = Counter(launches[site] // rate for site, rate in rates.items())
     if not votes:
         return None
+    times_known = Counter(timed[:, 0].tolist())
     steps = min(votes, key=lambda count: (-votes[count], count))
     return min(
         ((site, rate) for site, rate in rates.items() if launches[site] // rate == steps),
-        key=lambda anchor: anchor[1].numerator,
+        key=lambda anchor: (-times_known[anchor[0]] // anchor[1], anchor[1].numerator),
     )
 
 
@@ -128,10 +134,13 @@ def _from_anchor(
     spans: Timeline,
     captures: Sequence[Capture],
     ticks: Sequence[Tick],
+    timed: Column,
 ) -> Boundaries:
     rows = np.flatnonzero(spans.extra["site"] == site)
-    seen, firsts = np.unique(spans.extra["ordinal"][rows], return_index=True)
-    quarters, known = _launch_times(ticks, site, seen, spans.extra["launched"][rows[firsts]])
+    timed = timed[timed[:, 0] == site]
+    seen, firsts = np.unique(np.r_[spans.extra["ordinal"][rows], timed[:, 1]], return_index=True)
+    launched = np.r_[spans.extra["launched"][rows], timed[:, 2]][firsts]
+    quarters, known = _launch_times(ticks, site, seen, launched)
     counts = np.r_[1, seen, [tick.launches_of(site) for tick in ticks]]
     groups = int(counts.max()) // rate.numerator  # a group is `rate.denominator` steps
     begun = np.unique(np.clip((counts - 1) // rate.numerator, 0, groups - 1))
@@ -147,9 +156,8 @@ def _from_anchor(
     pace = np.median(np.diff(times)[-9:] / np.diff(steps)[-9:]) if len(times) > 1 else 0
     end = _end_of_last_step(step, int(times[-1]), int(pace * rate.denominator), spans, ticks)
     steps = np.r_[steps, groups * rate.denominator]
-    return Boundaries(
-        np.r_[times, end], steps, step.period, step.source, True, bool((np.diff(steps) == 1).all())
-    )
+    are_single = (np.diff(steps) == 1).all() and np.isin(ordinals, seen).mean() > 0.98
+    return Boundaries(np.r_[times, end], steps, step.period, step.source, True, bool(are_single))
 
 
 def _inside(captures: Sequence[Capture], times: Column) -> Column:

@@ -1,5 +1,5 @@
 /* Buffers records for Python in this process and for the spool folder of `stepwatch run`. */
-#include "sampler.h"
+#include "stream.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_RECORDS = 1 << 21, TEXT_SLOTS = 1 << 16, MAX_TEXTS = TEXT_SLOTS / 2 };
+enum { MAX_RECORDS = 1 << 21, TEXT_SLOTS = 1 << 18, MAX_TEXTS = TEXT_SLOTS / 2 };
 enum { MOST_UNREAD_CHUNKS = 600 }; /* a minute's: nobody is reading */
 
 typedef struct {
@@ -23,7 +23,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Sink sinks[SINKS];
 static const char *texts[MAX_TEXTS] = {"(unnamed)"};
 static uint32_t text_count = 1;
-static uint16_t text_slots[TEXT_SLOTS];
+static uint32_t text_slots[TEXT_SLOTS];
 
 static void set_open(int sink, bool open) {
     pthread_mutex_lock(&lock);
@@ -34,6 +34,10 @@ static void set_open(int sink, bool open) {
 
 void output_open(int sink) { set_open(sink, true); }
 void output_close(int sink) { set_open(sink, false); }
+
+/* Round a fork. */
+void output_hold(void) { pthread_mutex_lock(&lock); }
+void output_release(void) { pthread_mutex_unlock(&lock); }
 
 static bool make_room(Sink *sink) {
     if (sink->count < sink->capacity) return true;
@@ -117,19 +121,28 @@ static char *take_chunk(Sink *sink, size_t *size) {
 char *output_take(size_t *size) { return take_chunk(&sinks[TO_MEMORY], size); }
 EXPORT void sw_free(char *chunk) { free(chunk); }
 
+void report_rank(void) {
+    static const char *VARIABLES[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
+        const char *rank = getenv(VARIABLES[i]);
+        if (rank) return emit_to(TO_SPOOL, (Record){.type = RANK, .text = intern(rank)});
+    }
+}
+
 /* A file a chunk, renamed when whole: no descriptor stays open and a kill tears nothing. */
-bool spool_write(const char *folder) {
+bool spool_write(const char *folder, const char *backend) {
     static unsigned sequence;
+    static pid_t owner;
     static long long born; /* exec keeps the process id, so that alone names no stream */
     size_t size;
     char *chunk = take_chunk(&sinks[TO_SPOOL], &size);
     if (!chunk) return true;
-    if (!born) born = now_ns();
+    if (owner != getpid()) owner = getpid(), born = now_ns(), sequence = 0;
     char draft[PATH_MAX], path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%d-%lld-cuda-%u", folder, getpid(), born, sequence - MOST_UNREAD_CHUNKS);
+    snprintf(path, sizeof path, "%s/%d-%lld-%s-%u", folder, owner, born, backend, sequence - MOST_UNREAD_CHUNKS);
     if (sequence >= MOST_UNREAD_CHUNKS && !access(path, F_OK)) return free(chunk), false;
-    snprintf(draft, sizeof draft, "%s/.%d-cuda", folder, getpid());
-    snprintf(path, sizeof path, "%s/%d-%lld-cuda-%u", folder, getpid(), born, sequence++);
+    snprintf(draft, sizeof draft, "%s/.%d-native-%s", folder, owner, backend);
+    snprintf(path, sizeof path, "%s/%d-%lld-%s-%u", folder, owner, born, backend, sequence++);
     FILE *file = fopen(draft, "we");
     bool written = file && fwrite(chunk, size, 1, file) == 1;
     written &= file && fclose(file) == 0;

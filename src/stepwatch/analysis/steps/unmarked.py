@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stepwatch.analysis.boundaries import Boundaries, find_boundaries
+from stepwatch.analysis.steps.boundaries import Boundaries, end_of_wait, find_boundaries
 from stepwatch.recording.history import History
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.recording.steps import Row, StepLog
@@ -21,7 +21,7 @@ _NO_PATTERN = "no repeating pattern of kernels was found, so this report is by t
 _LATE = "the first launches of this loop may not have been counted: use --kernels exact"
 _LATE_NS = 200_000_000
 _SAMPLED_SPANS = 250_000
-_UNLIKE, _ENOUGH_TICKS = 1.15, 20
+_UNLIKE, _ENOUGH_TICKS, _SET_UP_LAUNCHES = 1.15, 20, 1_000
 _UNCOUNTED = (
     "these kernels cannot be counted between windows, so the step count is an estimate that "
     "ends with the last window: use --kernels exact"
@@ -41,16 +41,21 @@ def _launches_between(history: History, since: int, until: int) -> float:
     return float(np.diff(np.interp([0, until - since], times, counts))[0])
 
 
-def _unlike_the_window(history: History, log: StepLog, work: WorkLog) -> list[str]:
-    """Launches are counted outside windows too, which shows work that no window saw."""
-    window, first, last = work.sampler.sample(), log.rows[0], log.rows[-1]
-    if not window or len(window.marks) < 2 or len(history.ticks) < _ENOUGH_TICKS:
-        return []
+def _launches_per_step(work: WorkLog) -> float:
+    """In the window, of those that are counted outside it too. 0 if it holds no whole step."""
+    if not (window := work.sampler.sample()) or len(window.marks) < 2:
+        return 0
     (since, before), (until, after) = window.marks[[0, -1]].tolist()
     extra = window.between(since, until).spans.extra
-    seen = len(np.unique((extra["ordinal"] << 16 | extra["site"])[extra["site"] > 0])) / (
-        after - before
-    )
+    launches = np.unique((extra["ordinal"] << 16 | extra["site"])[extra["site"] > 0])
+    return float(len(launches) / (after - before))
+
+
+def _unlike_the_window(history: History, log: StepLog, work: WorkLog) -> list[str]:
+    """Launches are counted outside windows too, which shows work that no window saw."""
+    seen, first, last = _launches_per_step(work), log.rows[0], log.rows[-1]
+    if len(history.ticks) < _ENOUGH_TICKS:
+        return []
     counted = _launches_between(history, first.time, last.time) / last.steps
     if not seen or counted < _UNLIKE * seen or work.windows > 1:
         return []
@@ -58,6 +63,21 @@ def _unlike_the_window(history: History, log: StepLog, work: WorkLog) -> list[st
         f"the run made {counted:.3g} launches per step and its window saw {seen:.3g}, so GPU time "
         "is too low: use --kernels exact"
     ]
+
+
+def end_of_work(history: History, log: StepLog, work: WorkLog) -> Row:
+    """The last mark's row, and then the time that the device took to run what was queued."""
+    last, recorded = log.rows[-1], [each for each in work.segments if each.steps]
+    if not recorded:
+        return last
+    latest = recorded[-1]
+    backlog = latest.totals.ended - last.time
+    if steps := last.steps - latest.last:
+        # The host's wait shows it, but that may also be for whatever came after the loop.
+        step_ns = max(latest.totals.busy.values(), default=0) / latest.steps
+        most = max(0, backlog + steps * step_ns) + step_ns
+        backlog = round(min(most, end_of_wait(last.time, history.ticks) - last.time))
+    return last._replace(time=last.time + max(0, backlog), waited=last.waited + max(0, backlog))
 
 
 def marked_measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
@@ -79,7 +99,7 @@ def marked_measurement(history: History, log: StepLog, work: WorkLog, end: Row) 
 def _measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Measurement:
     totals, facts = history.totals, history.totals.facts
     work.observed, work.windows = totals.observed, totals.windows
-    work.merged_shapes = totals.merged_shapes
+    work.merged_shapes, work.labelled = totals.merged_shapes, totals.labelled
     return Measurement(
         log,
         end,
@@ -96,7 +116,7 @@ def _measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Mea
 def find_measurement(history: History) -> Measurement | None:
     """None if nothing was launched."""
     captures, ticks, facts = history.captures(), history.ticks, history.totals.facts
-    found = find_boundaries(captures, ticks)
+    found = find_boundaries(captures, ticks, history.launch_times())
     if not (boundaries := found or _launches_as_steps(captures, ticks)):
         return None
     log = _step_log(boundaries, history)
@@ -106,8 +126,33 @@ def find_measurement(history: History) -> Measurement | None:
     if not (found and is_exact):
         measurement.notes.append(_NO_PATTERN if not found else _LATE if began_late else _UNCOUNTED)
     measurement.single_steps, measurement.step_source = boundaries.single_steps, boundaries.source
+    if found and is_exact and (doubt := _doubt_about_the_count(history, log, measurement.work[0])):
+        measurement.notes.append(doubt)
+        is_exact = False
     measurement.steps_exact &= is_exact
     return measurement
+
+
+def _doubt_about_the_count(history: History, log: StepLog, work: WorkLog) -> str:
+    """A pattern counts only the steps that keep to it. Launches show whether there were others."""
+    first, last, ticks = log.rows[0], log.rows[-1], history.ticks
+    if not (usual := _launches_per_step(work)) or not ticks:
+        return ""
+    before, after = (
+        _launches_between(history, *each) for each in ((0, first.time), (last.time, ticks[-1].time))
+    )
+    during = _launches_between(history, first.time, last.time)
+    if during > _UNLIKE * usual * (last.steps + 2) and len(ticks) >= _ENOUGH_TICKS:
+        return (
+            "some steps launch other kernels than the pattern's, so they may not have been counted"
+        )
+    around = max(after, before - _SET_UP_LAUNCHES)
+    if around > 3 * usual + _SET_UP_LAUNCHES / 10 and around > 0.1 * during:
+        return (
+            f"{(before + after) / (before + during + after):.0%} of the launches came before or "
+            "after this pattern, and any steps among them are not counted"
+        )
+    return ""
 
 
 def _saw_every_launch(history: History) -> bool:
@@ -149,6 +194,6 @@ def _step_log(boundaries: Boundaries, history: History) -> StepLog:
     rows.threads.add(loop_thread(history))
     log.extend(times[1:-1], steps[1:-1], rows.at)
     # The last step also holds the wait for the whole queue, so its time is no sample.
-    log.add_marks(times[-1:], steps[-1:], is_timed=False)
+    log.add_marks(times[-1:], steps[-1:], np.zeros(1, np.int64))
     log.add(rows.at(int(times[-1]), int(steps[-1])))
     return log

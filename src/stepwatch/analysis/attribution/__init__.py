@@ -1,0 +1,1 @@
+"""Whose time it is: lines, operators and modules."""
