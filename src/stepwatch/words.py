@@ -23,6 +23,11 @@ def duration(ns: float) -> str:
     return f"{number(value)} {unit}"
 
 
+def size_in_bytes(count: float) -> str:
+    scale, unit = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{number(count / scale)} {unit}"
+
+
 def first_few(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (
         f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 
 import msgspec
 
+from stepwatch.analysis.attribution.recorded import RecordedAttribution
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.idle import Idle
@@ -96,6 +97,14 @@ def _pacing(record: Mapping[str, Any], fields: _Fields) -> Pacing | None:
     )
 
 
+def _attribution(record: Mapping[str, Any], unit: str, file: object) -> RecordedAttribution:
+    try:
+        own = {key: value for key, value in record.items() if key != f"{unit}s"}
+        return msgspec.convert(own, RecordedAttribution)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadFileError(f"{file}: {error}") from None
+
+
 def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summary:
     check_format(record.get("format"), file)
     fields, per_step = _Fields(record, file), f"_us_per_{unit}"
@@ -112,8 +121,11 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
     )
     has_verdict = stored[0] in get_args(Bound) and isinstance(stored[1], str)
     idle = Idle(*(fields.number(f"idle_{c}_pct", times["total"] / 100) for c in Idle._fields))
+    explained = _attribution(record, unit, file)
     return Summary(
         unit=unit,
+        attribution=explained.attribution(),
+        apart=explained.time_apart(),
         file=str(file),
         stored_verdict=cast(tuple[Bound, str], stored) if has_verdict else None,
         stored_path=fields.get("critical_path_text", str, ""),

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stepwatch.analysis.attribution.rows import Attribution
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.traces.detail import Detail, Steady
 from stepwatch.analysis.traces.idle import Idle
 from stepwatch.recording.histogram import Histogram, percentiles_of
-from stepwatch.recording.measurement import DeviceId, Pacing
+from stepwatch.recording.host_log import HostProfile
+from stepwatch.recording.measurement import Apart, DeviceId, Pacing
 from stepwatch.recording.steps import SlowStep, StepLog
 from stepwatch.recording.trace import Trace
 from stepwatch.recording.window import Capture
@@ -39,6 +41,7 @@ class Summary:
     rank: int | None = None
     phases: dict[str, float] = field(default_factory=dict)
     shapes: bool = False
+    attribution: Attribution = field(default_factory=Attribution)
     # From a timeline: the whole of a trace, or one window of a measured run.
     is_trace: bool = False
     trace: Trace | None = None
@@ -62,6 +65,11 @@ class Summary:
     pacing: Pacing | None = None
     log: StepLog | None = None
     window: Capture | None = None
+    labelled: Capture | None = None
+    host_profile: HostProfile | None = None
+    steady_span: tuple[int, int] = (0, 0)  # on the host
+    apart: list[Apart] = field(default_factory=list)
+    is_analysed: bool = False  # beyond its totals
     # From a perf record, which lacks the evidence for them.
     stored_verdict: tuple[Bound, str] | None = None
     stored_path: str = ""

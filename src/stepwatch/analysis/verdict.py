@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from stepwatch.analysis.attribution.rows import CauseName
 from stepwatch.analysis.names import shortened
 from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.detail import Steady
 from stepwatch.recording.measurement import BY_MARKS
+from stepwatch.words import duration
 
 _GPU_BOUND, _SYNC_BOUND, _EXPOSED = 0.8, 0.2, 0.3
 _FEWER_LAUNCHES = {
     "cuda": "a CUDA graph, fused kernels or more work in each launch",
     "webgpu": "more dispatches in each submission, or more work in each dispatch",
     "unknown": "a graph, fused kernels or more work in each launch",
+}
+_BOUND_BY = {
+    "gpu": "the GPU",
+    "host": "the host",
+    "sync": "synchronisation",
+    "launches": "gaps between kernels",
+}
+_REMEDIES = {
+    "input": "stop waiting for data",
+    "sync": "wait and read results back less often",
+    "host": "speed up the host's work",
+    "copy": "speed up the copy",
+    "kernel": "speed up the kernels",
+    "communication": "wait less for communication",
+    "stall": "avoid the slow steps",
 }
 
 
@@ -43,7 +60,9 @@ def verdict(summary: Summary) -> str:
         return summary.stored_verdict[1]
     detail, steady = summary.detail, summary.steady
     if detail and summary.is_trace and not steady:
-        return f"No device work was found among {detail.slices:,} slices."
+        first = next(iter(summary.attribution.findings), None)
+        advice = f", so {_remedy(summary, first.cause)} at {first.place}" if first else ""
+        return f"No device work was found among {detail.slices:,} slices{advice}."
     if not summary.total:
         return f"No verdict: no {summary.unit} was completed."
     if detail and steady and detail.origin == "simulated":
@@ -56,6 +75,8 @@ def verdict(summary: Summary) -> str:
             f"Bound by communication: for {steady.communication.exposed_ns / steady.length:.0%} of "
             "the time it runs with no compute beside it, so overlap it or send less."
         )
+    if found in _BOUND_BY and (named := _by_the_findings(summary, found)):
+        return f"Bound by {_BOUND_BY[found]}: {named}."
     if found == "gpu":
         advice = _less_work(summary)
         return f"Bound by the GPU: it is busy {summary.busy:.0%} of the time, so {advice}."
@@ -79,6 +100,42 @@ def verdict(summary: Summary) -> str:
         return f"Bound by the host: {busy}, and the host is late or has been waiting for it."
     evidence = "no device work was seen" if summary.gpu is None else busy
     return f"Bound by the host: {evidence}, so {_less_host_work(summary)}."
+
+
+def _by_the_findings(summary: Summary, found: Bound) -> str:
+    """Empty if no cause could be looked for."""
+    first = next(iter(summary.attribution.findings), None)
+    state = f"{'it' if found == 'gpu' else 'the GPU'} is busy {summary.busy:.0%} of the time"
+    if summary.gpu is None:
+        state = "no device work was seen"
+    elif found == "sync":
+        state = f"the host waits for {summary.wait / summary.total:.0%} of the time while {state}"
+    if found == "host" and (phase := _longest_phase(summary)):
+        state += f" and '{phase}' takes {summary.phases[phase] / summary.total:.0%} of a step"
+    at = f" at {first.place}" if first and str(first.place) else ""
+    if first and first.gain_ns:
+        gain = f"{duration(first.gain_ns)} per {summary.unit}"
+        return f"{state}, so {_remedy(summary, first.cause)}{at}, to gain {gain}"
+    if first:
+        return f"{state} and the loop is healthy, so to gain more, {_less_work(summary)}{at}"
+    if not summary.attribution.is_priced or found == "gpu":
+        return ""
+    if summary.gpu is None:
+        return f"{state}, and the loop is healthy, since its time goes to computing"
+    return f"{state}, but no single fix was found that would gain much"
+
+
+def _remedy(summary: Summary, cause: CauseName) -> str:
+    if cause != "launch":
+        return _REMEDIES[cause]
+    if _has_graphs(summary):
+        return "launch less beside the graph"
+    return f"try {_fewer_launches(summary)}"
+
+
+def _longest_phase(summary: Summary) -> str | None:
+    phase = max(summary.phases, key=summary.phases.__getitem__, default=None)
+    return phase if phase is not None and summary.phases[phase] > summary.host else None
 
 
 def _slowest(times: dict[str, int], steady: Steady) -> tuple[str, float]:
@@ -109,8 +166,7 @@ def _fewer_launches(summary: Summary) -> str:
 
 
 def _less_host_work(summary: Summary) -> str:
-    phase = max(summary.phases, key=summary.phases.__getitem__, default=None)
-    if phase is not None and summary.phases[phase] > summary.host:
+    if phase := _longest_phase(summary):
         return f"speed up '{phase}' ({summary.phases[phase] / summary.total:.0%} of the time)"
     if summary.gpu is None and summary.step_source != BY_MARKS:
         return "a profiler for the CPU will say more"

@@ -13,7 +13,7 @@ from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.warmup import first_steady_row
 from stepwatch.recording.histogram import merged, ns_of, percentiles_of
-from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement, Pacing
+from stepwatch.recording.measurement import BY_THE_CLOCK, START_UP, DeviceId, Measurement, Pacing
 from stepwatch.recording.steps import Row, SlowStep, StepLog
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.work import WorkLog
@@ -196,6 +196,7 @@ def _summary(
         for w in measurement.work
     )
     wall_ns, durations = max(1, measurement.wall_ns), merged(log.durations[steady_row:])
+    paused_ns = sum(each.ns for each in measurement.apart if each.kind != START_UP)
     slowest = _slowest(log, steady_row, durations)
     most = slowest.ns if slowest else 0  # a bucket's middle may lie above it
     # Our host time costs nothing while the device has work anyway.
@@ -204,7 +205,7 @@ def _summary(
         device=device,
         steps=end.steps,
         batches=end.batches,
-        wall_ns=measurement.wall_ns,
+        wall_ns=measurement.wall_ns + paused_ns,
         warmup_steps=steady.steps,
         warmup_ns=max(steady.time, round(end.time - total)) - start.time,  # with its queued work
         warmup_holds_window=any(start.time < w.first_window_until < steady.time for w in logs),
@@ -221,12 +222,16 @@ def _summary(
         steps_exact=measurement.steps_exact,
         method=found.method,
         windows=sum(w.windows for w in logs if not w.facts.lower_bound),
-        overhead=min(1, cost / wall_ns + min(idle, measurement.own_ns / wall_ns)),
+        overhead=min(1, cost / (wall_ns + paused_ns) + min(idle, measurement.own_ns / wall_ns)),
         still_attached=measurement.still_attached or any(w.facts.cannot_detach for w in logs),
         table=found.table,
         warnings=list(dict.fromkeys(warnings)),
         pacing=measurement.pacing,
         window=next((w.sampler.sample() for w in logs if not w.facts.lower_bound), None),
+        labelled=next((w.labelled for w in logs if w.labelled), None),
+        host_profile=measurement.host,
+        steady_span=(steady.time, end.time),
+        apart=measurement.apart,
         log=log,
         shapes=measurement.shapes,
     )

@@ -42,6 +42,10 @@ def whatif(
         float | None,
         typer.Option(metavar="T", help="A traced loop's time per step with no profiler."),
     ] = None,
+    fix: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", help="Fix the report's finding N. Repeat it to fix several."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Predict a step's time after a change. With none named, rank the likely ones."""
@@ -49,5 +53,8 @@ def whatif(
 
     factors = _factors(scale or [])
     print_result(
-        predict.whatif(trace, graph=graph, no_sync=no_sync, scale=factors, step_us=step_us), as_json
+        predict.whatif(
+            trace, graph=graph, no_sync=no_sync, scale=factors, step_us=step_us, fix=fix or ()
+        ),
+        as_json,
     )

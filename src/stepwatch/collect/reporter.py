@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from stepwatch.analysis.summarise import with_window
+from stepwatch.analysis.summarise import analysed
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.whole_run import summarise_totals
 from stepwatch.collect import feed
@@ -100,7 +100,7 @@ class Measured:
 
     def _publish(self) -> None:
         with terminal.failure_as_warning():
-            summaries = list(map(with_window, self._summaries()))
+            summaries = list(map(analysed, self._summaries()))
             for summary in summaries if self._prints_report else []:
                 terminal.show(Report(summary))
             self._save_record(summaries)

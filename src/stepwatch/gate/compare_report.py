@@ -19,7 +19,7 @@ _MOST_ROWS = 15
 
 def _row(each: Difference) -> tuple[str, ...]:
     name, counts = each.name, (each.base_count or 0, each.new_count or 0)
-    if each.kind in ("kernel", "phase") and not name.startswith("idle"):
+    if each.kind in ("kernel", "phase", "line") and not name.startswith("idle"):
         name = f"{each.kind} {name}"
     if abs(counts[1] - counts[0]) > 0.02 * max(counts):
         name += f" ({counts[0]:.3g} to {counts[1]:.3g} launches)"
@@ -48,6 +48,11 @@ class Comparison(TextReport):
             "inconclusive": ", which cannot be told from noise",
             "same": ", the same to within 1%",
         }
+        sign = {"slower": 1, "faster": -1}.get(self.verdict, 0)
+        for each in self._compared.parts:
+            if each.kind == "line" and each.is_clear and sign * each.change_us > 0:
+                ending[self.verdict] = f", and {each.name} {'grew' if sign > 0 else 'shrank'} most"
+                break
         return f"{self.verdict.capitalize()}: {figure}{ending.get(self.verdict, '')}."
 
     def _sentences(self) -> list[str]:

@@ -26,9 +26,9 @@ def _load(path: Path) -> Summary:
 
 
 def _side(summary: Summary) -> Side:
-    if summary.is_trace and summary.detail:
-        return sides_of_traces((summary.file,), summary.detail)[0]
-    return side_of_record(summary.file, summary)
+    return (
+        sides_of_traces(summary)[0] if summary.is_trace else side_of_record(summary.file, summary)
+    )
 
 
 def compare(base: FilePath, new: FilePath, *, run: bool = False, seconds: float = 60) -> Comparison:
@@ -50,8 +50,8 @@ def compare(base: FilePath, new: FilePath, *, run: bool = False, seconds: float 
             raise BadArgumentError(f"--seconds must be above 0, not {seconds!r}")
         return Comparison(interleave((base, new), float(seconds), lambda path: _side(_load(path))))
     one, other = (_load(as_path(each)) for each in (base, new))
-    if one.is_trace and other.is_trace and one.detail and other.detail:
-        sides = sides_of_traces((one.file, other.file), one.detail, other.detail)
+    if one.is_trace and other.is_trace:
+        sides = sides_of_traces(one, other)
     else:
         sides = [_side(one), _side(other)]
     if sides[0].has_steps != sides[1].has_steps:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwatch.analysis.kernel_table import table_of
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.traces.detail import Detail
+from stepwatch.gate.lines import changed_lines, line_times
 from stepwatch.gate.parts import parts_of
 from stepwatch.gate.series import Parts
 
@@ -17,6 +17,7 @@ Outcome = Literal["slower", "faster", "same", "inconclusive"]
 # One run cannot show how runs differ. These deviations are typical of a quiet machine.
 GPU_NOISE, HOST_NOISE = 0.01, 0.05
 _CPU_DEVICES = ("pthread", "cpu", "swiftshader", "llvmpipe")
+_SAMPLING, _MOST_LINES = 0.02, 5
 _KERNEL_NOISE_US, _TWO_SIDED_95, _P90 = 0.05, 1.96, 1.28
 
 
@@ -46,7 +47,7 @@ class Side(NamedTuple):
 
 
 class Difference(NamedTuple):
-    kind: str  # "step", "phase", "gpu" or "kernel"
+    kind: str  # "step", "phase", "gpu", "kernel" or "line"
     name: str
     base_us: float
     new_us: float
@@ -92,15 +93,17 @@ def side_of_record(label: str, summary: Summary) -> Side:
     )
 
 
-def sides_of_traces(labels: tuple[str, ...], *summaries: Detail) -> list[Side]:
+def sides_of_traces(*traces: Summary) -> list[Side]:
     """Together, so that a kernel has the same short name in both. Each must have a time."""
     table = table_of(
-        (item for each in summaries if each.steady for item in each.steady.kernels.items()),
+        (item for each in traces if each.steady for item in each.steady.kernels.items()),
         from_a_trace=True,
     )
     names = {row.full_name: row.name for row in table.rows}
     sides = []
-    for label, summary in zip(labels, summaries, strict=True):
+    for trace in traces:
+        summary = trace.detail
+        assert summary
         parts, counts, steady = Parts({}, None, {}), {}, summary.steady
         if steady:
             per_step = 1e3 * steady.steps
@@ -114,12 +117,12 @@ def sides_of_traces(labels: tuple[str, ...], *summaries: Detail) -> list[Side]:
         )
         sides.append(
             Side(
-                label,
+                trace.file,
                 "trace",
                 "",
                 step_ns / 1e3,
                 standard_error,
-                parts,
+                parts._replace(lines=line_times(trace)),
                 counts,
                 has_steps=bool(summary.steps),
             )
@@ -150,6 +153,9 @@ def differences(base: Side, new: Side) -> list[Difference]:
             bound = noise(2 * of_the_gpu, *times, floor=_KERNEL_NOISE_US * max(counts))
             is_guessed = name in base.guessed | new.guessed
             found.append(Difference("kernel", name, *times, None if is_guessed else bound, *counts))
+    for name, before, after in changed_lines([base.parts.lines], new.parts.lines)[:_MOST_LINES]:
+        bound = noise(HOST_NOISE, before, after, floor=_SAMPLING * base.step_us)
+        found += [Difference("line", name, before, after, bound)] if base.kind == new.kind else []
     return sorted((e for e in found if e.base_us or e.new_us), key=lambda e: -abs(e.change_us))
 
 

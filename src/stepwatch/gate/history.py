@@ -31,7 +31,7 @@ from stepwatch.files.writing import Destination, is_named_compressed, writing
 from stepwatch.gate.csv_history import read_csv
 from stepwatch.gate.decision import Decision
 from stepwatch.gate.results import MOST_RUNS, check_series, is_a_time, results_of
-from stepwatch.gate.series import Entry, Parts, Results
+from stepwatch.gate.series import Entry, LineTime, Parts, Results
 from stepwatch.words import first_few
 
 _KERNELS_KEPT = 200
@@ -44,6 +44,7 @@ class _Parts(msgspec.Struct):
     host: dict[str, float]
     gpu: float | None
     kernels: dict[str, float]
+    lines: list[LineTime] = []
 
 
 class _Line(msgspec.Struct, kw_only=True):
@@ -94,7 +95,9 @@ def _entry(document: Any, where: str, number: int) -> Entry:
     if bad := [name for name, value in line.series.items() if not is_a_time(value)]:
         raise BadFileError(f"{where}: {bad[0]!r} should be a time above 0")
     parts = {
-        name: Parts(_renamed(each.host, _STORED_HOST_WORK, HOST_WORK), each.gpu, each.kernels)
+        name: Parts(
+            _renamed(each.host, _STORED_HOST_WORK, HOST_WORK), each.gpu, each.kernels, each.lines
+        )
         for name, each in line.parts.items()
     }
     return Entry(
@@ -191,7 +194,10 @@ def record(path: Path, results: Results, decision: Decision, commit: str | None)
         series=results.times,
         parts={
             k: _Parts(
-                _rounded(_renamed(p.host, HOST_WORK, _STORED_HOST_WORK)), p.gpu, _rounded(p.kernels)
+                _rounded(_renamed(p.host, HOST_WORK, _STORED_HOST_WORK)),
+                p.gpu,
+                _rounded(p.kernels),
+                list(p.lines),
             )
             for k, p in results.parts.items()
         },

@@ -1,4 +1,4 @@
-"""A step's phases and kernels, and which of them changed."""
+"""A step's phases, kernels and lines, and which of them changed."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from statistics import median
 from typing import NamedTuple
 
 from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
+from stepwatch.gate.lines import changed_lines, line_times
 from stepwatch.gate.series import Parts
 
 _WORTH_NAMING, _MOST_NAMED = 0.2, 3
 
 
 class Growth(NamedTuple):
-    kind: str  # "kernel" or "phase"
+    kind: str  # "kernel", "phase" or "line"
     name: str
     before_us: float
     after_us: float
@@ -29,7 +30,7 @@ def parts_of(summary: Summary) -> Parts:
     for row in summary.table.rows:
         kernels[row.label] = kernels.get(row.label, 0) + row.total_ns / 1e3 / (summary.steps or 1)
     gpu = None if summary.gpu is None else summary.gpu / 1e3
-    return Parts({name: ns / 1e3 for name, ns in host.items()}, gpu, kernels)
+    return Parts({name: ns / 1e3 for name, ns in host.items()}, gpu, kernels, line_times(summary))
 
 
 def _grown(kind: str, before: Sequence[dict[str, float]], after: dict[str, float]) -> list[Growth]:
@@ -58,4 +59,9 @@ def what_grew(before: Sequence[Parts], after: Parts) -> list[Growth]:
             phases, kernels = phases + kernels, []
     found = kernels + phases
     named = [each for each in found if each.change_us >= _WORTH_NAMING * total > 0]
-    return (named or [each for each in found[:1] if each.change_us > 0])[:_MOST_NAMED]
+    lines = [
+        Growth("line", *each) for each in changed_lines([e.lines for e in before], after.lines)
+    ]
+    lines = [each for each in lines if each.change_us >= _WORTH_NAMING * total > 0]
+    named = named or [each for each in found[:1] if each.change_us > 0]
+    return named[:_MOST_NAMED] + lines[:_MOST_NAMED]

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+
+class LineTime(NamedTuple):
+    """Microseconds per step. Waits are left out: they are some other line's GPU time."""
+
+    file: str
+    line: int
+    function: str
+    host: float
+    gpu: float
 
 
 class Parts(NamedTuple):
@@ -12,6 +23,7 @@ class Parts(NamedTuple):
     host: dict[str, float]  # phases that add up to the step
     gpu: float | None
     kernels: dict[str, float]
+    lines: Sequence[LineTime] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from stepwatch.recording.work import WorkLog
 
 # Where steps come from, when it is not a pattern of kernels.
 BY_MARKS, BY_THE_CLOCK = "marks", "the clock"
+START_UP = "start-up"
 
 
 class DeviceId(NamedTuple):

@@ -46,6 +46,9 @@ class Wait(NamedTuple):
 class Trace:
     """The timeline has the extra column `kind`, and `grid` if there are `grids`.
 
+    It may have `stack`, autograd's `sequence`, and `size`: a kernel's blocks, a copy's bytes, or an
+    operator's index into `sizes`.
+
     A dependency from a host slice to device work is its launch.
     """
 
@@ -60,6 +63,8 @@ class Trace:
     rank: int | None = None
     epoch_ns: int = 0  # when the timeline's zero was, to line ranks up
     grids: Sequence[tuple[int, ...]] = ()
+    sizes: Sequence[str] = ()  # of operators' inputs, as JSON
+    gpu: str = ""  # its name, if the file gives one
 
     def rows(self, *kinds: Kind) -> Column:
         is_wanted = np.zeros(len(Kind), bool)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
+from stepwatch.report import attribution_text
 from stepwatch.report import phrases, terminal
 from stepwatch.words import duration
 
@@ -51,7 +52,12 @@ def measured(summary: Summary, process: str) -> str:
         *([("GPU execution", summary.gpu)] if summary.gpu else []),
     ]
     kernels = summary.table.rows
+    findings = [
+        (attribution_text.named(each.place), attribution_text.gain(each), each.message)
+        for each in summary.attribution.findings
+    ]
     tables = (
+        table(("where", "gain", "why, and what to try"), findings),
         table(
             ("", f"per {summary.unit}", "share"),
             [

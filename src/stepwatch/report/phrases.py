@@ -10,7 +10,8 @@ from stepwatch.analysis.names import shortened
 from stepwatch.analysis.ranks import leading_rank
 from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.traces.detail import Detail, Steady, Usage
-from stepwatch.recording.measurement import BY_MARKS, BY_THE_CLOCK, Pacing
+from stepwatch.recording.measurement import BY_MARKS, BY_THE_CLOCK, START_UP, Apart, Pacing
+from stepwatch.recording.signals import NOUNS
 from stepwatch.words import counted, duration
 
 OWN_WORK = (
@@ -32,14 +33,38 @@ def subject(ranks: Sequence[Summary], process: str = "") -> str:
         slices = counted(sum(each.detail.slices for each in ranks if each.detail), "slice")
         whose = Path(summary.file).name if len(ranks) == 1 else f"{len(ranks)} ranks"
         pace = f": {duration(summary.step_ns)} per step" if summary.step_ns else ""
-        return f"{whose}, {slices}, {steps(summary)}{pace}"
+        return f"{whose}, {slices}, {steps(summary)}{pace}{_mfu(summary)}"
     run, process = duration(summary.wall_ns), process if len(ranks) == 1 else f"{len(ranks)} ranks"
     if summary.step_source != BY_THE_CLOCK:
         about = "" if summary.steps_exact else "about "
-        run = f"{about}{counted(summary.steps, summary.unit)} in {run}"
+        run = f"{about}{counted(summary.steps, _noun(summary))} in {run}"
     if 0 < summary.batches < summary.steps:
         run += f" ({counted(summary.batches, 'batch', 'batches')})"
-    return f"{run} on {summary.device.name} ({summary.device.backend}{process and ', '}{process})"
+    where = f"{summary.device.name} ({summary.device.backend}{process and ', '}{process})"
+    has_pace = summary.total and summary.step_source != BY_THE_CLOCK
+    pace = f": {duration(summary.total)} per {summary.unit}" if has_pace else ""
+    return f"{run} on {where}{pace}{_mfu(summary)}"
+
+
+def _noun(summary: Summary) -> str:
+    is_named = summary.step_source in NOUNS.values() and summary.unit == "step"
+    return summary.step_source.partition(" ")[2] if is_named else summary.unit
+
+
+def _mfu(summary: Summary) -> str:
+    found = summary.attribution
+    return "" if found.mfu is None else f", {found.mfu:.1%} of its {found.precision} peak (MFU)"
+
+
+def apart(summary: Summary) -> str:
+    def part(each: Apart) -> str:
+        is_listed = 0 < len(each.steps) == each.times <= _MOST_NAMES and each.kind != START_UP
+        places = f"{summary.unit}{'s' if each.times > 1 else ''} {', '.join(map(str, each.steps))}"
+        when = places if is_listed else f"{each.times:,} times" if each.times > 1 else ""
+        return f"{each.kind} {duration(each.ns)}{when and f' ({when})'}"
+
+    parts = [part(each) for each in summary.apart if each.ns]
+    return f"Kept apart from the steady {summary.unit}s: {', '.join(parts)}." if parts else ""
 
 
 def per(summary: Summary) -> str:
@@ -84,6 +109,8 @@ def _pacing(summary: Summary, pacing: Pacing) -> str:
 
 def footnotes(summary: Summary) -> list[str]:
     lines, unit = list[str](), summary.unit
+    by_line = summary.attribution.method if summary.attribution.lines else ""
+    lines += [f"lines are from {by_line}"] if by_line else []
     if summary.is_trace:
         return lines
     if summary.percentiles:

@@ -11,6 +11,7 @@ from stepwatch.errors import BadArgumentError
 from stepwatch.files.formats import FORMAT
 from stepwatch.recording.histogram import PERCENTILES
 from stepwatch.recording.steps import OWN_PHASES
+from stepwatch.report.attribution_json import attribution_json
 from stepwatch.report.phrases import critical_path
 
 _TAKEN_UNITS = ("kernel", "warning", "batche", "wall_second", "gpu_window")
@@ -67,6 +68,7 @@ def perf_record(summary: Summary) -> dict[str, Any]:
         "format": FORMAT,
         "backend": summary.device.backend,
         "device": summary.device.name,
+        **attribution_json(summary),  # with a unit such as "line", the count keeps its key
         "unit": unit,
         f"{unit}s": summary.steps,
         f"{unit}_source": summary.step_source,

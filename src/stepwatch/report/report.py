@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
-from stepwatch.analysis.summarise import with_window
+from stepwatch.analysis.summarise import analysed
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.window import whole_trace
 from stepwatch.analysis.verdict import bound
@@ -30,7 +30,7 @@ class Report(TextReport, RunReport):
 
     @cached_property
     def _summary(self) -> Summary:
-        return with_window(self._totals)
+        return analysed(self._totals)
 
     def to_dict(self) -> dict[str, Any]:
         """The perf record."""

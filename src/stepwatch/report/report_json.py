@@ -15,6 +15,7 @@ from stepwatch.analysis.traces.steps import WHOLE_TRACE
 from stepwatch.analysis.verdict import bound
 from stepwatch.files.formats import FORMAT
 from stepwatch.report import phrases
+from stepwatch.report.attribution_json import attribution_json
 from stepwatch.report.record import perf_record
 
 _MOST_NAMES = 20
@@ -133,6 +134,7 @@ def report_json(ranks: Sequence[Summary], warnings: Sequence[str] = ()) -> dict[
         "steps": lead.steps,
         "step_source": None if lead.step_source == WHOLE_TRACE else lead.step_source,
         "us_per_step": _us(lead.step_ns),
+        **attribution_json(lead),
         **lists,
         "steady": _steady(lead),
         "critical_path": _critical_path(lead),

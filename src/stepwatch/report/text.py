@@ -11,7 +11,7 @@ from stepwatch.analysis.kernel_table import over_all
 from stepwatch.analysis.ranks import job_verdict, leading_rank, own_time_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.detail import Detail
-from stepwatch.report import phrases
+from stepwatch.report import attribution_text, phrases
 from stepwatch.report.terminal import grid, kernel_table, text, warning
 from stepwatch.words import duration, number
 
@@ -73,6 +73,10 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
         text(job_verdict(ranks), "bold"),
         text(phrases.subject(ranks, process)),
     ]
+    if summary.attribution.findings:
+        parts += ["", attribution_text.findings_table(summary.attribution.findings)]
+    if apart := phrases.apart(summary):
+        parts += ["", text(apart)]
     if len(ranks) > 1:
         parts += [
             "",
@@ -83,6 +87,7 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
         ]
     if summary.total and (summary.steady or not summary.is_trace):
         parts += ["", _breakdown(summary)]
+    parts += attribution_text.tables(summary)
     if path := phrases.critical_path(summary):
         parts += ["", *map(text, path)]
     if summary.detail and summary.steady and summary.is_trace:

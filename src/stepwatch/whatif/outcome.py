@@ -10,6 +10,7 @@ class Change(NamedTuple):
     graph: bool = False
     no_sync: bool = False
     scale: tuple[tuple[str, float], ...] = ()
+    fix: tuple[int, ...] = ()  # findings, from 1
 
     @property
     def flags(self) -> str:
@@ -17,6 +18,7 @@ class Change(NamedTuple):
         scales = (f"--scale {shlex.quote(f'{name}={factor:g}')}" for name, factor in self.scale)
         return " ".join(
             [
+                *(f"--fix {number}" for number in self.fix),
                 *(["--no-sync"] if self.no_sync else []),
                 *(["--graph"] if self.graph else []),
                 *scales,

@@ -6,7 +6,10 @@ import re
 from enum import StrEnum
 from functools import lru_cache
 
-from stepwatch.recording.stacks import INSTALLED, Frame, Stack
+import numpy as np
+
+from stepwatch.recording.stacks import INSTALLED, Frame, Stack, Stacks
+from stepwatch.recording.timeline import Column, Mask
 
 
 class Activity(StrEnum):
@@ -16,6 +19,7 @@ class Activity(StrEnum):
     WAIT = "wait"
     COLLECTIVE = "collective"
     INPUT = "input"
+    STAGING = "staging a copy"
     IDLE = "idle"
     OPTIMIZER = "optimizer"
     BACKWARD = "backward"
@@ -26,7 +30,8 @@ class Activity(StrEnum):
 # Each is searched for in "file:function", of installed code.
 _PATTERNS = {
     Activity.COMPILATION: (
-        r"torch/_dynamo/convert_frame\.py|torch/_inductor/(compile_fx|runtime/benchmarking)\.py"
+        r"torch/_dynamo/convert_frame\.py|torch/_inductor/runtime/benchmarking\.py"
+        r"|torch/_inductor/compile_fx\.py:\w*compile"
         r"|triton/(compiler/compiler|testing)\.py|numba/core/compiler\.py|cupy/cuda/compiler\.py"
         r"|jax/_src/(compiler|interpreters/(partial_eval|mlir))\.py|pyopencl/(cache\.py|.*:build$)"
     ),
@@ -39,6 +44,7 @@ _PATTERNS = {
         r"torch/utils/data/|tensorflow/python/data/|(^|/)(grain|webdataset|ffcv|litdata)/"
         r"|nvidia/dali/|datasets/(iterable|arrow)_dataset\.py|watch\.py:_fetched_items"
     ),
+    Activity.STAGING: r"jax/_src/api\.py:device_put$|cupy/_creation/from_data\.py:(as)?array$",
     Activity.IDLE: (
         r"selectors\.py:select$|socket\.py:accept$|futures/thread\.py:_worker$"
         r"|asyncio/base_events\.py:_run_once$"
@@ -65,6 +71,7 @@ def _of_frame(frame: Frame) -> Activity:
     return next((a for a, pattern in _FOUND_BY.items() if pattern.search(text)), Activity.OTHER)
 
 
+@lru_cache(1 << 12)
 def activity_of(stack: Stack) -> Activity:
     found = set(map(_of_frame, stack))
     # A pool's worker is idle only when it is in nothing else.
@@ -72,6 +79,11 @@ def activity_of(stack: Stack) -> Activity:
     if not (waiting and _of_frame(waiting[-1]) is Activity.IDLE):
         found.discard(Activity.IDLE)
     return min(found, key=_ORDER.index, default=Activity.OTHER)
+
+
+def are_in(stacks: Stacks, nodes: Column, activity: Activity) -> Mask:
+    own = [node for node in np.unique(nodes).tolist() if activity_of(stacks[node]) is activity]
+    return np.isin(nodes, own)
 
 
 def pause_in(stack: Stack) -> str | None:

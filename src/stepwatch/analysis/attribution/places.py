@@ -41,6 +41,7 @@ def _is_core(file: str) -> bool:
     return bool(_CORE.search(file))
 
 
+@lru_cache(1 << 12)
 def own_frames(stack: Stack) -> Stack:
     """The user's. Code from a string is theirs only if the program began in one."""
     first = stack[0].file if stack else ""
@@ -52,6 +53,7 @@ def own_frames(stack: Stack) -> Stack:
     )
 
 
+@lru_cache(1 << 12)
 def telling_frames(stack: Stack) -> Stack:
     """The user's, and those of libraries outside the standard one and a framework's core."""
     own = set(own_frames(stack))
@@ -62,6 +64,7 @@ def telling_frames(stack: Stack) -> Stack:
     )
 
 
+@lru_cache(1 << 12)
 def place_of(stack: Stack) -> Place:
     """The innermost line of the user's own or, with none, of the libraries that they call."""
     frames = own_frames(stack) or telling_frames(stack)

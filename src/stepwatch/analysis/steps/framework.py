@@ -14,7 +14,7 @@ from stepwatch.recording.busy import union
 from stepwatch.recording.cuts import Cuts, is_within
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import ASLEEP, HostProfile, Samples, StepMarks
-from stepwatch.recording.measurement import Apart, DeviceId, Measurement
+from stepwatch.recording.measurement import START_UP, Apart, DeviceId, Measurement
 from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.tick_rows import TickRows, loop_thread
@@ -89,7 +89,7 @@ def _of_a_loop(marks: StepMarks, host: HostProfile, began: int) -> _Steps:
             spent[kind] += share * ns
             steps[kind].append(int(marks.steps[at]))
     start = int(ends[0]) - usual
-    apart = [Apart("start-up", start - began, 1, [1])] if start > began else []
+    apart = [Apart(START_UP, start - began, 1, [1])] if start > began else []
     apart += [
         Apart(k, round(ns), len(steps[k]), steps[k][:_STEPS_NAMED]) for k, ns in spent.items()
     ]

@@ -13,6 +13,7 @@ from stepwatch.recording.history import History
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.tick_rows import TickRows, loop_thread
+from stepwatch.recording.timeline import Column
 from stepwatch.recording.totals import Totals
 from stepwatch.recording.window import Capture, Tick
 from stepwatch.recording.work import WorkLog
@@ -113,8 +114,8 @@ def _measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Mea
     )
 
 
-def find_measurement(history: History) -> Measurement | None:
-    """None if nothing was launched."""
+def find_measurement(history: History, compiling: Column) -> Measurement | None:
+    """None if nothing was launched. `compiling` are times at which the host was."""
     captures, ticks, facts = history.captures(), history.ticks, history.totals.facts
     found = find_boundaries(captures, ticks, history.launch_times())
     if not (boundaries := found or _launches_as_steps(captures, ticks)):
@@ -126,21 +127,29 @@ def find_measurement(history: History) -> Measurement | None:
     if not (found and is_exact):
         measurement.notes.append(_NO_PATTERN if not found else _LATE if began_late else _UNCOUNTED)
     measurement.single_steps, measurement.step_source = boundaries.single_steps, boundaries.source
-    if found and is_exact and (doubt := _doubt_about_the_count(history, log, measurement.work[0])):
+    if found and is_exact and (doubt := _doubt(history, log, measurement.work[0], compiling)):
         measurement.notes.append(doubt)
         is_exact = False
     measurement.steps_exact &= is_exact
     return measurement
 
 
-def _doubt_about_the_count(history: History, log: StepLog, work: WorkLog) -> str:
+def _autotuning(ticks: Sequence[Tick], compiling: Column) -> int:
+    """The launches between the ticks that lie round these times."""
+    launches = np.diff(
+        [0, *(tick.launches.sum() for tick in ticks)], append=ticks[-1].launches.sum()
+    )
+    return int(launches[np.unique(np.searchsorted([tick.time for tick in ticks], compiling))].sum())
+
+
+def _doubt(history: History, log: StepLog, work: WorkLog, compiling: Column) -> str:
     """A pattern counts only the steps that keep to it. Launches show whether there were others."""
     first, last, ticks = log.rows[0], log.rows[-1], history.ticks
     if not (usual := _launches_per_step(work)) or not ticks:
         return ""
-    before, after = (
-        _launches_between(history, *each) for each in ((0, first.time), (last.time, ticks[-1].time))
-    )
+    before = _launches_between(history, 0, first.time)
+    before = max(0, before - _autotuning(ticks, compiling[compiling < first.time]))
+    after = _launches_between(history, last.time, ticks[-1].time)
     during = _launches_between(history, first.time, last.time)
     if during > _UNLIKE * usual * (last.steps + 2) and len(ticks) >= _ENOUGH_TICKS:
         return (

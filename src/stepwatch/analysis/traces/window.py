@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import pairwise
+from math import prod
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from stepwatch.recording.window import CallKind, Capture, no_marks
 
 _STEPS = Track("steps", None, "host")
 _SHARED = "dispatches in one pass share its time equally, so their starts and ends are estimates"
-_FEWEST_MARKS = 5
+_FEWEST_MARKS, _FEWEST_AFTER_LABELS = 5, 3
 
 
 def whole_trace(summary: Summary) -> Trace:
@@ -38,6 +39,10 @@ def steady_trace(summary: Summary) -> Trace:
     if len(marks) > 1:
         warming = int((marks[:, 1] < max(1, summary.warmup_steps)).sum())
         warming = warming if len(marks) - warming >= len(marks) // 4 else len(marks) // 2
+        if len(labelled := launched[window.spans.extra["operator"][: len(launched)] > 0]):
+            after = int(marks[:, 0].searchsorted(labelled[-1]))  # labelling slows the host
+            if len(marks) - after >= _FEWEST_AFTER_LABELS:
+                marks, warming = marks[after:], max(0, warming - after)
         first = max(warming, int(marks[:, 0].searchsorted(since)))
         marks = marks[min(first, max(0, len(marks) - _FEWEST_MARKS)) :]
         if summary.step_source.startswith(BY_PATTERN):
@@ -139,6 +144,7 @@ def _trace_of(summary: Summary, window: Capture) -> Trace:
         np.where(calls.extra["kind"] == CallKind.RANGE, Kind.LABEL, Kind.CALL),
         np.repeat([Kind.CALL, Kind.STEP], [len(launches), steps]),
     ]
+    blocks = np.array([min(prod(filter(None, grid)), 1 << 31) * any(grid) for grid in window.grids])
     timeline = Timeline(
         np.r_[spans.start, calls.start, launches, marks[:-1, 0]],
         np.r_[spans.end, calls.end, launches + 1, marks[1:, 0]],
@@ -150,8 +156,19 @@ def _trace_of(summary: Summary, window: Capture) -> Trace:
         extra={
             "kind": kinds.astype(np.int8),
             "grid": np.r_[extra["grid"], np.zeros(len(kinds) - len(spans), np.int64)],
+            "stack": np.r_[
+                extra["stack"],
+                calls.extra["stack"],
+                extra["stack"][alone[examples]],
+                np.zeros(steps, np.int64),
+            ],
+            "size": np.r_[
+                np.where(extra["transfer"] == 1, extra["size"], blocks[extra["grid"]]),
+                np.zeros(len(kinds) - len(spans), np.int64),
+            ],
         },
     )
+    timeline.extra["stack"][len(spans) + call] = extra["stack"]
     places = {number: track for track, number in enumerate(streams.tolist())}
     return Trace(
         summary.file or summary.device.name,

@@ -35,6 +35,8 @@ class StackSampler:
         library.sw_take.restype = c_void_p
         library.sw_free.argtypes, library.sw_set_ready.argtypes = [c_void_p], [c_bool]
         library.sw_mark.argtypes = c_int, c_int64, c_int
+        library.sw_live_object.argtypes = c_void_p, c_void_p
+        library.sw_live_object.restype = py_object
         library.sw_name_module.argtypes = c_void_p, c_char_p
         self.stack_here, self.mark = library.sw_stack_here, library.sw_mark
         self.start, self.flush = library.sw_start_sampling, library.sw_flush
@@ -84,10 +86,10 @@ class StackSampler:
         """It is the one that marks steps."""
         self._library.sw_take_role(_MARKS_STEPS)
 
-    def root_modules(self) -> dict[int, int]:
-        """The address of each outermost torch.nn.Module that was called, and of its class."""
+    def root_modules(self) -> list[object]:
+        """Each outermost torch.nn.Module that was called, or None where it is gone."""
         roots = (c_void_p * 2 * _MOST_ROOTS).in_dll(self._library, "sw_root_modules")
-        return {module: kind for module, kind in roots if module and kind}
+        return [self._library.sw_live_object(module, kind) for module, kind in roots if module]
 
     def name_module(self, address: int, name: str) -> None:
         self._library.sw_name_module(address, name.encode(errors="replace"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import ctypes
-import gc
 import inspect
 import os
 import sys
@@ -26,7 +25,7 @@ class _State(ctypes.Structure):
     _fields_ = (
         ("switch_over", c_void_p),
         ("passes", c_int),
-        *((name, c_bool) for name in ("is_wanted", "is_on", "is_asked")),
+        *((name, c_bool) for name in ("is_wanted", "is_on", "is_asked", "is_muted")),
     )
 
 
@@ -36,7 +35,7 @@ class TorchLabels:
     def __init__(self) -> None:
         self._sampler: ctypes.CDLL | None = None
         self._state, self._window = _State(), c_int()
-        self._thread, self._set_injection, self._named = 0, False, set[int]()
+        self._thread, self._set_injection = 0, False
         self._patches = Patches("torch", self._offer)
         self._pending_call = _PENDING_CALL(self._when_asked)
 
@@ -65,23 +64,23 @@ class TorchLabels:
     def at_a_step(self, afresh: bool = False) -> bool:
         """True if the step that now begins is labelled."""
         state = self._state
-        if state.is_on:
-            self.end()
+        if state.is_on or state.is_muted:
+            self.end(at_once=False)
         elif (state.is_wanted or afresh) and state.switch_over:
             state.is_wanted = True
             self._attempt(self._begin, True)
         return bool(state.is_on)
 
-    def end(self) -> None:
-        if self._state.is_on and self._thread == get_ident():
-            self._attempt(self._end)
+    def end(self, at_once: bool = True) -> None:
+        if (self._state.is_on or self._state.is_muted) and self._thread == get_ident():
+            self._attempt(self._end, at_once)
 
     def _when_asked(self, on: int | None) -> int:
         """On the main thread, between any two of its bytecodes."""
         try:
             self._state.is_asked = False
             if not on:
-                self.end()
+                self.end(at_once=False)
             elif self._state.switch_over and not self._state.is_on:
                 self._attempt(self._begin, False)
         except KeyboardInterrupt:  # ctypes would swallow it
@@ -95,7 +94,8 @@ class TorchLabels:
                 action(torch, *arguments)
         except Exception:
             debug("PyTorch's operators cannot be labelled", exc_info=True)
-            self._state.switch_over, self._state.is_on = None, False
+            self._state.switch_over = None
+            self._state.is_on = self._state.is_muted = False
 
     def _begin(self, torch: Any, at_a_step: bool) -> None:
         profiler, autograd = torch._C._profiler, torch._C._autograd
@@ -110,27 +110,28 @@ class TorchLabels:
         self._thread = get_ident()
         self._sampler.sw_switch_labels(True, at_a_step)
 
-    def _end(self, torch: Any) -> None:
+    def _end(self, torch: Any, at_once: bool) -> None:
+        """PyTorch complains aloud of a range that ends after the profiler, as an optimizer's would.
+
+        So inside one, operators are only muted until it has ended.
+        """
         assert self._sampler
-        self._sampler.sw_switch_labels(False, False)
-        torch._C._autograd._disable_profiler()
+        state, autograd = self._state, torch._C._autograd
+        if state.is_on:
+            self._sampler.sw_switch_labels(False, False)
+            self._name_modules(torch.nn.Module)
+        state.is_muted = not at_once and bool(self._sampler.sw_in_an_operator() & 1)
+        autograd._enable_record_function(not state.is_muted)
+        if not state.is_muted:
+            autograd._disable_profiler()
         if self._set_injection:
             self._set_injection = False
             os.environ.pop(NVTX_INJECTION, None)
-        self._name_modules(torch.nn.Module)
 
-    def _name_modules(self, base: type) -> None:
-        """The sampler has only addresses. The collector knows which of them are still alive."""
+    def _name_modules(self, base: Any) -> None:
         stacks = stack_sampler()
         assert stacks
-        roots = {at: kind for at, kind in stacks.root_modules().items() if at not in self._named}
-        self._named |= roots.keys()
-        kinds = [base] if roots else []
-        for kind in kinds:
-            kinds += kind.__subclasses__()
-        kinds = [kind for kind in kinds if id(kind) in roots.values()]
-        found = (each for each in gc.get_referrers(*kinds) if id(each) in roots) if kinds else ()
-        trees = [dict(each.named_modules()) for each in found if type(each) in kinds]
+        trees = [dict(base.named_modules(m)) for m in stacks.root_modules() if isinstance(m, base)]
         for tree in sorted(trees, key=len):  # a module that is a part of another is named by it
             for name, module in tree.items():
                 stacks.name_module(id(module), name)

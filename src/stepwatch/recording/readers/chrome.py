@@ -127,6 +127,7 @@ def read_trace(path: Path, shapes: bool = False) -> Trace:
         check_format(header.format, path)
     source, correlation = slices.take("source"), slices.take("correlation")
     layout = _lay_out(slices, source, header)
+    extras = ("size", "sequence", "grid") if shapes else ("size", "sequence")
     timeline = Timeline(
         slices.take("start"),
         slices.take("end"),
@@ -134,7 +135,7 @@ def read_trace(path: Path, shapes: bool = False) -> Trace:
         slices.take("name"),
         [track.thread for track in layout.tracks],
         list(slices.names),
-        extra={"kind": layout.kind[source], **({"grid": slices.take("grid")} if shapes else {})},
+        extra={"kind": layout.kind[source]} | {name: slices.take(name) for name in extras},
     )
     _refine_kinds(timeline, layout.goes_by_name[source], correlation)
     trace = Trace(
@@ -148,6 +149,8 @@ def read_trace(path: Path, shapes: bool = False) -> Trace:
         rank=header.rank,
         epoch_ns=header.epoch_ns,
         grids=list(slices.grids) if shapes else (),
+        sizes=[each.decode(errors="replace") for each in slices.sizes],
+        gpu=header.gpu,
     )
     if header.origin == "simulated":
         return _in_nanoseconds(trace, header.clock_ghz)

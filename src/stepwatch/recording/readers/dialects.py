@@ -22,7 +22,7 @@ _KINETO = {
     "step": Kind.STEP,
 }
 WORK_CATEGORIES = {name for name, kind in _KINETO.items() if kind in (Kind.KERNEL, Kind.TRANSFER)}
-PLAIN_CATEGORIES = {"cpu_op", "Operator", "python_function"}  # their arguments say nothing to us
+OPERATOR_CATEGORIES, FRAME_CATEGORY = {"cpu_op", "Operator"}, "python_function"
 NEEDLESS_ARROWS = {
     "ac2g",
     "async",
@@ -44,6 +44,7 @@ _OURS = re.compile(rb'"format"[^,]{1,20},\s*"otherData"|"sees_waits"|"time_unit"
 _CYCLES = re.compile(rb'"time_unit"\s*:\s*"cycles"')
 _CLOCK = re.compile(rb'"clock_ghz"\s*:\s*"?(\d{1,3}(?:\.\d+)?)"?\s*[,}]')
 _MEASURED = re.compile(rb'"origin"\s*:\s*"measured"')
+_GPU = re.compile(rb'"deviceProperties"\s*:\s*\[\s*\{[^{}]*?"name"\s*:\s*"([^"]{1,80})"')
 _BLIND = re.compile(rb'"sees_waits"\s*:\s*false')
 
 
@@ -54,6 +55,7 @@ class Header(NamedTuple):
     epoch_ns: int
     clock_ghz: float | None
     hides_waits: bool
+    gpu: str
 
 
 def rank_in_name(file_name: str) -> int | None:
@@ -73,6 +75,7 @@ def header(text: bytes, file_name: str) -> Header:
         int(epoch[1]) if epoch else 0,
         float(clock[1]) if clock else None,
         bool(ours and _BLIND.search(text)),
+        gpu[1].decode(errors="replace") if (gpu := _GPU.search(text)) else "",
     )
 
 

@@ -29,6 +29,9 @@ class Arguments(Struct, gc=False):
     stream: Any = None
     wait_on_stream: Any = None
     wait_on_cuda_event_record_corr_id: Any = None
+    bytes: Any = None
+    sequence: Any = msgspec.field(name="Sequence number", default=-1)
+    sizes: Raw = msgspec.field(name="Input Dims", default=Raw())
 
 
 class Event(Struct, gc=False):

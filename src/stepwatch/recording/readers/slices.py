@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
+from math import prod
 from operator import attrgetter
 from typing import Any
 
@@ -23,7 +24,8 @@ _TYPES = dict.fromkeys(("start", "end", "correlation"), np.int64)
 _NO_ARGUMENTS = Arguments()
 _OTHER, _SLICE, _TITLE, _PAIRED, _ARROW, _EMPTY = range(6)
 _PHASES = {"X": _SLICE, "M": _TITLE, "B": _PAIRED, "E": _PAIRED, "": _EMPTY}
-_PLAIN, _LINKED, _WORK, _WAIT = range(4)
+_PLAIN, _LINKED, _WORK, _WAIT, _OPERATOR = range(5)
+_LARGEST = 2**31 - 1
 
 
 def numbering() -> defaultdict[Any, int]:
@@ -50,10 +52,18 @@ def _grid(value: object) -> tuple[int, ...]:
     return () if UNKNOWN in grid else grid
 
 
+def _size(work: Arguments) -> int:
+    """A copy's bytes, or a kernel's blocks."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return max(0, min(_LARGEST, int(work.bytes or prod(map(int, work.grid[:3])))))
+    return 0
+
+
 def _treatment(source: Source) -> tuple[int, int]:
     phase, _, _, category = source
     is_arrow = phase in ("s", "f") and category not in dialects.NEEDLESS_ARROWS
-    detail = _PLAIN if category in dialects.PLAIN_CATEGORIES else _LINKED
+    detail = _PLAIN if category == dialects.FRAME_CATEGORY else _LINKED
+    detail = _OPERATOR if category in dialects.OPERATOR_CATEGORIES else detail
     detail = _WORK if category in dialects.WORK_CATEGORIES else detail
     return (
         _ARROW if is_arrow else _PHASES.get(phase, _OTHER),
@@ -66,7 +76,8 @@ class Slices:
 
     def __init__(self, shapes: bool) -> None:
         self.sources, self.names, self.grids = numbering(), numbering(), numbering()
-        self.no_grid = self.grids[()]
+        self.sizes = numbering()
+        self.no_grid, self.no_sizes = self.grids[()], self.sizes[b""]
         self.titles: dict[tuple[str, ...], str] = {}  # of a process, or of a process and a thread
         self.skipped: Counter[str] = Counter()
         self.waits: list[tuple[str, int, Arguments]] = []  # each with its process and time
@@ -121,6 +132,16 @@ class Slices:
         source[work] = np.array([self.sources[sources[i], id] for i, id in devices], np.int32)[
             local
         ]
+        size, sequence = np.zeros(len(rows), np.int64), np.full(len(rows), UNKNOWN, np.int64)
+        size[work] = [*map(_size, arguments)]
+        operators = np.flatnonzero(detail == _OPERATOR)
+        of_operators = [events[row].args or _NO_ARGUMENTS for row in operators.tolist()]
+        sequence[operators] = (
+            _ids([each.sequence for each in of_operators]) % 2**31 if len(operators) else 0
+        )
+        size[operators] = [
+            self.sizes[bytes(each.sizes)] if each.sizes else 0 for each in of_operators
+        ]
         for row in np.flatnonzero(detail == _WAIT).tolist():
             wait, time = events[row], int(lot.start[rows[row]])
             self.waits.append((str(wait.pid), time, wait.args or _NO_ARGUMENTS))
@@ -130,6 +151,8 @@ class Slices:
             "source": source,
             "name": _numbers(self.names, map(_NAME, events), len(events)),
             "correlation": correlation,
+            "size": size,
+            "sequence": np.where(sequence == _LARGEST, UNKNOWN, sequence),
         }
         if self._shapes:
             columns["grid"] = np.full(len(rows), self.no_grid, np.int32)

@@ -57,6 +57,36 @@ class Table(NamedTuple):
     note: str = ""
 
 
+class FindingRow(NamedTuple):
+    cause: str
+    gain: str
+    share: float  # of a step
+    where: Sequence[str]
+    message: str
+    anchor: str  # its line in a listing, if that is shown
+
+
+class ListingRow(NamedTuple):
+    number: int
+    text: str
+    times: Sequence[tuple[str, float]]  # host, wait, GPU and idle, each with its share of a step
+    anchor: str
+    follows_a_gap: bool
+
+
+class Listing(NamedTuple):
+    file: str
+    rows: Sequence[ListingRow]
+
+
+class FlameBox(NamedTuple):
+    name: str
+    text: str
+    share: float  # of its parent
+    is_own: bool
+    children: Sequence[FlameBox]
+
+
 @dataclass(frozen=True)
 class Page:
     verdict: str
@@ -70,3 +100,6 @@ class Page:
     advice: Sequence[str] = ()
     notes: Sequence[str] = ()
     no_timeline: str = ""  # why there is none
+    findings: Sequence[FindingRow] = ()
+    listings: Sequence[Listing] = ()
+    flames: Sequence[FlameBox] = ()

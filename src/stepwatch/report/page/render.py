@@ -54,7 +54,7 @@ def render_page(page: Page) -> str:
     data = {"timeline": page.timeline, "chart": page.chart and page.chart._asdict()}
     packed = base64.b64encode(gzip.compress(msgspec.json.encode(data), 6, mtime=0)).decode()
     headline, colon, detail = page.verdict.partition(": ")
-    scripts = ("common.js", "tables.js", "chart.js", "timeline.js", "report.js")
+    scripts = ("common.js", "tables.js", "chart.js", "timeline.js", "flames.js", "report.js")
     return render_template(
         "report.html",
         scripts,

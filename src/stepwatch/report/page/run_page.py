@@ -14,7 +14,7 @@ from stepwatch.analysis.traces.clocks import shifted
 from stepwatch.analysis.traces.detail import Detail
 from stepwatch.analysis.traces.window import whole_trace
 from stepwatch.report import phrases
-from stepwatch.report.page import parts
+from stepwatch.report.page import attribution, parts
 from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table, Tone
 from stepwatch.report.page.timeline_data import timeline_data
 from stepwatch.words import duration
@@ -181,9 +181,21 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page
         _breakdowns(lead),
         _chart(lead),
         _timeline(lead, table),
-        ([_ranks(ranks)] if len(ranks) > 1 else []) + parts.kernel_tables(table) + devices,
+        [
+            *([_ranks(ranks)] if len(ranks) > 1 else []),
+            *attribution.tables(lead),
+            *parts.kernel_tables(table),
+            *devices,
+        ],
         phrases.warnings(ranks),
-        notes=[*phrases.footnotes(lead), *(f"Skipped {each}." for each in phrases.skipped(ranks))],
+        notes=[
+            *filter(None, [phrases.apart(lead)]),
+            *phrases.footnotes(lead),
+            *(f"Skipped {each}." for each in phrases.skipped(ranks)),
+        ],
+        findings=attribution.findings(lead),
+        listings=attribution.listings(lead),
+        flames=attribution.flames(lead),
         no_timeline="The trace holds no slices."
         if lead.is_trace
         else "No launch was timed, or this is from a perf record, which keeps no timeline.",

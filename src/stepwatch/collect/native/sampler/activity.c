@@ -136,7 +136,7 @@ int64_t activity_read(const uint8_t *record, bool forced) {
     }
     const char *name = kind == CUPTI_KERNEL ? FIELD(const char *, KERNEL_NAME) : NULL;
     track_recurrence(span.text, name);
-    operators_saw(&span, is_chosen_by_shape(name));
+    operators_saw(&span, kind == CUPTI_KERNEL, is_chosen_by_shape(name));
     emit(span);
     return INT64_MAX;
 }

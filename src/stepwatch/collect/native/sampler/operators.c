@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum { DEPTH = 128, SEQUENCES = 1 << 16, LONGEST_LABEL = 400, KERNELS = 1 << 14 };
-enum { MOST_PASSES = 4, FEWEST_LAUNCHES = 24, MOST_LAUNCHES = 40000 };
+enum { MOST_PASSES = 6, FEWEST_LAUNCHES = 24, MOST_LAUNCHES = 40000 };
 #define LONGEST_IDLE_PASS (1000 * MS)
 #define BETWEEN_PASSES (300 * MS)
 
@@ -37,7 +37,7 @@ static void ask_python(void) {
     int (*add_pending_call)(int (*)(void *), void *) = dlsym(RTLD_DEFAULT, "Py_AddPendingCall");
     int (*switch_over)(void *) = sw_labels.switch_over;
     if (add_pending_call && switch_over && !atomic_exchange(&sw_labels.is_asked, true))
-        sw_labels.is_asked = !add_pending_call(switch_over, sw_labels.is_on ? NULL : &sw_labels);
+        sw_labels.is_asked = !add_pending_call(switch_over, sw_labels.is_on || sw_labels.is_muted ? NULL : &sw_labels);
 }
 
 static uint32_t python_stack(bool with_modules) { return host ? host->stack_here(with_modules) : 0; }
@@ -80,6 +80,11 @@ bool operator_popped(Thread *thread) {
     return --own->depth >= DEPTH || !own->open[own->depth].is_own;
 }
 
+EXPORT bool sw_in_an_operator(void) {
+    const Operators *own = this_thread()->operators;
+    return own && own->depth;
+}
+
 void forget_operators(Thread *thread) {
     free(thread->operators);
     thread->operators = NULL;
@@ -97,10 +102,11 @@ Origin origin_of_launch(Thread *thread) {
     return (Origin){own->backward_depth ? own->forward_stack : python_stack(true), own->open[at].text, flags};
 }
 
-void operators_saw(const Record *span, bool is_chosen_by_shape) {
+void operators_saw(const Record *span, bool is_kernel, bool is_chosen_by_shape) {
     bool *seen = &was_labelled[span->text % KERNELS];
     activities++;
     *seen |= span->operator != 0;
+    if (!is_kernel) return; /* set-up copies a model long before the loop */
     *(*seen || (is_chosen_by_shape && sw_labels.passes) ? &labelled_ns : &unlabelled_ns) += span->end - span->start;
 }
 
@@ -118,7 +124,7 @@ EXPORT void sw_switch_labels(bool on, bool at_a_step) {
 LabelState labels_turn(int64_t now, bool has_steps) {
     bool is_over = launches >= enough_launches || activities >= MOST_LAUNCHES || sw_state != ATTACHED ||
                    (enough_launches < MOST_LAUNCHES && now - switched > LONGEST_IDLE_PASS);
-    if (sw_labels.is_on && is_over) ask_python();
+    if ((sw_labels.is_on && is_over) || sw_labels.is_muted) ask_python();
     if (sw_state != ATTACHED) return NOT_LABELLING;
     if (sw_labels.is_on) return LABELLING;
     if (atomic_exchange(&has_just_ended, false)) return JUST_LABELLED;

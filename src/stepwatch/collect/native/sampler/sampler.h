@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     int (*_Atomic switch_over)(void *on); /* for Py_AddPendingCall, once PyTorch is there */
     _Atomic int passes;
-    atomic_bool is_wanted, is_on, is_asked;
+    atomic_bool is_wanted, is_on, is_asked, is_muted;
 } Labels;
 typedef enum { NOT_LABELLING, LABELLING, JUST_LABELLED } LabelState;
 
@@ -65,7 +65,7 @@ bool operator_pushed(Thread *thread, const char *range);
 bool operator_popped(Thread *thread);
 void forget_operators(Thread *thread);
 Origin origin_of_launch(Thread *thread);
-void operators_saw(const Record *span, bool is_chosen_by_shape);
+void operators_saw(const Record *span, bool is_kernel, bool is_chosen_by_shape);
 LabelState labels_turn(int64_t now, bool has_steps);
 
 /* hooks.c: counting and timing calls while CUPTI is detached. */

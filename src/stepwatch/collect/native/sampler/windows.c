@@ -11,7 +11,7 @@
 #define TYPICAL_ATTACH (20 * MS)
 
 enum { FEWEST_MARKS = 5, AMPLE_MARKS = 16, AMPLE_ACTIVITIES = 3000, MARKS_OF_LONG_STEPS = 3, LONG_STEPS = 9000 };
-enum { LONGEST_STEP = 30000 };
+enum { LONGEST_STEP = 30000, MOST_EARLY_WINDOWS = 6 };
 
 Marks sw_marks;
 EXPORT const _Atomic int64_t *sw_fast_marks; /* the native step mark's count of the others */
@@ -54,6 +54,17 @@ static void follow_marks(void) {
         count_marks_afresh();
     }
     if (marks_seen != marks_by(marker)) marks_seen = marks_by(marker), launches_at_mark = window.activities;
+}
+
+/* What an autotuner launches is no step, and what runs after a compilation has not been seen. */
+static void follow_compilations(int64_t now) {
+    static int64_t handled;
+    int64_t compiled_at = host ? host->compiled_at : 0;
+    if (compiled_at == handled || windows >= MOST_EARLY_WINDOWS || !counts_launches()) return;
+    if (sw_state == DETACHED && now - compiled_at < 2 * TICK_NS) return;
+    handled = compiled_at;
+    window_wanted |= sw_state == DETACHED;
+    count_marks_afresh();
 }
 
 static bool has_marks(void) {
@@ -136,7 +147,7 @@ static bool window_holds_whole_steps(int64_t now) {
     if (modes[TO_SPOOL] <= OFF && !seeking) return true;
     /* With no marks, the step has to be seen repeating. The first window also holds the set-up. */
     int64_t needed = max64(windows == 1 ? 4000 : 2000, max64(4 * longest_recurrence, 2 * window.last_novelty));
-    return window.activities >= needed && activities >= 5 * longest_recurrence;
+    return window.activities >= needed && activities >= max64(1000, 5 * longest_recurrence);
 }
 
 /* A scan can take 200 ms, and a paced loop may need `control` at any moment. */
@@ -231,6 +242,7 @@ void take_turn(void) {
     /* A window that costs something is short, so the host is seen in it closely. */
     if (host && sw_state == ATTACHED && recording > TICK_NS / 100) host->hurry_until = now + 5 * TICK_NS;
     follow_marks();
+    follow_compilations(now);
     bool python_sees_marks = marker != BY_NAMED_RANGE && marker != BY_USUAL_RANGE && marker != BY_FRAMEWORK + REQUEST;
     if ((labels = labels_turn(now, has_marks() && python_sees_marks)) == JUST_LABELLED) count_marks_afresh();
     if (sw_state == ATTACHED)

@@ -43,7 +43,7 @@ bool read_thread(Word address, PythonThread *thread) {
     *thread = (PythonThread){
         address, FIELD(Word, state, THREAD_NEXT), FIELD(Word, state, layout.thread_cframe ?: layout.thread_frame),
         FIELD(Word, state, layout.thread_chunk), FIELD(Word, state, layout.thread_id),
-        layout.thread_status ? FIELD(uint32_t, state, layout.thread_status) & ACTIVE : gil_holder() == address};
+        layout.thread_status ? FIELD(uint32_t, state, layout.thread_status) & ACTIVE : gil_holder() == address, false};
     return true;
 }
 
@@ -73,16 +73,16 @@ static bool walk(Word at, const Copy *copy, Stack *stack) {
 }
 
 /* Frames that had returned by the time that they were copied are left out. */
-static bool resolve(const Stack *stack, bool is_own, bool with_modules, uint32_t *found) {
+static bool resolve(const Stack *stack, bool is_own, bool with_modules, Node *found) {
     Node node = {0};
     bool is_sound = true, in_module = false;
-    *found = 0;
+    *found = node;
     nodes_lock();
     for (int i = stack->count - 1; i >= 0 && !(node.traits & OPAQUE); i--) {
         if (!(is_sound = node_of(node.id, stack->frames[i], &node))) break;
         Word module = with_modules && node.traits & CALLS_MODULE ? *(Word *)stack->frames[i].first_local & ~(Word)3 : 0;
         if (module) node.id = module_node(node.id, module, !in_module), in_module = true;
-        if (is_own || !(node.traits & RETURNED)) *found = node.id;
+        if (is_own || !(node.traits & RETURNED)) *found = node;
     }
     nodes_unlock();
     return is_sound;
@@ -102,12 +102,13 @@ uint32_t stack_of(PythonThread *thread) {
     static Copy copy;
     static Stack stack;
     for (int attempt = 0, id = thread->id; attempt < ATTEMPTS; attempt++) {
-        uint32_t freed = codes_freed, node;
+        uint32_t freed = codes_freed;
+        Node node;
         Word frame;
         if (!read_thread(thread->address, thread) || thread->id != id) break;
         if (copy_frames(thread, &frame, &copy) && walk(frame, &copy, &stack) && resolve(&stack, false, false, &node) &&
             freed == codes_freed)
-            return node;
+            return thread->compiles = node.traits & COMPILES, node.id;
     }
     return 0;
 }
@@ -116,7 +117,7 @@ uint32_t own_stack(bool with_modules) {
     Word thread = this_thread();
     if (!thread) return 0;
     Stack stack;
-    uint32_t node;
+    Node node;
     Word frame = FIELD(Word, layout.thread_cframe ? FIELD(Word, thread, layout.thread_cframe) : thread, layout.thread_frame);
-    return walk(frame, NULL, &stack) && resolve(&stack, true, with_modules, &node) ? node : 0;
+    return walk(frame, NULL, &stack) && resolve(&stack, true, with_modules, &node) ? node.id : 0;
 }

@@ -10,6 +10,7 @@ enum { OPTIMIZER_STEP, TOKEN, REQUEST, BATCH, SIGNALS };
 typedef struct {
     uint32_t (*stack_here)(bool with_modules); /* the calling thread's, or 0. It needs no GIL */
     _Atomic int64_t hurry_until;               /* samples come closer together until then */
+    _Atomic int64_t compiled_at;               /* when a long compilation was last seen */
     _Atomic int64_t marks[SIGNALS];
     bool (*_Atomic waits)(int thread_id, bool is_asleep); /* whether that thread waits for the GPU */
 } Host;

@@ -16,9 +16,9 @@ enum { IS_GENERATOR = 1, IS_MODULE = 2 }; /* as in recording/stacks.py */
 
 /* What a compiler does inside is of no interest, and would fill the table. */
 static const char *COMPILERS[] = {
-    "/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/_inductor/runtime/benchmarking.py",
-    "/triton/compiler/compiler.py",    "/triton/testing.py",             "/jax/_src/interpreters/partial_eval.py",
-    "/jax/_src/interpreters/mlir.py",  "/jax/_src/compiler.py",          "/numba/core/compiler.py",
+    "/torch/_dynamo/convert_frame.py", "/torch/_inductor/runtime/benchmarking.py", "/triton/compiler/compiler.py",
+    "/triton/testing.py",              "/jax/_src/interpreters/partial_eval.py",   "/jax/_src/interpreters/mlir.py",
+    "/jax/_src/compiler.py",           "/numba/core/compiler.py",
 };
 
 static struct {
@@ -130,7 +130,8 @@ static uint8_t traits_of(const char *file, const char *function) {
     /* From 3.13 on, a frame of no file stands between a class and its __init__. */
     if (!strcmp(file, "__init__") || !strncmp(file, "<frozen importlib.", 18)) return HIDDEN;
     for (size_t i = 0; i < COUNT_OF(COMPILERS); i++)
-        if (ends_with(file, COMPILERS[i])) return OPAQUE;
+        if (ends_with(file, COMPILERS[i])) return OPAQUE | COMPILES;
+    if (ends_with(file, "/torch/_inductor/compile_fx.py") && strstr(function, "compile")) return OPAQUE | COMPILES;
     return !strcmp(function, "_wrapped_call_impl") && ends_with(file, "/nn/modules/module.py") ? CALLS_MODULE : 0;
 }
 
@@ -164,6 +165,20 @@ bool node_of(uint32_t parent, Frame frame, Node *node) {
     pair[1] = pair[0];
     pair[0] = (typeof(cache[0])){frame.code, frame.instruction, parent, generation, *node};
     return true;
+}
+
+/* A new reference to what is at this address if it is a live object of that class, and else to None.
+ * The caller holds the GIL. Only live objects are in the collector's doubly linked lists. */
+EXPORT void *sw_live_object(Word address, Word type) {
+    struct {
+        Word next, previous, references, type;
+    } own, next;
+    Word link = address - 2 * sizeof(Word);
+    bool is_alive = copy_from(link, &own, sizeof own) && own.type == type && copy_from(own.next & ~(Word)3, &next, 2 * sizeof(Word)) &&
+                    (next.previous & ~(Word)3) == link;
+    void *object = is_alive ? (void *)address : dlsym(RTLD_DEFAULT, "_Py_NoneStruct");
+    ((void (*)(void *))dlsym(RTLD_DEFAULT, "Py_IncRef"))(object);
+    return object;
 }
 
 /* The calling thread is inside this torch.nn.Module, so it is alive. Its address stands for a line. */

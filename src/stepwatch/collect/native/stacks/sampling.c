@@ -12,6 +12,7 @@
 #define PERIOD (4 * MS)
 #define HURRIED_PERIOD (MS / 2)
 #define LONGEST_WEIGHT (250 * MS) /* beyond that the process was stopped */
+#define LONG_COMPILATION (100 * MS)
 #define WRITE_EVERY (100 * MS)
 
 enum { REST_PER_WORK = 40, MOST_THREADS = 4096, KNOWN_THREADS = 1024 };
@@ -21,7 +22,7 @@ enum { HOLDS_GIL = 1, ASLEEP = 2, WAITS = 4, COLLECTS = 8, MAIN = 16, LAUNCHES =
 static struct {
     _Atomic int id;
     _Atomic uint8_t roles;
-    int64_t cpu_ns;
+    int64_t cpu_ns, compiling_since;
 } known[KNOWN_THREADS];
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER, writing = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open[SINKS], is_running, is_ready;
@@ -57,6 +58,8 @@ static void sample(PythonThread *thread, int64_t now, int64_t since_last, int64_
     bool is_asleep = !thread->holds_gil && 10 * ran < 9 * since_last && cpu_time(id) == cpu_ns;
     bool (*waits)(int, bool) = sw_host.waits;
     if (!stack || (!flags && is_asleep)) return;
+    seen->compiling_since = thread->compiles ? seen->compiling_since ?: now : 0;
+    if (thread->compiles && now - seen->compiling_since > LONG_COMPILATION) sw_host.compiled_at = now;
     flags |= (thread->holds_gil ? HOLDS_GIL : 0) | (is_asleep ? ASLEEP : 0) | (collecting == id ? COLLECTS : 0);
     flags |= waits && waits(id, is_asleep) ? WAITS : 0;
     emit((Record){.type = SAMPLE, .flags = flags, .lane = id, .stack = stack, .time = now, .value = weight});

@@ -21,7 +21,7 @@ typedef struct {
     Word code, instruction, first_local;
 } Frame;
 
-enum { RETURNED = 1, HIDDEN = 2, OPAQUE = 4, CALLS_MODULE = 8 };
+enum { RETURNED = 1, HIDDEN = 2, OPAQUE = 4, CALLS_MODULE = 8, COMPILES = 16 };
 typedef struct {
     uint32_t id;
     uint8_t traits;
@@ -40,7 +40,7 @@ bool copy_from(Word address, void *to, size_t size);
 typedef struct {
     Word address, next, frame, chunk;
     int id;
-    bool holds_gil;
+    bool holds_gil, compiles;
 } PythonThread;
 
 bool frames_begin(void);

@@ -18,10 +18,15 @@ class Pace(NamedTuple):
     backend: str = "cuda"
 
 
+def slow_step_ns(summary: Summary) -> float:
+    """A step that takes longer is a stall. 0 if steps have no times."""
+    usual = summary.percentiles.get(90, 0)
+    return usual and usual + max(usual, _SHORTEST_STALL_NS)
+
+
 def measured_pace(summary: Summary) -> Pace:
-    log, usual, stall_ns = summary.log, summary.percentiles.get(90), 0.0
-    if log and usual:
-        least = usual + max(usual, _SHORTEST_STALL_NS)
+    log, usual, stall_ns = summary.log, summary.percentiles.get(50, 0), 0.0
+    if log and (least := slow_step_ns(summary)):
         steady = zip(log.rows, log.durations, strict=False)
         pairs = merged(each for row, each in steady if row.steps >= summary.warmup_steps).tolist()
         slow = (n * (ns_of(bucket) - usual) for bucket, n in pairs if ns_of(bucket) > least)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwatch.analysis.replay.changes import readbacks
+from stepwatch.analysis.replay.plan import CUT, Plan
 from stepwatch.analysis.traces.graph import Edges, Link
 from stepwatch.analysis.traces.path import LOADER, operators_of
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH_NS, host_slowness
 from stepwatch.recording.busy import covered_before, union
 from stepwatch.recording.timeline import Column, Floats, Mask
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
-from stepwatch.whatif.changes import readbacks
-from stepwatch.whatif.plan import CUT, Plan
 
 _QUIET_NS = 100_000
 _OUR_OWN_PAUSE_NS = 1_000_000  # adding up a round of marks takes less
@@ -126,8 +126,8 @@ def _one_after_another(plan: Plan, segment: Column) -> Edges:
     return Edges.of(source[is_forward], target[is_forward], Link.STREAM)
 
 
-def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]:
-    """The new plan, and the host's time per step that stays outside the graphs."""
+def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts, kept: Floats) -> tuple[Plan, float]:
+    """The new plan, and the host's time per step that stays: at least `kept`, on each edge."""
     segment, activities = _segments(trace, plan), len(plan.graph.work)
     plan = plan.with_edges(_one_after_another(plan, segment))
     source, target, link = plan.edges
@@ -138,6 +138,7 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]
     inside = on_host.copy()
     inside[on_host] = passed[source[on_host] - activities] == ahead[target[on_host] - activities]
     own = _own_work(trace, plan, ~inside & (link == Link.HOST), inside)
+    own[: len(kept)] = np.maximum(own[: len(kept)], kept)
     is_within = (segment[source] == segment[target]) & (segment[target] != UNKNOWN)
     is_gone = (plan.duration[target] == 0) & (segment[target] == UNKNOWN)
     slowness = host_slowness(trace, plan.graph)
@@ -155,7 +156,7 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts) -> tuple[Plan, float]
         ],
         [
             CUT,
-            0,
+            own,
             own + slowness * costs.launch * (segment[target] != UNKNOWN),
             slowness * costs.latency,
             slowness * costs.wake,

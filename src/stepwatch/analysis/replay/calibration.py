@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwatch.analysis.replay.plan import Plan
 from stepwatch.analysis.traces.graph import Link
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH, GRAPH_LAUNCH_NS, added_shares
 from stepwatch.recording.timeline import Floats
 from stepwatch.recording.trace import Trace
-from stepwatch.whatif.plan import Plan
 
 # How far each usually is from its expected value: the host's by profilers and drift, the
 # device's by its clock.

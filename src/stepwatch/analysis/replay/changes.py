@@ -7,13 +7,13 @@ import re
 import numpy as np
 
 from stepwatch.analysis.names import demangled, shortened
+from stepwatch.analysis.replay.plan import CUT, Plan
 from stepwatch.analysis.traces.graph import Graph, Link
 from stepwatch.analysis.traces.path import operators_of
 from stepwatch.analysis.traces.steps import Steps
 from stepwatch.recording.busy import covered_before, union
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import Kind, Trace
-from stepwatch.whatif.plan import CUT, Plan
 
 _TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost|device to host")
 _A_FEW_VALUES_NS = 10_000
@@ -34,18 +34,22 @@ def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:
     return kernels if len(kernels) else found
 
 
+def returns_from_syncs(graph: Graph) -> Column:
+    return np.unique(graph.edges.target[graph.edges.link == Link.SYNC])
+
+
 def syncs_in(graph: Graph, steps: Steps) -> Column:
     """The moments at which the host returns from a sync, among the steps' launches."""
     launches = graph.launch[graph.work.in_launch_order[steps.firsts[0] : steps.firsts[-1]]]
-    edges, launches = graph.edges, launches[launches >= 0]
-    returns = np.unique(edges.target[edges.link == Link.SYNC])
+    returns, launches = returns_from_syncs(graph), launches[launches >= 0]
     return np.asarray(returns[(returns > launches.min()) & (returns < launches.max())])
 
 
-def readbacks(trace: Trace, graph: Graph) -> Column:
-    """The copies to the host that it waits for at once."""
+def readbacks(trace: Trace, graph: Graph, moments: Column | None = None) -> Column:
+    """The copies to the host that it waits for at once: all, or those before these returns."""
     edges = graph.edges
-    copies, returns = (each[edges.link == Link.SYNC] for each in (edges.source, edges.target))
+    is_own = (edges.link == Link.SYNC) & (moments is None or np.isin(edges.target, moments))
+    copies, returns = edges.source[is_own], edges.target[is_own]
     is_at_once = (graph.launch[copies] >= 0) & (returns - graph.launch[copies] <= 2)
     return np.unique(
         copies[is_at_once & trace.timeline.named(_TO_THE_HOST, graph.work.row[copies])]
@@ -70,16 +74,15 @@ def _remove_operators(trace: Trace, plan: Plan, calls: Column) -> None:
     plan.lag[own] *= 1 - covered / np.maximum(until - since, 1)
 
 
-def remove_syncs(trace: Trace, plan: Plan) -> None:
+def remove_syncs(trace: Trace, plan: Plan, returns: Column) -> None:
     """A readback of a few values goes with its sync, as it does when `.item()` is taken out."""
     graph, edges = plan.graph, plan.edges
-    copies = readbacks(trace, graph)
+    copies = readbacks(trace, graph, returns)
     copies = copies[plan.duration[copies] < _A_FEW_VALUES_NS]
-    returns = np.unique(edges.target[edges.link == Link.SYNC])
     plan.duration[copies] = 0
     is_gone = np.isin(edges.target, np.r_[copies, returns]) | np.isin(
         edges.source, graph.launch[copies]
     )
     _remove_operators(trace, plan, graph.work.call[copies])
     plan.lag[is_gone] = 0
-    plan.lag[(edges.link == Link.SYNC) | (is_gone & (edges.link == Link.LAUNCH))] = CUT
+    plan.lag[is_gone & np.isin(edges.link, (Link.SYNC, Link.LAUNCH))] = CUT

@@ -1,0 +1,1 @@
+"""Why the loop is slow, and what fixing each cause would gain."""

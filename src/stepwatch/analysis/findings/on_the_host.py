@@ -1,0 +1,209 @@
+"""Causes on the host: its own work, its launches, and its slow steps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import sqrt
+
+import numpy as np
+
+from stepwatch.analysis.attribution.host_work import Group, Work, heaviest
+from stepwatch.analysis.attribution.places import place_of
+from stepwatch.analysis.attribution.rows import CauseName
+from stepwatch.analysis.attribution.tables import time_by_stack
+from stepwatch.analysis.findings.cause import WORTH_A_LOOK, Case, Cause
+from stepwatch.analysis.findings.gaps import Gaps
+from stepwatch.analysis.replay.fixes import Fix
+from stepwatch.analysis.replay.pace import measured_pace
+from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
+from stepwatch.recording.host_log import COLLECTS, WAITS
+from stepwatch.recording.stacks import Stack
+from stepwatch.recording.timeline import Floats
+from stepwatch.words import duration
+
+_FEWEST_SAMPLES, _FEWEST_LAUNCHES, _SMALL_KERNEL_NS = 4, 2, 200_000
+_FEWER_LAUNCHES = {
+    "jax": "Put more of the step under one jax.jit, or several steps in a jax.lax.scan",
+    "torch": 'Capture it in a CUDA graph, as torch.compile(mode="reduce-overhead") does',
+    "cupy": "Fuse them with cupy.fuse, or capture the step in a CUDA graph",
+    "cuda": "Capture the step in a CUDA graph, or fuse its kernels",
+    "webgpu": "Put more dispatches in each submission, or more work in each dispatch",
+    "unknown": "Capture the step in a graph, or fuse its kernels",
+}
+
+
+def _about_input(case: Case, group: Group) -> str:
+    names = " ".join(
+        f"{f.file}:{f.function}" for n in group.ns_by_stack for f in case.evidence.stacks[n]
+    )
+    if "_try_get_data" in names or "_MultiProcessingDataLoaderIter" in names:
+        return "The loader's workers do not keep up. Add workers, or make each sample cheaper"
+    if "_utils/fetch.py" in names or "_SingleProcessDataLoaderIter" in names:
+        return "The loader runs in the main process. Set num_workers"
+    if "queue.py:get" in names or "queues.py:get" in names:
+        return "The loop waits on a queue. Speed up what fills it, or add producers"
+    return (
+        "Each batch is made while the loop waits. Make batches ahead, in another process or thread"
+    )
+
+
+def _about(case: Case, group: Group) -> tuple[CauseName, str]:
+    waits = "the GPU waits" if case.summary.gpu is not None else "the model waits"
+    if group.work is Work.INPUT:
+        return "input", _about_input(case, group)
+    if group.work is Work.COLLECTIVE:
+        return (
+            "communication",
+            "The host waits in a collective. Look for a late rank, or call it less often",
+        )
+    if group.work is Work.STAGING:
+        return (
+            "copy",
+            "The host copies data for the GPU. Keep it on the GPU, or send it from pinned memory",
+        )
+    if group.work is Work.COLLECTION:
+        return (
+            "host",
+            "Garbage collection runs in most steps. Call gc.freeze() after set-up, or collect less",
+        )
+    if group.work is Work.COMPILATION:
+        return (
+            "host",
+            "Most steps trace or compile. Keep shapes and static arguments the same, and jit the step",
+        )
+    if group.asleep_ns > 0.6 * group.ns:
+        return (
+            "host",
+            f"The thread sleeps here, or blocks on I/O or a lock, while {waits}. Do that aside",
+        )
+    if case.summary.gpu is None and not case.host.launching_ns:
+        return "host", "The step's time goes to this code. Vectorise it, or do it less often"
+    return (
+        "host",
+        f"This code runs while {waits}. Vectorise it, do it less often, or move it off the loop",
+    )
+
+
+def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, float]]]:
+    """Each with its time by stack."""
+    evidence, least = case.evidence, WORTH_A_LOOK * case.step_ns
+    stall_ns = measured_pace(case.summary).stall_ns if len(evidence.in_slow_steps) else 0
+    scale = (
+        (1 - stall_ns / case.summary.total) / case.host.usual_share
+        if stall_ns
+        else 1 / max(0.5, case.host.usual_share)
+    )
+    for key, group in sorted(case.host.groups.items(), key=lambda each: -each[1].ns):
+        is_seen = evidence.is_exact or group.samples >= _FEWEST_SAMPLES
+        if (ns := group.ns * scale) < least or not is_seen:
+            continue
+        shares = gaps.take(key, ns) if gaps else 0.0
+        error = 0 if evidence.is_exact else ns * sqrt(max(0, 1 - ns / case.step_ns) / group.samples)
+        name, message = _about(case, group)
+        gone = (
+            "the loop no longer waits for its batches" if name == "input" else "that work is gone"
+        )
+        estimate = 0 if group.work is Work.IDLE else min(ns, case.idle_ns)
+        stack = heaviest(evidence, group.ns_by_stack)
+        yield (
+            Cause(name, stack, ns, message, gone, Fix(shares), estimate, 0.05, error),
+            group.ns_by_stack,
+        )
+    by_place = defaultdict[object, list[tuple[dict[int, float], Floats]]](list)
+    for times, shares in gaps.long_ones() if gaps else ():
+        by_place[place_of(heaviest(evidence, times))].append((times, shares))
+    for parts in by_place.values():
+        times = {
+            node: sum(each.get(node, 0) for each, _ in parts) for each, _ in parts for node in each
+        }
+        if (ns := sum(times.values())) >= 2 * least:
+            message = (
+                "The host takes far longer here than launching needs. Look at what else it does"
+            )
+            fix = Fix(np.sum([each for _, each in parts], axis=0))
+            yield (
+                Cause(
+                    "host",
+                    heaviest(evidence, times),
+                    ns,
+                    message,
+                    "that time is gone",
+                    fix,
+                    ns,
+                    0.3,
+                ),
+                {},
+            )
+
+
+def _graph_share(case: Case) -> tuple[float, float]:
+    """Of the device's time, and the launches per step that are not in graphs."""
+    if not case.evidence.trace:
+        return 0, 0
+    timeline, total_ns = case.evidence.trace.timeline, sum(each.ns for each in case.shares)
+    calls, launched = timeline.dependencies.T
+    in_graphs = np.zeros(len(timeline), bool)
+    in_graphs[launched[timeline.named(GRAPH_LAUNCH, calls)] if len(calls) else launched] = True
+    inside = [each for each in case.shares if each.rows is not None and in_graphs[each.rows[0]]]
+    outside = sum(each.launches for each in case.shares) - sum(each.launches for each in inside)
+    return sum(each.ns for each in inside) / max(1, total_ns), outside
+
+
+def launches(case: Case) -> Iterator[Cause]:
+    in_graphs, count = _graph_share(case)
+    each_ns = sum(each.ns for each in case.shares) * (1 - in_graphs) / max(1, count)
+    if (
+        not case.shares
+        or each_ns > _SMALL_KERNEL_NS
+        or (in_graphs > 0.5 and count < 4 * _FEWEST_LAUNCHES)
+    ):
+        return
+    backend = case.summary.device.backend
+    framework = next((name for name in ("jax", "torch", "cupy") if case.uses(name)), backend)
+    advice = _FEWER_LAUNCHES.get(framework if backend in ("cuda", "unknown") else backend)
+    what = f"{count:,.0f} launches per step run for {duration(each_ns)} each"
+    if in_graphs > 0.5:
+        what, advice = f"{what}, beside the graph that it already has", "Move them into it"
+    elif round(count) < _FEWEST_LAUNCHES:
+        what, advice = (
+            f"The one launch of a step runs for {duration(each_ns)}",
+            "Do several steps in each",
+        )
+    by_stack = defaultdict[int, float](float)
+    for share in case.shares:
+        by_stack[share.stack] += share.launches
+    ns = sum(case.host.launching_ns.values()) or case.idle_ns
+    stack: Stack = heaviest(case.evidence, case.host.launching_ns if in_graphs > 0.5 else by_stack)
+    message = f"{what}. {advice or 'Make them fewer and larger'}"
+    assumption = "each stretch of launches between syncs is one graph"
+    yield Cause(
+        "launch", stack, ns, message, assumption, Fix(graph=True), min(ns, case.idle_ns), 0.08
+    )
+
+
+def slow_steps(case: Case) -> Iterator[Cause]:
+    evidence = case.evidence
+    stall_ns = measured_pace(case.summary).stall_ns if len(evidence.in_slow_steps) else 0
+    samples = evidence.samples.select(evidence.in_slow_steps)
+    samples = samples.select(samples.flags & WAITS == 0)
+    if not (stall_ns and len(samples.time) >= _FEWEST_SAMPLES):
+        return
+    times = time_by_stack(samples, evidence.ns_per_weight)
+    stack = heaviest(evidence, times)
+    there = sum(
+        ns for node, ns in times.items() if place_of(evidence.stacks[node]) == place_of(stack)
+    )
+    if there < 0.3 * stall_ns:
+        return  # they are slow all over, as on a busy host
+    collects = samples.weight[samples.flags & COLLECTS > 0].sum() > 0.5 * samples.weight.sum()
+    message = (
+        "A few slow steps collect garbage. Call gc.freeze() after set-up, or collect less often"
+        if collects
+        else "A few slow steps spend their time here. Do it less often, or in the background"
+    )
+    if case.baseline:
+        stall_ns = case.baseline.stall_ns or stall_ns
+    yield Cause(
+        "stall", stack, stall_ns, message, "no step is slow", Fix(stall_ns=stall_ns), stall_ns, 0.15
+    )

@@ -1,0 +1,1 @@
+"""Runs a window or a trace again, with something changed."""
