@@ -1,6 +1,7 @@
-"""Runs the planted programs. Each has `loop(steps, fixed)` and its number of `STEPS`.
+"""Runs the planted programs. Each has its number of `STEPS`, and a `loop(steps, fixed)`.
 
-drive.py once NAME          as a user would, for `stepwatch run` or another tool to measure
+drive.py once NAME          as a user would, for `stepwatch run` to measure
+drive.py traceml NAME       with the two lines that TraceML needs, for `traceml run`
 drive.py gains NAME...      the time per step with and without the fix, interleaved
 drive.py overhead NAME...   the time per step with and without `watch()`, interleaved
 """
@@ -11,21 +12,45 @@ import statistics
 import sys
 import time
 from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).with_name("programs")))
 
 
+def first(count):
+    """A program's `steps`: it gives that many numbers, or items of a loader."""
+    return lambda items=None: range(count) if items is None else islice(items, count)
+
+
 def us_per_step(program, steps, fixed=False):
     began = time.perf_counter()
-    program.loop(steps, fixed)
+    program.loop(first(steps), fixed)
     return 1e6 * (time.perf_counter() - began) / steps
+
+
+def once(program):
+    program.loop(first(program.STEPS), False)
+    return {}
+
+
+def traceml(program):
+    import traceml_ai
+
+    def steps(*loader):
+        for step in first(program.STEPS)(*loader):
+            with traceml_ai.trace_step(program.model):
+                yield step
+
+    traceml_ai.init(mode="auto")
+    program.loop(steps, False)
+    return {}
 
 
 def gains(program):
     times = {False: [], True: []}
     for fixed in (False, True) * 4:
-        times[fixed].append(us_per_step(program, max(20, program.STEPS // 6), fixed))
+        times[fixed].append(us_per_step(program, max(20, program.STEPS // 8), fixed))
     return {
         "us": statistics.median(times[False][1:]),
         "fixed_us": statistics.median(times[True][1:]),
@@ -33,10 +58,10 @@ def gains(program):
 
 
 def overhead(program, rounds=6):
-    """The first half of a round holds what is paid once: the first window and the labelled step."""
+    """A round's first half holds what is paid once: the first window and the labelled step."""
     import stepwatch
 
-    steps, steady, once_ms = program.STEPS // 4, [], []
+    steps, steady, once_ms = program.STEPS // 6, [], []
     us_per_step(program, steps)
     for number in range(rounds):
         halves = {}
@@ -45,19 +70,11 @@ def overhead(program, rounds=6):
                 halves[is_watched] = [us_per_step(program, steps) for _ in range(2)]
         steady.append(halves[True][1] / halves[False][1])
         once_ms.append((halves[True][0] - halves[False][0]) * steps / 1e3)
-    return {
-        "ratio": statistics.median(steady),
-        "ratios": steady,
-        "once_ms": statistics.median(once_ms),
-    }
+    return {"ratios": steady, "once_ms": statistics.median(once_ms)}
 
 
 if __name__ == "__main__":
     job, *names = sys.argv[1:]
     for name in names:
-        program = importlib.import_module(name)
-        if job == "once":
-            program.loop(program.STEPS, False)
-        else:
-            found = {"gains": gains, "overhead": overhead}[job](program)
-            print(json.dumps({"name": name, **found}), flush=True)
+        job_of = {each.__name__: each for each in (once, traceml, gains, overhead)}
+        print(json.dumps({"name": name, **job_of[job](importlib.import_module(name))}), flush=True)

@@ -14,7 +14,7 @@ grids = [cp.random.rand(4096, 4096, dtype=cp.float32) for _ in range(2)]
 
 def loop(steps, fixed):
     old, new = grids
-    for step in range(steps):
+    for step in steps():
         relax(old, 4096, new)
         residual = cp.abs(new[2048, :256] - old[2048, :256]).max()
         if not fixed or step % 50 == 0:

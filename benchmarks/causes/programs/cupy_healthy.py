@@ -14,7 +14,7 @@ grids = [cp.random.rand(16384, 16384, dtype=cp.float32) for _ in range(2)]
 
 def loop(steps, fixed):
     old, new = grids
-    for _ in range(steps):
+    for _ in steps():
         diffuse(old, 16384, new)
         old, new = new, old
     cp.cuda.Device().synchronize()

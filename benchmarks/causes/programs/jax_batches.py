@@ -26,7 +26,7 @@ def update(weights, rows):
 
 def loop(steps, fixed):
     current = weights
-    for _, rows in zip(range(steps), batches(fixed), strict=False):
+    for rows in steps(batches(fixed)):
         current = update(current, rows)
     current.block_until_ready()
 

@@ -23,7 +23,7 @@ def update(weights, x):
 
 def loop(steps, fixed):
     current, losses = weights, []
-    for _ in range(steps):
+    for _ in steps():
         time.sleep(0.003)
         current, loss = update(current, inputs)
         if not fixed:

@@ -21,7 +21,7 @@ inputs = torch.randn(8192, 2048, device="cuda")
 
 def loop(steps, fixed):
     torch.backends.cuda.matmul.allow_tf32 = fixed
-    for _ in range(steps):
+    for _ in steps():
         model(inputs).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()

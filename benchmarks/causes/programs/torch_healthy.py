@@ -10,7 +10,7 @@ tokens = torch.randn(16, 1024, 2048, device="cuda", dtype=torch.bfloat16)
 
 
 def loop(steps, fixed):
-    for _ in range(steps):
+    for _ in steps():
         model(tokens).mean().backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -13,7 +13,7 @@ tokens = torch.randn(32, 512, 1024, device="cuda", dtype=torch.bfloat16)
 
 def loop(steps, fixed):
     total = 0
-    for _ in range(steps):
+    for _ in steps():
         time.sleep(0.004)
         loss = model(tokens).float().square().mean()
         loss.backward()

@@ -26,8 +26,8 @@ def batches(workers):
 
 def loop(steps, fixed, loaders={}):  # noqa: B006 (workers take a while to start)
     loader = loaders[fixed] = loaders.get(fixed) or batches(8 if fixed else 0)
-    for _ in range(steps):
-        rows = next(loader).to("cuda", non_blocking=True)
+    for batch in steps(loader):
+        rows = batch.to("cuda", non_blocking=True)
         model(table[rows]).float().square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -11,8 +11,8 @@ pinned = batch.pin_memory()
 
 
 def loop(steps, fixed):
-    for _ in range(steps):
-        if fixed:
+    for _ in steps():
+        if fixed:  # noqa: SIM108
             inputs = pinned.to("cuda", non_blocking=True)
         else:
             inputs = batch.to("cuda")  # planted: copy

@@ -16,7 +16,7 @@ def smoothed():
 
 
 def loop(steps, fixed):
-    for _ in range(steps):
+    for _ in steps():
         model(images).mean().backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -24,7 +24,7 @@ def loop(steps, fixed, graphs=[]):  # noqa: B006
     if fixed and not graphs:
         graphs.append(captured())
     step = graphs[0] if fixed else advance
-    for _ in range(steps):
+    for _ in steps():
         step()
     torch.cuda.synchronize()
 

@@ -19,7 +19,7 @@ from stepwatch.recording.window import Tick
 
 
 class _Follower:
-    """One source's history. Its counts begin with the loop, though `run`'s may have begun before."""
+    """One source's history. Its counts begin with the loop, though `run`'s may be older."""
 
     def __init__(self, subscription: Subscription, shapes: bool) -> None:
         self.subscription, self.history = subscription, History(subscription.log().facts, shapes)

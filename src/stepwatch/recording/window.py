@@ -41,8 +41,8 @@ class Capture:
     site, a kernel or graph. `site` is 0 unless it is counted between windows.
 
     A call's track is its thread. Its extra columns are `kind`, and the `stream` (or -1) and `event`
-    (or 0) that it was about. The `context` of either is an index into the names, or 0, and its `stack`
-    is one of the host's. In a step that was labelled, a span's `operator` is the index of a name,
+    (or 0) that it was about. The `context` of either is an index into the names, or 0. Its
+    `stack` is one of the host's. In a labelled step, a span's `operator` is the index of a name,
     a tab and its inputs' sizes, and `begins` marks each call's first span. A `backward` span has
     its forward operator's stack. `size` is a copy's bytes.
     """

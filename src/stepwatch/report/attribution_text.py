@@ -1,4 +1,4 @@
-"""Findings, lines, operators and modules in words, for the terminal, the page and a job's summary."""
+"""Findings, lines, operators and modules in words, for every kind of report."""
 
 from __future__ import annotations
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
-from stepwatch.report import attribution_text
-from stepwatch.report import phrases, terminal
+from stepwatch.report import attribution_text, phrases, terminal
 from stepwatch.words import duration
 
 _MOST_ROWS, _LONGEST = 30, 500

@@ -105,9 +105,10 @@ class _Forecaster:
 
     def predict(self, change: Change) -> Outcome:
         assumptions = [self._scaled(*each) for each in change.scale]
-        plan, outside_ns = self._changed(self._baseline.plan, change, self._baseline.costs[0])
+        plan, outside = self._changed(self._baseline.plan, change, self._baseline.costs[0])
         ends = plan.ends()
         step_ns = max(plan.step_ns(ends), 1)
+        outside_ns = min(step_ns, outside * self.traced_ns)
         errors, shifts = self._errors.copy(), []
         for rival, baseline_ns in self._rivals:
             shift = self._changed(rival, change, self._baseline.costs[0])[0].step_ns() / step_ns

@@ -39,7 +39,7 @@ _PATTERNS = {
         r"stepwatch/collect/devices/waits\.py:(wrapper|poll_until)"
         r"|jax/_src/(array|api)\.py:(_value|block_until_ready|try_to_block|device_get)$"
     ),
-    Activity.COLLECTIVE: r"torch/distributed/distributed_c10d\.py|mpi4py/|horovod/|cupyx/distributed/",
+    Activity.COLLECTIVE: r"torch/distributed/distributed_c10d\.py|mpi4py/|horovod/|cupyx/distr",
     Activity.INPUT: (
         r"torch/utils/data/|tensorflow/python/data/|(^|/)(grain|webdataset|ffcv|litdata)/"
         r"|nvidia/dali/|datasets/(iterable|arrow)_dataset\.py|watch\.py:_fetched_items"

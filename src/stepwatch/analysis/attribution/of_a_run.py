@@ -115,7 +115,7 @@ def _labelled(summary: Summary, evidence: Evidence) -> Labelled | None:
 
 
 def range_evidence(summary: Summary, window: Trace) -> Evidence:
-    """A program that is not Python has its ranges for lines, with their times over the whole run."""
+    """A program that is not Python has ranges for lines, with their times over the whole run."""
     evidence = evidence_of_trace(window)
     stacks, nodes = evidence.stacks, {}
     for node in np.unique(evidence.close_ups.stack).tolist():

@@ -33,6 +33,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _ELSEWHERE = re.compile(r"-packages/|/lib/python3|torchinductor_|^<(?!string>|stdin>)")
 _LARGEST_SOURCE = 256 << 10
+_NO_FRAMES = "the trace's labels: record it with_stack=True for files and functions"
 
 
 def _frame_of(name: str, kind: int) -> Frame | None:
@@ -213,5 +214,5 @@ def evidence_of_trace(trace: Trace, steps: int = 1) -> Evidence:
         is_exact=True,
         labelled=labelled,
         sources=_sources(threads.stacks),
-        method="the trace's functions, each at its first line" if has_frames else "",
+        method="the trace's functions, each at its first line" if has_frames else _NO_FRAMES,
     )

@@ -26,7 +26,8 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         where = f"{PurePath(self.file).name}:{self.line}" if self.file else ""
-        return " ".join(filter(None, (where, self.function)))
+        function = re.sub(r"(?<=DataLoader\))#.*", "", self.function or "")
+        return " ".join(filter(None, (where, function)))
 
 
 NOWHERE = Place()

@@ -19,8 +19,10 @@ from stepwatch.analysis.findings import kernels, on_the_host, transfers
 from stepwatch.analysis.findings.cause import Case, Cause
 from stepwatch.analysis.findings.gaps import Gaps
 from stepwatch.analysis.replay.baseline import Baseline
+from stepwatch.analysis.replay.calibration import HOST_ERROR, Fit
 from stepwatch.analysis.replay.fixes import fixed
 from stepwatch.analysis.replay.pace import measured_pace
+from stepwatch.analysis.replay.plan import Plan
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.steps import find_steps
 from stepwatch.analysis.traces.work import work_of
@@ -128,32 +130,34 @@ class Diagnosis:
 
     def _priced(self, cause: Cause) -> Finding:
         case, baseline = self._case, self.baseline
+        least = _WORTH_TELLING * case.step_ns / 4  # below that, a replay is not worth its time
         gain, errors = cause.estimate_ns, [_UNREPLAYED if case.shares else 0]
-        if (
-            baseline
-            and cause.name != "stall"
-            and cause.estimate_ns < _WORTH_TELLING * case.step_ns / 4
-        ):
-            gain = 0
-        elif baseline and cause.name != "stall":
-            plan, _ = fixed(
-                baseline.trace, baseline.plan, cause.fix, self.own_work, baseline.costs[0]
-            )
-            gain = baseline.step_ns - max(
-                cause.fix.least_step_ns, baseline.in_the_run(plan.step_ns())
-            )
-            errors = [2 * each for each in baseline.errors]
-            errors += (
-                []
-                if baseline.is_calibrated
-                else [1 - baseline.step_ns / baseline.traced_ns]
-                * (cause.name in ("launch", "sync"))
-            )
+        if baseline and cause.name != "stall" and (cause.name == "sync" or gain > least):
+            gain, errors = self._replayed(baseline, cause)
         if cause.name in ("input", "host", "stall"):
             gain = min(gain, cause.ns, case.idle_ns)
         sampling = cause.sampling_error_ns * gain / max(1, cause.ns)
         error = hypot(_LEAST_ERROR * case.step_ns, gain * hypot(cause.doubt, *errors), sampling)
         return _finding(cause, gain, min(error, gain))
+
+    def _replayed(self, baseline: Baseline, cause: Cause) -> tuple[float, list[float]]:
+        """The gain, and its errors as shares."""
+
+        def fixed_ns(plan: Plan) -> float:
+            return fixed(baseline.trace, plan, cause.fix, self.own_work, baseline.costs[0])[
+                0
+            ].step_ns()
+
+        step_ns = max(cause.fix.least_step_ns, baseline.in_the_run(fixed_ns(baseline.plan)))
+        gain, errors = baseline.step_ns - step_ns, [2 * each for each in baseline.errors]
+        if not baseline.is_calibrated and cause.name == "sync":
+            # A profiler slows the host until it has nothing left to wait for.
+            faster = baseline.without(Fit(1 + 2 * HOST_ERROR))
+            most = max(1, gain, faster.step_ns() - fixed_ns(faster))
+            gain, errors = (gain + most) / 2, [*errors, (most - gain) / max(1, most + gain)]
+        if not baseline.is_calibrated and cause.name in ("launch", "sync"):
+            errors.append(1 - baseline.step_ns / baseline.traced_ns)
+        return gain, errors
 
     def _idle_by_stack(self) -> dict[int, float]:
         """The program's own work has the idle time that lies beside it, and launching the rest."""

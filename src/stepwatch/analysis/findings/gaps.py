@@ -78,7 +78,7 @@ class Gaps:
         )
 
     def long_ones(self) -> Iterator[tuple[dict[int, float], Floats]]:
-        """Each kind that is long in most steps, and that no group has taken: its stacks and shares."""
+        """The stacks and shares of each kind that is long in most steps, and is no group's."""
         long = np.flatnonzero(self._free > _LONG_NS)
         for kind in np.unique(self._kind[long]).tolist():
             own = long[self._kind[long] == kind]

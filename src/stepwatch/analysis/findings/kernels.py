@@ -162,7 +162,10 @@ class _Kernels:
                 if self._case.uses("cupy")
                 else "torch.compile"
             )
-            message = f"{np.median(counts[is_chain]):.0f} pointwise kernels in a row each pass over memory. Fuse them, with {how}"
+            message = (
+                f"{np.median(counts[is_chain]):.0f} pointwise kernels in a row each pass over "
+                f"memory. Fuse them, with {how}"
+            )
             yield from self._cause(
                 rows[own],
                 np.repeat(factors, counts)[own],
@@ -220,7 +223,8 @@ def dominant_work(case: Case) -> Cause:
     known_ns = _time_of([each for each in own if each.flops or each.bytes])
     message = f"{name} takes {_time_of(own) / max(1, _time_of(case.shares)):.0%} of the GPU's time"
     if case.peaks and known_ns > 0.5 * _time_of(own):
-        message += f", at {min(1, sum(least_ns(each, case.peaks) for each in own) / known_ns):.0%} of the roofline"
+        reached = min(1, sum(least_ns(each, case.peaks) for each in own) / known_ns)
+        message += f", at {reached:.0%} of the roofline"
     stacks = defaultdict[int, float](float)
     for share in own:
         stacks[share.stack] += share.ns

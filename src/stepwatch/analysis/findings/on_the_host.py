@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from stepwatch.analysis.attribution.host_work import Group, Work, heaviest
-from stepwatch.analysis.attribution.places import place_of
+from stepwatch.analysis.attribution.places import NOWHERE, place_of
 from stepwatch.analysis.attribution.rows import CauseName
 from stepwatch.analysis.attribution.tables import time_by_stack
 from stepwatch.analysis.findings.cause import WORTH_A_LOOK, Case, Cause
@@ -70,7 +70,7 @@ def _about(case: Case, group: Group) -> tuple[CauseName, str]:
     if group.work is Work.COMPILATION:
         return (
             "host",
-            "Most steps trace or compile. Keep shapes and static arguments the same, and jit the step",
+            "Most steps trace or compile. Keep shapes and static arguments fixed, and jit it once",
         )
     if group.asleep_ns > 0.6 * group.ns:
         return (
@@ -113,6 +113,7 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
     by_place = defaultdict[object, list[tuple[dict[int, float], Floats]]](list)
     for times, shares in gaps.long_ones() if gaps else ():
         by_place[place_of(heaviest(evidence, times))].append((times, shares))
+    by_place.pop(NOWHERE, None)  # there would be nowhere to look
     for parts in by_place.values():
         times = {
             node: sum(each.get(node, 0) for each, _ in parts) for each, _ in parts for node in each

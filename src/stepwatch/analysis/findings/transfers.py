@@ -86,7 +86,7 @@ def syncs(case: Case, baseline: Baseline) -> Iterator[Cause]:
             _times(len(np.unique(graph.nodes.extra["row"][returns[own]])) / baseline.steps.found),
         )
         if sends:
-            message = f"A copy to the GPU drains it {times}. Make that data there, or pin it and do not block"
+            message = f"A copy to the GPU drains it {times}. Pin its data, and do not block"
         elif call and call[1] in ("synchronize", "finish", "block_until_ready"):
             message = f"{what} drains the GPU {times}. Wait less often"
         else:
@@ -145,8 +145,8 @@ def copies(case: Case, baseline: Baseline) -> Iterator[Cause]:
         elif ns > _EXPOSED * case.step_ns:
             factors[copied] = 0
             message = (
-                f"{amount} per step is copied {'to' if sends else 'from'} the GPU with nothing beside "
-                "it. Keep it on the GPU, or copy on another stream"
+                f"{amount} per step is copied {'to' if sends else 'from'} the GPU with "
+                "nothing beside it. Keep it on the GPU, or copy on another stream"
             )
             assumption, fix = (
                 "the copy overlaps other work",
@@ -172,7 +172,7 @@ def communication(case: Case, baseline: Baseline) -> Iterator[Cause]:
         case, baseline.trace.timeline.extra["stack"][work.row[own]], (work.end - work.start)[own]
     ):
         weights |= each
-    message = "Collectives run with no compute beside them. Look for a late rank, overlap them, or send less"
+    message = "Collectives run with no compute beside them. Look for a late rank, or overlap them"
     fix = Fix(factors=np.where(own, 0.0, 1.0))
     yield Cause(
         "communication",

@@ -41,7 +41,7 @@ def together(fixes: Sequence[Fix]) -> Fix:
 def fixed(
     trace: Trace, plan: Plan, fix: Fix, own_work: Floats | float, costs: GraphCosts
 ) -> tuple[Plan, float]:
-    """The new plan, and the host's time per step that stays outside any graphs.
+    """The new plan, and the share of the traced time that stays the host's, outside any graphs.
 
     `own_work` is the share of each edge that is the program's own work, which no graph removes.
     """

@@ -127,7 +127,7 @@ def _one_after_another(plan: Plan, segment: Column) -> Edges:
 
 
 def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts, kept: Floats) -> tuple[Plan, float]:
-    """The new plan, and the host's time per step that stays: at least `kept`, on each edge."""
+    """Also the share of the trace that stays the host's: at least `kept`, on each edge."""
     segment, activities = _segments(trace, plan), len(plan.graph.work)
     plan = plan.with_edges(_one_after_another(plan, segment))
     source, target, link = plan.edges
@@ -141,6 +141,7 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts, kept: Floats) -> tupl
     own[: len(kept)] = np.maximum(own[: len(kept)], kept)
     is_within = (segment[source] == segment[target]) & (segment[target] != UNKNOWN)
     is_gone = (plan.duration[target] == 0) & (segment[target] == UNKNOWN)
+    span_ns = max(1, np.ptp(plan.graph.nodes.start))
     slowness = host_slowness(trace, plan.graph)
     drain = costs.drain * np.minimum(plan.duration[source] / _LONG_KERNEL_NS, 1)
     lag = np.select(
@@ -167,6 +168,4 @@ def as_graphs(trace: Trace, plan: Plan, costs: GraphCosts, kept: Floats) -> tupl
         costs.between_graphs,
     )
     duration = np.maximum(plan.duration - costs.timestamps, _SHORTEST_NODE_NS) * (plan.duration > 0)
-    return replace(plan, lag=lag, duration=duration), float(own.sum()) / max(
-        1, plan.steps.found - 1
-    )
+    return replace(plan, lag=lag, duration=duration), float(own.sum() / span_ns)

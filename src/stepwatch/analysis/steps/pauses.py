@@ -16,7 +16,7 @@ _SLOW, _LEAST_EXCESS_NS, _MOST_LOOKED_AT = 1.5, 20_000_000, 2_000
 
 
 def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, dict[str, float]]:
-    """For the place of each such step among the marks, the share of its excess that each kind had."""
+    """By each such step's place among the marks, the share of its excess that each kind had."""
     lengths, is_single = np.diff(marks.ended), np.diff(marks.steps) == 1
     usual = np.median(lengths[is_single])
     found: dict[int, dict[str, float]] = {}

@@ -1,4 +1,4 @@
-"""Has PyTorch name its operators for one step. native/sampler/operators.c says when, and reads them."""
+"""Has PyTorch name its operators for one step. operators.c says when, and reads them."""
 
 from __future__ import annotations
 

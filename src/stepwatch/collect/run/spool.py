@@ -103,7 +103,7 @@ class Spool:
         self.why_no_stacks: list[str] = []
 
     def host_of(self, pid: int, stream: Stream | None = None) -> Host | None:
-        """A process that has called exec has several. The last to begin during the stream is its."""
+        """After an exec a process has several. The last to begin during the stream is its."""
         until = stream.history.ticks[-1].time if stream and stream.history.ticks else None
         own = [each for each in self.hosts.values() if each.pid == pid]
         own = [each for each in own if until is None or each.born < until] or own
