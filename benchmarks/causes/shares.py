@@ -52,8 +52,10 @@ def by_stepwatch(program):
 
 
 def by_torch_profiler(program, steps=20):
+    """A step at a time: in a full queue it puts kernels under "Command Buffer Full"."""
     with torch.profiler.profile() as profile:
-        program.loop(first(steps), False)
+        for _ in range(steps):
+            program.loop(first(1), False)
     on_the_host = (row for row in profile.key_averages() if row.device_type.name == "CPU")
     return {row.key: row.self_device_time_total / steps for row in on_the_host}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepwatch.analysis.attribution.rows import CauseName
+from stepwatch.analysis.attribution.rows import Finding
 from stepwatch.analysis.names import shortened
 from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.detail import Steady
@@ -61,7 +61,7 @@ def verdict(summary: Summary) -> str:
     detail, steady = summary.detail, summary.steady
     if detail and summary.is_trace and not steady:
         first = next(iter(summary.attribution.findings), None)
-        advice = f", so {_remedy(summary, first.cause)} at {first.place}" if first else ""
+        advice = f", so {_remedy(summary, first)} at {first.place}" if first else ""
         return f"No device work was found among {detail.slices:,} slices{advice}."
     if not summary.total:
         return f"No verdict: no {summary.unit} was completed."
@@ -115,9 +115,9 @@ def _by_the_findings(summary: Summary, found: Bound) -> str:
     at = f" at {first.place}" if first and str(first.place) else ""
     if first and first.gain_ns:
         gain = f"{duration(first.gain_ns)} per {summary.unit}"
-        return f"{state}, so {_remedy(summary, first.cause)}{at}, to gain {gain}"
+        return f"{state}, so {_remedy(summary, first)}{at}, to gain {gain}"
     if first:
-        return f"{state} and the loop is healthy, so to gain more, {_less_work(summary)}{at}"
+        return f"{state} and the loop is healthy, so to gain more, {_remedy(summary, first)}{at}"
     if not summary.attribution.is_priced or found == "gpu":
         return ""
     if summary.gpu is None:
@@ -125,12 +125,8 @@ def _by_the_findings(summary: Summary, found: Bound) -> str:
     return f"{state}, but no single fix was found that would gain much"
 
 
-def _remedy(summary: Summary, cause: CauseName) -> str:
-    if cause != "launch":
-        return _REMEDIES[cause]
-    if _has_graphs(summary):
-        return "launch less beside the graph"
-    return f"try {_fewer_launches(summary)}"
+def _remedy(summary: Summary, finding: Finding) -> str:
+    return finding.remedy or _REMEDIES.get(finding.cause) or f"try {_fewer_launches(summary)}"
 
 
 def _longest_phase(summary: Summary) -> str | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 IS_GENERATOR, IS_MODULE, INSTALLED, IS_RANGE = 1, 2, 4, 8
+_ENVIRONMENT = re.compile(r"^.*/(site|dist)-packages/|^.*(?=/lib/python3\.\d+/)")
 
 
 class Frame(NamedTuple):
@@ -18,6 +20,14 @@ class Frame(NamedTuple):
     line: int
     function: str
     flags: int = 0
+
+    @property
+    def package_path(self) -> str:
+        """Empty for the user's code. Their folder, or their environment, may be called torch."""
+        return _ENVIRONMENT.sub("", self.file) if self.flags & INSTALLED else ""
+
+    def is_in(self, package: str) -> bool:
+        return f"/{package}/" in f"/{self.package_path}"
 
 
 Stack = tuple[Frame, ...]  # outermost first

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
@@ -10,6 +11,7 @@ from rich.table import Table
 from stepwatch.analysis.attribution.places import NOWHERE, Place
 from stepwatch.analysis.attribution.rows import Attribution, Finding, Operator
 from stepwatch.analysis.summary import Summary
+from stepwatch.recording.stacks import INSTALLED, Frame
 from stepwatch.report.terminal import grid, text
 from stepwatch.words import duration, in_its_unit, number
 
@@ -29,9 +31,14 @@ def named(place: Place) -> str:
     return str(place) or "(no line)"
 
 
+def _package(place: Place) -> str:
+    path = Frame(place.file or "", 0, "", INSTALLED).package_path
+    return f"{path.partition('/')[0]}: " if re.match(r"[^/]+/", path) else ""
+
+
 def whereabouts(finding: Finding) -> list[str]:
     """Its place, and then what says more about that."""
-    inside = [f"in {finding.inside}"] if finding.inside != NOWHERE else []
+    inside = [f"in {_package(finding.inside)}{finding.inside}"] if finding.inside != NOWHERE else []
     return [named(finding.place), *inside, *(f"from {each}" for each in finding.callers[:1])]
 
 

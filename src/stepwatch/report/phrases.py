@@ -53,7 +53,10 @@ def _noun(summary: Summary) -> str:
 
 def _mfu(summary: Summary) -> str:
     found = summary.attribution
-    return "" if found.mfu is None else f", {found.mfu:.1%} of its {found.precision} peak (MFU)"
+    if found.mfu is None:
+        return ""
+    share = f"{found.mfu:.1%}" if found.mfu >= 0.001 else "under 0.1%"
+    return f", {share} of its {found.precision} peak (MFU)"
 
 
 def apart(summary: Summary) -> str:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from stepwatch.recording.stacks import INSTALLED, Frame, Stack, Stacks
+from stepwatch.recording.stacks import Frame, Stack, Stacks
 from stepwatch.recording.timeline import Column, Mask
 
 
@@ -59,6 +59,7 @@ _BY_NAME = {  # a trace's labels, which have no file
     Activity.OPTIMIZER: re.compile(r"^Optimizer\."),
 }
 _ORDER = list(Activity)
+_NAMES_NO_PAUSE = re.compile(r"(^|/)(torch/(?!serial)|jax/)")
 _SAVES = re.compile(r"^_?(save(?!_for_)|(write|store|dump)_?(checkpoint|ckpt))|^_?checkpoint$")
 _EVALUATES = re.compile(r"^_?(run_|do_|maybe_)?(eval|valid|test(?!_)|predict)")
 
@@ -67,7 +68,7 @@ _EVALUATES = re.compile(r"^_?(run_|do_|maybe_)?(eval|valid|test(?!_)|predict)")
 def _of_frame(frame: Frame) -> Activity:
     if not frame.file:
         return next((a for a, p in _BY_NAME.items() if p.search(frame.function)), Activity.OTHER)
-    text = f"{frame.file}:{frame.function}" if frame.flags & INSTALLED else ""
+    text = f"{frame.package_path}:{frame.function}" if frame.package_path else ""
     return next((a for a, pattern in _FOUND_BY.items() if pattern.search(text)), Activity.OTHER)
 
 
@@ -90,7 +91,7 @@ def pause_in(stack: Stack) -> str | None:
     """What a slow step was interrupted by, going by its functions' names."""
     if activity_of(stack) is Activity.COMPILATION:
         return "compilation"
-    for frame in (each for each in stack if not re.search(r"/(torch/(?!serial)|jax/)", each.file)):
+    for frame in (each for each in stack if not _NAMES_NO_PAUSE.search(each.package_path)):
         if _SAVES.search(frame.function):
             return "checkpoint"
         if _EVALUATES.search(frame.function):

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice, product, takewhile
 from operator import eq
 
 import numpy as np
@@ -19,7 +19,7 @@ from stepwatch.analysis.attribution import roofline
 from stepwatch.analysis.attribution.activities import Activity, activity_of
 from stepwatch.analysis.attribution.evidence import Evidence, Labelled
 from stepwatch.analysis.attribution.operator_costs import cost_of
-from stepwatch.analysis.attribution.places import NOWHERE, place_of
+from stepwatch.analysis.attribution.places import NOWHERE, place_of, telling_frames
 from stepwatch.analysis.names import shortened
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
 from stepwatch.recording.stacks import IS_MODULE, Frame, Stack, Stacks
@@ -115,8 +115,13 @@ class _Labels:
         for share in _labelled_shares(evidence.labelled, stacks) if evidence.labelled else ():
             is_placed = evidence.is_exact or not share.is_backward
             for name in self._names(share.kernel):
-                self._found[name, self._lines(share.stack) if is_placed else ()].append(share)
-                self._found[name, None].append(share)
+                for lines in (*self._keys(share.stack if is_placed else 0), None):
+                    self._found[name, lines].append(share)
+
+    def _keys(self, stack: int) -> list[Stack]:
+        """The closest first. Code that is compiled again is in another file."""
+        lines = self._lines(stack)
+        return list(dict.fromkeys([lines, telling_frames(lines) or lines]))
 
     @staticmethod
     def _names(kernel: str) -> list[str]:
@@ -124,8 +129,7 @@ class _Labels:
 
     def like(self, kernel: str, stack: int, is_in_a_graph: bool) -> tuple[list[Share], bool]:
         """The labelled launches that these are most like, and whether to take their stacks."""
-        lines: Stack = self._lines(stack)
-        for name in self._names(kernel):
+        for lines, name in product(self._keys(stack), self._names(kernel)):
             found = self._found.get((name, lines), [])
             if found and (not is_in_a_graph or any(each.operator for each in found)):
                 return found, True

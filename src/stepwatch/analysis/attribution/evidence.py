@@ -35,9 +35,8 @@ class Evidence:
     ns_per_weight: float  # a step's time that one unit of their weight stands for
     trace: Trace | None = None  # some steps, with the columns `stack` and `size`
     close_ups: Samples = NO_SAMPLES  # those that lie in the trace
-    in_slow_steps: Column = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # rows of `samples`
+    in_slow_steps: Column = field(default_factory=lambda: np.zeros(0, int))  # rows of `samples`
+    slow_share: float = 0  # of the steps
     is_exact: bool = False  # the samples are all of the trace's time, and no draw from it
     labelled: Labelled | None = None
     sources: dict[str, str] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwatch.analysis.attribution.activities import Activity, activity_of
 from stepwatch.analysis.attribution.evidence import Evidence
-from stepwatch.analysis.attribution.places import place_of, telling_frames
+from stepwatch.analysis.attribution.places import Place, place_of, telling_frames
 from stepwatch.recording.host_log import ASLEEP, COLLECTS, HOLDS_GIL, WAITS, Samples
 from stepwatch.recording.stacks import IS_GENERATOR, Frame, Stack
 
@@ -58,16 +58,22 @@ class Group:
 
 
 def heaviest(evidence: Evidence, ns_by_stack: dict[int, float]) -> Stack:
-    """The heaviest stack of the heaviest place."""
-    by_place = defaultdict[Hashable, float](float)
+    """The way to the heaviest place, and on into a library as far as most of its time goes."""
+    by_place = defaultdict[Place, Counter[Stack]](Counter)
     for node, ns in ns_by_stack.items():
-        by_place[place_of(evidence.stacks[node])] += ns
-    node = max(
-        ns_by_stack,
-        key=lambda n: (by_place[place_of(evidence.stacks[n])], ns_by_stack[n]),
-        default=0,
-    )
-    return evidence.stacks[node]
+        stack = evidence.stacks[node]
+        by_place[place_of(stack)][telling_frames(stack)] += round(1e3 * ns)
+    if not by_place:
+        return ()
+    place, times = max(by_place.items(), key=lambda each: each[1].total())
+    ways = Counter[Stack]()
+    for frames, ns in times.items():
+        ways.update({frames[: depth + 1]: ns for depth in range(len(frames))})
+    at_the_place = [way for way in ways if place_of(way) == place]
+    most = [way for way in at_the_place if 2 * ways[way] > times.total()]
+    if most:
+        return max(most, key=len)
+    return max(at_the_place, key=lambda way: (ways[way], -len(way)), default=())
 
 
 def _computing_stacks(evidence: Evidence) -> list[int]:
@@ -90,7 +96,7 @@ def _computing_stacks(evidence: Evidence) -> list[int]:
     has_a_model = any(activity_of(evidence.stacks[n]) is not Activity.WAIT for n in found)
     for own in by_line.values():
         calls_numpy = has_a_model and any(
-            "/numpy/" in f.file for n in nodes[own].tolist() for f in evidence.stacks[n]
+            f.is_in("numpy") for n in nodes[own].tolist() for f in evidence.stacks[n]
         )
         if native[own].sum() > _COMPUTES * whole[own].sum() and not calls_numpy:
             found += nodes[own].tolist()

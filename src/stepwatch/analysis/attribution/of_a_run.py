@@ -15,6 +15,7 @@ from stepwatch.analysis.replay.pace import slow_step_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.recording.cuts import is_within
 from stepwatch.recording.host_log import ASLEEP, HOLDS_GIL, LAUNCHES, MAIN, MARKS, WAITS, Samples
+from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.stacks import IS_RANGE, Frame
 from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import Trace
@@ -34,6 +35,17 @@ def _of_the_loop(evidence: Evidence, samples: Samples) -> Samples:
     return samples.select(~is_idle)
 
 
+def _of_the_requests(evidence: Evidence, samples: Samples) -> Samples:
+    """The threads that serve them. The one that accepts them may have launched, at start-up."""
+    serves = samples.flags & (WAITS | ASLEEP) == WAITS
+    for activity in (Activity.MODEL, Activity.WAIT):
+        serves |= are_in(evidence.stacks, samples.stack, activity)
+    if not serves.any():
+        return _of_the_loop(evidence, samples)
+    is_idle = are_in(evidence.stacks, samples.stack, Activity.IDLE)
+    return samples.select(np.isin(samples.thread, samples.thread[serves]) & ~is_idle)
+
+
 def _blocked_unseen(evidence: Evidence, samples: Samples) -> Mask:
     """JAX waits on another thread's behalf, in a call that may have no frame of its own."""
     nodes = np.unique(samples.stack[samples.flags & ASLEEP > 0]).tolist()
@@ -47,12 +59,14 @@ def _blocked_unseen(evidence: Evidence, samples: Samples) -> Mask:
     return np.asarray(is_named | (in_a_wait & (samples.flags & HOLDS_GIL == 0)))
 
 
-def _in_slow_steps(summary: Summary, times: Column) -> Column:
+def _in_slow_steps(summary: Summary, times: Column) -> tuple[Column, float]:
+    """Which of the times are, and the share of the steps that are slow."""
     if not (summary.log and (least := slow_step_ns(summary))):
-        return np.zeros(0, np.int64)
+        return np.zeros(0, np.int64), 0
     ends, steps = summary.log.ends.rows(slice(None)).T
     slow = np.flatnonzero(np.diff(ends) > least * np.diff(steps))
-    return np.flatnonzero(is_within(ends[slow], ends[slow + 1], times))
+    share = float(np.diff(steps)[slow].sum() / summary.steps)
+    return np.flatnonzero(is_within(ends[slow], ends[slow + 1], times)), share
 
 
 def host_evidence(summary: Summary) -> Evidence | None:
@@ -61,16 +75,22 @@ def host_evidence(summary: Summary) -> Evidence | None:
         return None
     evidence = Evidence(host.stacks, host.samples, 0, sources=host.sources)
     since, until = summary.steady_span
-    samples = _of_the_loop(evidence, host.samples.select(host.samples.time <= until))
+    samples = host.samples.select(host.samples.time <= until)
+    if summary.step_source == NOUNS[Signal.REQUEST]:
+        samples = _of_the_requests(evidence, samples.select(samples.time >= since))
+    else:
+        samples = _of_the_loop(evidence, samples)
     waits = _blocked_unseen(evidence, samples)
     samples = samples._replace(flags=samples.flags | WAITS * waits)
     steady = samples.select((samples.weight > 0) & (samples.time >= since))
+    in_slow_steps, slow_share = _in_slow_steps(summary, steady.time)
     return replace(
         evidence,
         samples=steady,
         ns_per_weight=summary.total / max(1, int(steady.weight.sum())),
         close_ups=samples._replace(weight=np.ones_like(samples.weight)),
-        in_slow_steps=_in_slow_steps(summary, steady.time),
+        in_slow_steps=in_slow_steps,
+        slow_share=slow_share,
         labelled=_labelled(summary, evidence),
         method=f"{counted(len(steady.time), 'sample')} of Python's stacks",
     )
@@ -83,7 +103,7 @@ def unseen_wait(evidence: Evidence) -> tuple[float, int]:
     is_seen = [
         n
         for n in np.unique(own.stack).tolist()
-        if any("stepwatch/" in f.file for f in evidence.stacks[n][-2:])
+        if any(f.is_in("stepwatch") for f in evidence.stacks[n][-2:])
     ]
     own = own.select(~np.isin(own.stack, is_seen))
     nodes, which = np.unique(own.stack, return_inverse=True)

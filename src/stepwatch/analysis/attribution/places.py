@@ -12,7 +12,7 @@ from stepwatch.recording.stacks import INSTALLED, IS_MODULE, IS_RANGE, Frame, St
 _CORE = re.compile(
     r"(^|/)(torch|jax|jaxlib|cupyx?|triton|numpy|numba|pyopencl|pytools|wgpu|hip|stepwatch(?!/demos)"
     r"|torchinductor_[^/]*|flax/(core|linen|nnx))/|^<"
-    r"|/lib/python3\.\d+/(?!(site|dist)-packages/)|^[^/]*$"
+    r"|^/lib/python3\.\d+/|^[^/]*$"
 )
 _TYPED_IN = ("<string>", "<stdin>")
 
@@ -38,8 +38,8 @@ def place_at(frame: Frame) -> Place:
 
 
 @lru_cache(1 << 14)
-def _is_core(file: str) -> bool:
-    return bool(_CORE.search(file))
+def _is_core(frame: Frame) -> bool:
+    return bool(_CORE.search(frame.package_path))
 
 
 @lru_cache(1 << 12)
@@ -61,7 +61,7 @@ def telling_frames(stack: Stack) -> Stack:
     return tuple(
         frame
         for frame in stack
-        if frame in own or (frame.flags & INSTALLED and not _is_core(frame.file))
+        if frame in own or (frame.flags & INSTALLED and not _is_core(frame))
     )
 
 

@@ -37,7 +37,9 @@ _GPUS = {  # the first whose pattern is in the name
     r"\bT4$": Peaks(65, 0, 8.1, 0, 0, 0.32, 40, 12),
 }
 MULTIPLIES = re.compile(
-    r"gemm|gemv|nvjet|cutlass|xmma|cudnn|convolve|[wd]grad|flash|fmha|splitK", re.I
+    r"gemm|gemv|nvjet|cutlass|xmma|convolve|[wd]grad|flash|fmha|splitK"
+    r"|cudnn(?!.*(batchnorm|bn_[fb]w|pooling))",
+    re.I,
 )
 _PRECISIONS = {
     "tf32": re.compile(r"tf32|tensorop_s1688(gemm|[fdw]\w+)_(?!b?f16)|nvjet_(sm\d+_)?sss"),

@@ -20,6 +20,7 @@ class Finding(NamedTuple):
     message: str
     callers: Sequence[Place] = ()  # the user's lines that led there, innermost first
     inside: Place = NOWHERE  # where it was in a library that the place called
+    remedy: str = ""  # for the verdict, where its cause's usual one does not fit
 
 
 class Line(NamedTuple):

@@ -105,6 +105,7 @@ def operators_of(stacks: Stacks, shares: Sequence[Share], peaks: Peaks | None) -
 
 
 def _module_name(path: str, kind: str) -> str:
+    path = path.replace("_orig_mod.", "").removesuffix("_orig_mod").rstrip(".")  # torch.compile's
     return kind if not path else path if path.startswith(f"{kind}_") else f"{path} ({kind})"
 
 
@@ -118,7 +119,7 @@ def modules_of(stacks: Stacks, shares: Sequence[Share], peaks: Peaks | None) -> 
         for module in modules[len(modules) - min(share.entered, len(modules)) :]:
             calls[module] += share.launches
     families = defaultdict[tuple[str, str], list[Frame]](list)
-    for module in inside:
+    for module in (each for each in inside if each.function != "OptimizedModule"):
         families[re.sub(r"(?<![^._])\d+(?![^.])", "*", module.file), module.function].append(module)
     rows = []
     for (path, kind), family in families.items():

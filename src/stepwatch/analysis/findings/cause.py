@@ -28,6 +28,7 @@ class Cause(NamedTuple):
     estimate_ns: float  # the most that it could gain, for when there is no replay
     doubt: float = 0.05  # the share of its gain by which the fix may differ from a real one
     sampling_error_ns: float = 0
+    remedy: str = ""
 
 
 class Case(NamedTuple):
@@ -48,4 +49,4 @@ class Case(NamedTuple):
 
     def uses(self, package: str) -> bool:
         """Whether any stack passes through it."""
-        return any(f"{package}/" in frame.file for frame in self.evidence.stacks.frames.values())
+        return any(frame.is_in(package) for frame in self.evidence.stacks.frames.values())

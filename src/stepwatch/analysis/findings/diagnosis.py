@@ -121,7 +121,7 @@ class Diagnosis:
         if (
             case.shares
             and case.summary.busy >= _GPU_BOUND
-            and all(c.name != "kernel" for _, c in priced)
+            and all(c.name not in ("kernel", "copy") for _, c in priced)
         ):
             cause = kernels.dominant_work(case)
             priced.append((_finding(cause, 0, 0), cause))
@@ -221,4 +221,5 @@ def _finding(cause: Cause, gain_ns: float, error_ns: float) -> Finding:
         cause.message,
         callers(stack),
         inside(stack),
+        cause.remedy,
     )

@@ -221,7 +221,8 @@ def dominant_work(case: Case) -> Cause:
         groups[share.operator or shortened(share.kernel, True)].append(share)
     name, own = max(groups.items(), key=lambda each: _time_of(each[1]))
     known_ns = _time_of([each for each in own if each.flops or each.bytes])
-    message = f"{name} takes {_time_of(own) / max(1, _time_of(case.shares)):.0%} of the GPU's time"
+    part = _time_of(own) / max(1, _time_of(case.shares))
+    message = f"{name} takes {part:.0%} of the GPU's time"
     if case.peaks and known_ns > 0.5 * _time_of(own):
         reached = min(1, sum(least_ns(each, case.peaks) for each in own) / known_ns)
         message += f", at {reached:.0%} of the roofline"
@@ -238,6 +239,7 @@ def dominant_work(case: Case) -> Cause:
         NO_FIX,
         0,
         0,
+        remedy=f"speed up {name} ({part:.0%} of its time)",
     )
 
 

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from stepwatch.analysis.attribution.host_work import Group, Work, heaviest
-from stepwatch.analysis.attribution.places import NOWHERE, place_of
+from stepwatch.analysis.attribution.places import NOWHERE, Place, place_of
 from stepwatch.analysis.attribution.rows import CauseName
 from stepwatch.analysis.attribution.tables import time_by_stack
 from stepwatch.analysis.findings.cause import WORTH_A_LOOK, Case, Cause
@@ -18,8 +18,10 @@ from stepwatch.analysis.replay.fixes import Fix
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
 from stepwatch.recording.host_log import COLLECTS, WAITS
+from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.stacks import Stack
 from stepwatch.recording.timeline import Floats
+from stepwatch.recording.trace import Kind
 from stepwatch.words import duration
 
 _FEWEST_SAMPLES, _FEWEST_LAUNCHES, _SMALL_KERNEL_NS = 4, 2, 200_000
@@ -151,6 +153,17 @@ def _graph_share(case: Case) -> tuple[float, float]:
     return sum(each.ns for each in inside) / max(1, total_ns), outside
 
 
+def _shapes_vary(case: Case) -> bool:
+    """Whether most steps launch another number of blocks than the one before."""
+    if not (baseline := case.baseline) or len(firsts := baseline.steps.firsts) < 3:
+        return False
+    work, extra = baseline.graph.work, baseline.trace.timeline.extra
+    rows = work.row[work.in_launch_order]
+    blocks = np.r_[0, np.cumsum(extra["size"][rows] * (extra["kind"][rows] == Kind.KERNEL))]
+    per_step = np.diff(blocks[firsts]) / baseline.steps.sizes
+    return bool((np.diff(per_step) != 0).mean() > 0.5)
+
+
 def launches(case: Case) -> Iterator[Cause]:
     in_graphs, count = _graph_share(case)
     each_ns = sum(each.ns for each in case.shares) * (1 - in_graphs) / max(1, count)
@@ -164,13 +177,17 @@ def launches(case: Case) -> Iterator[Cause]:
     framework = next((name for name in ("jax", "torch", "cupy") if case.uses(name)), backend)
     advice = _FEWER_LAUNCHES.get(framework if backend in ("cuda", "unknown") else backend)
     what = f"{count:,.0f} launches per step run for {duration(each_ns)} each"
+    remedy = ""
     if in_graphs > 0.5:
         what, advice = f"{what}, beside the graph that it already has", "Move them into it"
+        remedy = "launch less beside the graph"
     elif round(count) < _FEWEST_LAUNCHES:
-        what, advice = (
-            f"The one launch of a step runs for {duration(each_ns)}",
-            "Do several steps in each",
-        )
+        what = f"The one launch of a step runs for {duration(each_ns)}"
+        advice, remedy = "Do several steps in each", "do more in each launch"
+    elif case.summary.step_source == NOUNS[Signal.REQUEST]:
+        advice, remedy = "Batch requests, or keep a graph for each shape", "batch requests"
+    elif "graph" in (advice or "") and _shapes_vary(case):
+        advice = "Their shapes vary, so pad them to fixed ones for a CUDA graph, or fuse them"
     by_stack = defaultdict[int, float](float)
     for share in case.shares:
         by_stack[share.stack] += share.launches
@@ -178,9 +195,8 @@ def launches(case: Case) -> Iterator[Cause]:
     stack: Stack = heaviest(case.evidence, case.host.launching_ns if in_graphs > 0.5 else by_stack)
     message = f"{what}. {advice or 'Make them fewer and larger'}"
     assumption = "each stretch of launches between syncs is one graph"
-    yield Cause(
-        "launch", stack, ns, message, assumption, Fix(graph=True), min(ns, case.idle_ns), 0.08
-    )
+    most = min(ns, case.idle_ns)
+    yield Cause("launch", stack, ns, message, assumption, Fix(graph=True), most, 0.08, 0, remedy)
 
 
 def slow_steps(case: Case) -> Iterator[Cause]:
@@ -191,12 +207,16 @@ def slow_steps(case: Case) -> Iterator[Cause]:
     if not (stall_ns and len(samples.time) >= _FEWEST_SAMPLES):
         return
     times = time_by_stack(samples, evidence.ns_per_weight)
-    stack = heaviest(evidence, times)
-    there = sum(
-        ns for node, ns in times.items() if place_of(evidence.stacks[node]) == place_of(stack)
+    working = evidence.samples.select(evidence.samples.flags & WAITS == 0)
+    excess = defaultdict[Place, float](float)
+    for node, ns in time_by_stack(working, evidence.ns_per_weight).items():
+        excess[place_of(evidence.stacks[node])] += times.get(node, 0) - evidence.slow_share * ns
+    place = max(excess, key=excess.__getitem__)
+    if excess[place] < 0.3 * stall_ns:
+        return  # they wait for the device to catch up, or are slow all over, as on a busy host
+    stack = heaviest(
+        evidence, {n: ns for n, ns in times.items() if place_of(evidence.stacks[n]) == place}
     )
-    if there < 0.3 * stall_ns:
-        return  # they are slow all over, as on a busy host
     collects = samples.weight[samples.flags & COLLECTS > 0].sum() > 0.5 * samples.weight.sum()
     message = (
         "A few slow steps collect garbage. Call gc.freeze() after set-up, or collect less often"

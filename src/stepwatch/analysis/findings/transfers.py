@@ -67,9 +67,9 @@ def syncs(case: Case, baseline: Baseline) -> Iterator[Cause]:
     returns, stack = returns_from_syncs(graph), timeline.extra["stack"]
     stacks = stack[graph.nodes.extra["row"][returns]]
     copying = set(stack[graph.work.call[_large_copies(baseline)]].tolist()) - {0}
-    waited = baseline.ends[returns] - baseline.ends[returns - 1]
+    waited, steps = baseline.ends[returns] - baseline.ends[returns - 1], baseline.steps.found
     for weights, own in _by_place(case, stacks, waited):
-        if set(weights) <= copying or 2 * len(own) < baseline.steps.found - 1:
+        if set(weights) <= copying or 2 * len(own) < steps - 1:
             continue
         found = heaviest(case.evidence, weights)
         awaited = graph.edges.source[
@@ -81,10 +81,11 @@ def syncs(case: Case, baseline: Baseline) -> Iterator[Cause]:
             if not case.evidence.is_exact
             else None
         )
-        what, times = (
-            f"{call[0]})" if call else "A wait",
-            _times(len(np.unique(graph.nodes.extra["row"][returns[own]])) / baseline.steps.found),
-        )
+        what = f"{call[0]})" if call else "A wait"
+        # Reading one value may wait twice: for its copy, and then for the stream.
+        kernels = graph.work.issued[timeline.extra["kind"][graph.work.row] == Kind.KERNEL]
+        drains = np.unique(np.sort(kernels).searchsorted(graph.nodes.start[returns[own]]))
+        times = _times(max(len(drains) / steps, min(1, len(own) / steps)))
         if sends:
             message = f"A copy to the GPU drains it {times}. Pin its data, and do not block"
         elif call and call[1] in ("synchronize", "finish", "block_until_ready"):
@@ -93,7 +94,7 @@ def syncs(case: Case, baseline: Baseline) -> Iterator[Cause]:
             message = (
                 f"{what} drains the GPU {times}. Keep the value on the GPU, and read it less often"
             )
-        ns = sum(weights.values()) / baseline.steps.found
+        ns = sum(weights.values()) / steps
         yield Cause(
             "sync",
             found,
