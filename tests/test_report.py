@@ -44,7 +44,7 @@ def test_a_late_host_is_named_with_its_operator(explain):
     found = explain(step)
     assert (found["bound"], found["steps"], found["us_per_step"]) == ("host", 8, 5_005)
     assert per_step(found, "host_ns") == 4_905
-    assert "speed up enumerate(DataLoader)#next" in found["verdict"]
+    assert "stop waiting for data at enumerate(DataLoader)," in found["verdict"]
     assert found["critical_path"]["operators"][0]["name"] == "enumerate(DataLoader)#next"
 
 

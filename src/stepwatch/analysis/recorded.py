@@ -99,7 +99,8 @@ def _pacing(record: Mapping[str, Any], fields: _Fields) -> Pacing | None:
 
 def _attribution(record: Mapping[str, Any], unit: str, file: object) -> RecordedAttribution:
     try:
-        own = {key: value for key, value in record.items() if key != f"{unit}s"}
+        keys = set(RecordedAttribution.__struct_fields__) - {f"{unit}s"}  # a unit may be "line"
+        own = {key: value for key, value in record.items() if key in keys}
         return msgspec.convert(own, RecordedAttribution)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadFileError(f"{file}: {error}") from None

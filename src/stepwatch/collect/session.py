@@ -12,7 +12,7 @@ from functools import partial
 
 from stepwatch.collect import feed, unseen
 from stepwatch.collect.devices.protocol import Device, Mode, Ranges, Source
-from stepwatch.collect.finding import with_stacks
+from stepwatch.collect.finding import Host, with_stacks
 from stepwatch.collect.host.reader import HostReader
 from stepwatch.collect.host.stack_sampler import stack_sampler, why_no_stacks
 from stepwatch.collect.marks import Marks
@@ -238,14 +238,19 @@ class Session:
         return any(each.source.is_attached() for each in self._subscriptions)
 
     def _measurement(self, log: StepLog, end: Row, now: int, has_ended: bool) -> Measurement:
-        marked, host = self._from_marks(log, end, now), None
-        if self._host:
-            self._host.pump()
-            host = self._host.decoder, self._host.log
-        found = (
-            self._seeker.measurement(host, has_ended) if self._seeker and not end.steps else None
-        )
-        if found:
+        marked = self._from_marks(log, end, now)
+        if reader := self._host:
+            reader.pump()
+            host = reader.decoder, reader.log
+            if found := reader.guarded(lambda: self._completed(marked, host, has_ended)):
+                return found
+            marked.notes.append(reader.failure)
+        return self._completed(marked, None, has_ended)
+
+    def _completed(self, marked: Measurement, host: Host | None, has_ended: bool) -> Measurement:
+        """With its stacks and, if none were marked, the steps that can be found."""
+        seeker, end = self._seeker, marked.end
+        if found := seeker.measurement(host, has_ended) if seeker and not end.steps else None:
             subject = found.device if found.work else marked.device
             found = replace(
                 found, device=subject, notes=marked.notes + found.notes, own_ns=marked.own_ns

@@ -51,7 +51,7 @@ def _frame(kind: bytes, content: msgspec.Struct) -> bytes:
 
 
 class RecordingWriter:
-    """Adds what is new at each save. A file that has doubled is written afresh, without the old."""
+    """Adds what is new at each save. The last, and a file that has doubled, is written afresh."""
 
     def __init__(self, path: Path, pid: int, rank: str | None) -> None:
         self.path, self._pid, self._rank = path, pid, rank
@@ -60,7 +60,7 @@ class RecordingWriter:
         self._windows: dict[tuple[bytes, int], tuple[int, int, int]] = {}
 
     def save(self, measurement: Measurement, unit: str) -> None:
-        is_fresh = is_rewritten_whole(self.path) or not self._can_add()
+        is_fresh = measurement.ended or is_rewritten_whole(self.path) or not self._can_add()
         if is_fresh:
             self._last_mark, self._windows = (0, 0), {}
         frames = [_frame(_STATE, stored.state_of(measurement)), *self._detail(measurement)]

@@ -25,7 +25,7 @@ from stepwatch.recording.busy import busy_time
 from stepwatch.recording.timeline import Column, Floats
 from stepwatch.recording.trace import Kind
 from stepwatch.whatif.outcome import Change, Forecast, Outcome
-from stepwatch.words import counted
+from stepwatch.words import counted, duration
 
 _FOR_EVENTS = (
     "record with experimental_config="
@@ -170,6 +170,11 @@ class _Forecaster:
         error = hypot(hypot(*errors) * step_ns, stall_ns / 2, doubt * gain_ns) / (
             step_ns + stall_ns
         )
+        if stall_ns > 0.01 * self._baseline.step_ns:
+            assumptions.append(
+                f"slow steps that the window does not hold go on adding {duration(stall_ns)} "
+                "per step"
+            )
         assumptions += [f"finding {n} is fixed: {causes[n - 1].assumption}" for n in change.fix]
         return Outcome(change, step_ns + stall_ns, error, assumptions + self._assumptions)
 

@@ -54,7 +54,7 @@ class Prediction(TextReport):
         effect = (
             f"{speedup:.2f} times as fast" if speedup > 1 else f"{1 / speedup:.2f} times as long"
         )
-        if abs(1 / speedup - 1) <= outcome.error:
+        if abs(speedup - 1) <= outcome.error:
             effect = "no change that the replay can tell from its error"
         return (
             f"With {outcome.change.flags}, a step would take {duration(outcome.step_ns)} "

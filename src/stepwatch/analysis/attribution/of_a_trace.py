@@ -32,12 +32,12 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("tensordict", "torchrl", "flash_attn", "xformers", "typing_extensions", "stepwatch"),
 }
 _ELSEWHERE = re.compile(r"-packages/|/lib/python3|torchinductor_|^<(?!string>|stdin>)")
-_LARGEST_SOURCE = 256 << 10
+_LARGEST_SOURCE, _LONG_OPERATOR_NS = 256 << 10, 1_000_000
 _NO_FRAMES = "the trace's labels: record it with_stack=True for files and functions"
 
 
 def _frame_of(name: str, kind: int) -> Frame | None:
-    if kind == Kind.LABEL:
+    if kind != Kind.FRAME:
         return Frame("", 0, name, IS_RANGE)
     if module := _MODULE.fullmatch(name):
         return Frame(module[1] + (module[2] or ""), 0, module[1], IS_MODULE)
@@ -77,12 +77,23 @@ class _Nesting:
         return np.asarray(self._rows[self.times.searchsorted(times, "right") - 1])
 
 
+def _on_the_cpu(trace: Trace, operators: Column) -> Column:
+    """Long operators during which nothing is asked of the device. Each is a place of its own."""
+    timeline, calls = trace.timeline, trace.rows(Kind.CALL)
+    start, end, times = timeline.start[operators], timeline.end[operators], timeline.start[calls]
+    if not len(trace.work) or not len(calls):
+        return operators[:0]
+    before, by_the_end = np.sort(times).searchsorted([start, end])
+    return np.asarray(operators[(end - start > _LONG_OPERATOR_NS) & (before == by_the_end)])
+
+
 class _Threads:
     def __init__(self, trace: Trace, tracks: Column) -> None:
         timeline, self.stacks = trace.timeline, Stacks()
         kinds, frames = timeline.extra["kind"], dict[int, Frame | None]()
         self._timeline, self._node = timeline, np.zeros(len(timeline) + 1, np.int64)
-        named, operators = trace.rows(Kind.FRAME, Kind.LABEL), trace.rows(Kind.HOST)
+        operators = trace.rows(Kind.HOST)
+        named = np.r_[trace.rows(Kind.FRAME, Kind.LABEL), _on_the_cpu(trace, operators)]
         self.frames = {
             t: _Nesting(timeline, named[timeline.track[named] == t]) for t in tracks.tolist()
         }

@@ -177,13 +177,17 @@ def launches(case: Case) -> Iterator[Cause]:
     framework = next((name for name in ("jax", "torch", "cupy") if case.uses(name)), backend)
     advice = _FEWER_LAUNCHES.get(framework if backend in ("cuda", "unknown") else backend)
     what = f"{count:,.0f} launches per step run for {duration(each_ns)} each"
-    remedy = ""
+    ns = sum(case.host.launching_ns.values()) or case.idle_ns
+    remedy, fix = "", Fix(graph=True)
+    assumption = "each stretch of launches between syncs is one graph"
     if in_graphs > 0.5:
         what, advice = f"{what}, beside the graph that it already has", "Move them into it"
         remedy = "launch less beside the graph"
     elif round(count) < _FEWEST_LAUNCHES:
         what = f"The one launch of a step runs for {duration(each_ns)}"
         advice, remedy = "Do several steps in each", "do more in each launch"
+        own_ns = sum(each.ns for each in case.host.groups.values())
+        assumption, fix = "ten steps share a launch", Fix(0.9 * ns / max(1, ns + own_ns))
     elif case.summary.step_source == NOUNS[Signal.REQUEST]:
         advice, remedy = "Batch requests, or keep a graph for each shape", "batch requests"
     elif "graph" in (advice or "") and _shapes_vary(case):
@@ -191,12 +195,10 @@ def launches(case: Case) -> Iterator[Cause]:
     by_stack = defaultdict[int, float](float)
     for share in case.shares:
         by_stack[share.stack] += share.launches
-    ns = sum(case.host.launching_ns.values()) or case.idle_ns
     stack: Stack = heaviest(case.evidence, case.host.launching_ns if in_graphs > 0.5 else by_stack)
     message = f"{what}. {advice or 'Make them fewer and larger'}"
-    assumption = "each stretch of launches between syncs is one graph"
     most = min(ns, case.idle_ns)
-    yield Cause("launch", stack, ns, message, assumption, Fix(graph=True), most, 0.08, 0, remedy)
+    yield Cause("launch", stack, ns, message, assumption, fix, most, 0.08, 0, remedy)
 
 
 def slow_steps(case: Case) -> Iterator[Cause]:

@@ -119,9 +119,4 @@ class Baseline:
                     f"the window that was kept ran at {duration(self.traced_ns)} per step, which "
                     "is unlike the whole run: record for longer, or with --kernels exact"
                 )
-        if self.stall_ns > 0.01 * pace.step_ns:
-            self.assumptions.append(
-                f"slow steps that the window does not hold go on adding {duration(self.stall_ns)} "
-                "per step"
-            )
         return fit

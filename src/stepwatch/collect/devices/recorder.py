@@ -49,7 +49,7 @@ class Launch(NamedTuple):
     time: int
     grid: Sequence[int]
     thread: int
-    stack: int
+    stack: int = 0
 
 
 def harmless(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T | None]:

@@ -24,7 +24,8 @@ _LARGEST_SOURCE, _MOST_SOURCES = 256 << 10, 64
 _FULL = "there were too many different stacks, so later ones end at a caller"
 _NOT_THE_USERS = re.compile(
     r"/(site|dist)-packages/|/lib/python3\.\d+/|/stepwatch/(?!demos/)(collect|pace|cli|__main__)"
-    r"|/torchinductor_[^/]*/|/\.(triton|cupy)/|^<(frozen |eval_with_key|pytools|pyopencl|pycode)"
+    r"|/torchinductor_[^/]*/|/\.(triton|cupy)/"
+    r"|^<(frozen |eval_with_key|pytools|pyopencl|pycode|(attrs )?generated|decorator-gen)"
 )
 
 

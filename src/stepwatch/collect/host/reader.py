@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from stepwatch.collect import feed
 from stepwatch.collect.host.decode import HostDecoder
 from stepwatch.collect.host.stack_sampler import StackSampler
+from stepwatch.log import debug
 from stepwatch.recording.host_log import HostLog
 
+T = TypeVar("T")
 _decoders: dict[int, HostDecoder] = {}  # by process, since a forked child has its own stream
 _imported = time.time()
 
@@ -26,6 +30,7 @@ class HostReader:
 
     def __init__(self, sampler: StackSampler) -> None:
         self.sampler, self.log, self._pid = sampler, HostLog(), os.getpid()
+        self.failure = ""
         with feed.lock:
             if self._pid not in _decoders:
                 _decoders[self._pid] = HostDecoder(_process_began())
@@ -37,7 +42,17 @@ class HostReader:
 
     def pump(self) -> None:
         if _decoders.get(os.getpid()) is self.decoder:
-            self.decoder.take_in(self.sampler.take())
+            data = self.sampler.take()
+            self.guarded(lambda: self.decoder.take_in(data))
+
+    def guarded(self, action: Callable[[], T]) -> T | None:
+        """A fault here costs the lines, and not the rest of the measurement."""
+        try:
+            return None if self.failure else action()
+        except Exception as error:
+            self.failure = f"reading stacks stopped: {type(error).__name__}: {error}"
+            debug("%s", self.failure, exc_info=True)
+            return None
 
     def leave(self) -> None:
         with feed.lock:

@@ -14,7 +14,7 @@ from stepwatch.report.page import parts
 from stepwatch.report.page.model import Cell, FindingRow, FlameBox, Listing, ListingRow, Table
 from stepwatch.words import duration
 
-_AROUND, _WHOLE_FILE, _MOST_FILES, _LONGEST_LINE = 3, 60, 8, 240
+_AROUND, _WHOLE_FILE, _MOST_FILES, _LONGEST_LINE = 3, 24, 8, 240
 _WORTH_SHOWING, _NARROWEST, _DEEPEST = 0.002, 0.004, 40
 
 
