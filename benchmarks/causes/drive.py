@@ -61,7 +61,7 @@ def overhead(program, rounds=6):
     """A round's first half holds what is paid once: the first window and the labelled step."""
     import stepwatch
 
-    steps, steady, once_ms = program.STEPS // 6, [], []
+    steps, steady, once_ms = program.STEPS // 8, [], []
     us_per_step(program, steps)
     for number in range(rounds):
         halves = {}

@@ -54,6 +54,7 @@ def attribution_json(summary: Summary) -> dict[str, Any]:
     return {
         "findings": list(map(_finding, found.findings)),
         "lines": list(map(_line, found.lines)),
+        "lines_method": found.method if found.lines and found.method else None,
         "operators": list(map(_operator, found.operators)),
         "modules": list(map(_operator, found.modules)),
         "mfu_pct": None if found.mfu is None else 100 * found.mfu,

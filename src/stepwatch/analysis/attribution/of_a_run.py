@@ -149,5 +149,5 @@ def range_evidence(summary: Summary, window: Trace) -> Evidence:
         weight=(waits.weight * (summary.wait / max(1, waits.weight.sum()))).astype(np.int64)
     )
     samples = Samples(*np.c_[np.array(rows, np.int64).T, np.array(waits)])
-    method = "NVTX ranges" if summary.phases else ""
+    method = "named phases and NVTX ranges" if summary.phases else ""
     return replace(evidence, samples=samples, ns_per_weight=1, labelled=None, method=method)

@@ -95,6 +95,7 @@ class _Apart(msgspec.Struct):
 class RecordedAttribution(msgspec.Struct):
     findings: list[_Finding] = msgspec.field(default_factory=list)
     lines: list[_Line] = msgspec.field(default_factory=list)
+    lines_method: str | None = None
     operators: list[_Operator] = msgspec.field(default_factory=list)
     modules: list[_Operator] = msgspec.field(default_factory=list)
     mfu_pct: Amount | None = None
@@ -109,6 +110,7 @@ class RecordedAttribution(msgspec.Struct):
             [each.row() for each in self.modules],
             None if self.mfu_pct is None else self.mfu_pct / 100,
             self.mfu_precision or "",
+            method=self.lines_method or "",
         )
 
     def time_apart(self) -> list[Apart]:
