@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install -q --disable-pip-version-check -c constr
 .PHONY: demo test lint
 
 demo: $(VENV)/for-the-demo
-	@$(BIN)/stepwatch demo life
+	@$(BIN)/stepwatch demo census
 
 test: $(VENV)/for-the-tests
 	$(BIN)/pytest -q -m 'not alone' -n auto --maxprocesses 4

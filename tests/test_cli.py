@@ -27,6 +27,15 @@ def test_boids_prints_frame_waits_with_and_without_pacing(request, capsys, name)
     assert check == "check: the flock matches NumPy"
 
 
+def test_the_census_demo_names_its_slow_line_and_fixes_it(opencl, tmp_path, capsys):
+    path = tmp_path / "perf.json"
+    assert (
+        status_of("demo", "census", "--device", "opencl", "--seconds", 1, "--perf-json", path) == 0
+    )
+    assert "population" in [each["function"] for each in json.loads(path.read_text())["findings"]]
+    assert capsys.readouterr().out.startswith("fix: with population() in NumPy, a step took")
+
+
 def test_a_wrong_board_is_a_finding(monkeypatch, capsys):
     monkeypatch.setattr(life.NumpyBoard, "step", lambda board, native: None)
     assert status_of("demo", "--device", "cpu", "--seconds", 0.01) == 1

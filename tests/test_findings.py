@@ -1,11 +1,12 @@
 """Planted faults get their cause and their line, and healthy loops none."""
 
+import sys
 import textwrap
 from pathlib import Path
 
 import programs
 import pytest
-from helpers import record_of_run, script, status_of
+from helpers import execute, record_of_run, script, status_of
 
 import stepwatch
 from stepwatch.analysis.attribution.activities import Activity, activity_of, pause_in
@@ -166,6 +167,43 @@ def test_steps_that_only_wait_for_a_queue_to_drain_are_no_stall(fake_cuda, tmp_p
     """
     found = record_of_run(tmp_path, script(tmp_path, code), env=fake_cuda)["findings"]
     assert [each for each in found if each["gain_us"]] == []
+
+
+def test_compare_and_gate_name_the_line_that_grew_though_it_has_moved(tmp_path):
+    code = """
+        import stepwatch, time
+        for _ in stepwatch.watch(range(60), device="cpu", quiet=True, perf_json="{}.json"):
+            time.sleep(0.002)
+            time.sleep({})
+            time.sleep(0.002)
+    """
+    for text in (code.format("a", 0.002), "\n" + code.format("b", 0.02)):
+        execute(sys.executable, script(tmp_path, text), cwd=tmp_path)
+    old, new, history = (tmp_path / name for name in ("a.json", "b.json", "history.jsonl"))
+    assert "program.py:6" in str(stepwatch.compare(old, new))
+    for _ in range(9):
+        stepwatch.gate(old, history, record=True)
+    causes = stepwatch.gate(new, history).to_dict()["series"][0]["causes"]
+    assert [each["name"] for each in causes if each["kind"] == "line"] == ["program.py:6 <module>"]
+
+
+def test_a_unit_called_line_keeps_its_count(tmp_path):
+    for _ in stepwatch.watch(range(5), unit="line", quiet=True, perf_json=tmp_path / "p.json"):
+        pass
+    assert stepwatch.report(tmp_path / "p.json").to_dict()["lines"] == 5
+
+
+def test_a_recording_from_a_gpu_has_operators_with_backward_work_at_its_forward_line():
+    """Of benchmarks/causes/programs/torch_fp32.py on an H100, where TF32 gained 73.4%."""
+    record = stepwatch.report(TRACES.parents[1] / "released/operators.stepwatch").to_dict()
+    first, step_us = record["findings"][0], record["total_us_per_step"]
+    assert (record["steps"], first["cause"], first["line"]) == (120, "kernel", 14)
+    assert first["gain_us"] / step_us == pytest.approx(0.734, abs=0.05)
+    operators = {each["name"]: each for each in record["operators"]}
+    assert operators["aten::addmm"]["flops"] == pytest.approx(4 * 2 * 8192 * 2048**2, rel=0.02)
+    assert operators["aten::mm"]["backward_us"] == pytest.approx(operators["aten::mm"]["gpu_us"])
+    assert record["lines"][0]["gpu_us"] > 0.9 * step_us
+    assert "*.linear (Linear)" in [each["name"] for each in record["modules"]]
 
 
 def test_the_trainers_trace_blames_its_loader_and_promises_no_less_than_that_takes():

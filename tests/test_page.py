@@ -1,6 +1,7 @@
 """The HTML page, in a real browser."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,23 @@ def simulated(folder):
     path = folder / "stream.jsonl"
     path.write_text("\n".join(map(json.dumps, [{"format": 1, "name": HOSTILE}, *lines])))
     return stepwatch.sim.launch(path, out=None)
+
+
+def test_the_page_opens_on_findings_that_lead_to_their_source(browser, tmp_path):
+    code = f"""
+        import stepwatch, time
+        def slow():
+            time.sleep(0.005)  # {HOSTILE}
+        for _ in (w := stepwatch.watch(range(80), device="cpu", quiet=True)):
+            slow()
+        w.report().write_html("page.html")
+    """
+    execute(sys.executable, script(tmp_path, code), cwd=tmp_path)
+    with opened(browser, tmp_path / "page.html") as page:
+        assert page.locator(".card h2").first.inner_text() == "Findings"
+        page.get_by_role("link", name="program.py:4 slow").click()
+        assert f"time.sleep(0.005)  # {HOSTILE}" in page.locator("tr:target").inner_text()
+        assert page.locator(".flame button.own").all_inner_texts()[-1] == "program.py:4 slow"
 
 
 def picture(page):

@@ -42,7 +42,7 @@ def test_the_whole_report(capsys):
         """\
 Bound by synchronisation: the host waits for 30% of the time while the GPU is busy 38% \
 of the time, so wait and read results back less often.
-1,000 edges in 100.0 ms on simulated device (simulated)
+1,000 edges in 100.0 ms on simulated device (simulated): 100.0 µs per edge
 
   host                     µs/edge       share
   host work                   12.0       12.0%
@@ -75,10 +75,9 @@ def test_the_record_is_flat_and_without_a_clock_claims_no_gpu_time(tmp_path):
     assert list(stepwatch.watch("abc", perf_json=path)) == ["a", "b", "c"]
     record = json.loads(path.read_text())
     assert set(record) >= DESIGNED_KEYS | {"fetch_us_per_step"}
-    assert [key for key, value in record.items() if isinstance(value, list | dict)] == [
-        "kernels",
-        "warnings",
-    ]
+    assert {key for key, value in record.items() if isinstance(value, list | dict)} == {
+        *("findings", "lines", "operators", "modules", "apart", "kernels", "warnings")
+    }
     assert (record["format"], record["steps"], record["backend"], record["bound"]) == (
         1,
         3,

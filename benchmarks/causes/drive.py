@@ -35,10 +35,12 @@ def once(program):
 
 
 def traceml(program):
+    """It gives no diagnosis without a DataLoader, so a program that has none gets an idle one."""
     import traceml_ai
+    from torch.utils.data import DataLoader
 
-    def steps(*loader):
-        for step in first(program.STEPS)(*loader):
+    def steps(loader=None):
+        for step in first(program.STEPS)(loader or DataLoader(range(program.STEPS), None)):
             with traceml_ai.trace_step(program.model):
                 yield step
 

@@ -35,11 +35,8 @@ def host_shares(steps=5_000):
     lines = w.report().to_dict()["lines"]
     whole = sum(line["host_us"] for line in lines)
     rows = []
-    for name, functions in (
-        ("in_python", ("in_python", "<genexpr>")),
-        ("in_pytorch", ("in_pytorch",)),
-    ):
-        ours = sum(line["host_us"] for line in lines if line["function"] in functions) / whole
+    for name in spent:
+        ours = sum(line["host_us"] for line in lines if line["function"] == name) / whole
         rows.append([name, f"{spent[name] / sum(spent.values()):.1%}", f"{ours:.1%}"])
     print_table(["part", "by the clock", "by stepwatch"], *rows)
 

@@ -418,3 +418,25 @@ def test_a_recording_knows_each_syncs_stream_and_event(tmp_path):
     assert stepwatch.whatif(path, scale={"spin": 2}).predicted_us_per_step == pytest.approx(
         2430, rel=0.04
     )
+
+
+def test_compiled_work_keeps_its_passes_and_lines_through_a_recompilation(tmp_path):
+    code = """
+        import torch
+        layers = [(torch.nn.Linear(2048, 2048), torch.nn.GELU()) for _ in range(3)]
+        model = torch.nn.Sequential(*sum(layers, ()))
+        optimizer = torch.optim.SGD(model.to("cuda", torch.bfloat16).parameters(), 1e-3)
+        run = torch.compile(model, dynamic=False)
+        for step in range(600):
+            rows = 16384 if step < 300 else 14000
+            loss = run(torch.ones(rows, 2048, device="cuda", dtype=torch.bfloat16)).mean()
+            loss.backward(), optimizer.step(), optimizer.zero_grad()
+        torch.cuda.synchronize()
+    """
+    record = record_of_run(tmp_path, script(tmp_path, code))
+    assert (record["steps"], record["step_count_exact"]) == (600, True)
+    assert [each["steps"] for each in record["apart"] if each["kind"] == "compilation"] == [[301]]
+    products = [each for each in record["operators"] if each["name"].endswith("mm")]
+    backward = sum(each["backward_us"] for each in products) / sum(e["gpu_us"] for e in products)
+    assert backward == pytest.approx(5 / 8, abs=0.08)  # the first layer's input has no gradient
+    assert max(record["lines"], key=lambda line: line["gpu_us"])["line"] == 9

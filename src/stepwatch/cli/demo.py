@@ -31,6 +31,7 @@ _SECONDS = 2.0
 class Demo(StrEnum):
     LIFE = "life"
     BOIDS = "boids"
+    CENSUS = "census"
 
 
 def demo(
@@ -46,9 +47,9 @@ def demo(
     trace: TraceFile = None,
     html: Html = None,
 ) -> None:
-    """Measure Conway's Life, or pace a flock of boids. Both are checked against NumPy."""
+    """Measure Conway's Life, find the slow line in its census, or pace a flock of boids."""
     from stepwatch.collect.devices import registry, survey
-    from stepwatch.demos import boids, life
+    from stepwatch.demos import boids, census, life
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise BadArgumentError(f"--seconds must be above 0, not {seconds}")
@@ -56,8 +57,12 @@ def demo(
     if view:
         return _publish(_view(name, device, seconds, perf_json), trace, html)
     chosen = survey.best_device() if device is None else registry.discover(device)[0]
-    run, subject = (life.run, "board") if name is Demo.LIFE else (boids.run, "flock")
-    report, is_right = run(chosen, seconds or _SECONDS, perf_json)
+    run, subject = (boids.run, "flock") if name is Demo.BOIDS else (life.run, "board")
+    if name is Demo.CENSUS:
+        report, is_right, outcome = census.run(chosen, seconds or _SECONDS, perf_json)
+        print_text(f"fix: {outcome}\n")
+    else:
+        report, is_right = run(chosen, seconds or _SECONDS, perf_json)
     _publish(report, trace, html)
     if not is_right:
         print_message(f"stepwatch: {name.title()} on {chosen.name} does not match NumPy")
@@ -84,8 +89,8 @@ def _view(name: Demo, device: str | None, seconds: float | None, perf_json: Path
 
     chosen = registry.discover("webgpu")[0]
     scene: Any = (
-        life.new_board(chosen, life.VIEWED_SIZE)
-        if name is Demo.LIFE
-        else boids.new_flock(chosen)[0]
+        boids.new_flock(chosen)[0]
+        if name is Demo.BOIDS
+        else life.new_board(chosen, life.VIEWED_SIZE)
     )
     return window.show(name, chosen, scene, seconds, perf_json)

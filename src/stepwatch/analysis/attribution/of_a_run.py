@@ -15,13 +15,14 @@ from stepwatch.analysis.replay.pace import slow_step_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.recording.cuts import is_within
 from stepwatch.recording.host_log import ASLEEP, HOLDS_GIL, LAUNCHES, MAIN, MARKS, WAITS, Samples
+from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.stacks import IS_RANGE, Frame
 from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import Trace
 from stepwatch.words import counted
 
-_BEFORE_THE_LOOP = 1e-6
+_BEFORE_THE_LOOP, _NEGLIGIBLE = 1e-6, 0.02
 
 
 def _of_the_loop(evidence: Evidence, samples: Samples) -> Samples:
@@ -134,12 +135,18 @@ def _labelled(summary: Summary, evidence: Evidence) -> Labelled | None:
     )
 
 
-def range_evidence(summary: Summary, window: Trace) -> Evidence:
-    """A program that is not Python has ranges for lines, with their times over the whole run."""
+def range_evidence(summary: Summary, window: Trace) -> Evidence | None:
+    """A program that is not Python has ranges for lines, with their times over the whole run.
+
+    None for a watch's own phases, since without stacks nothing says which of them launch.
+    """
     evidence = evidence_of_trace(window)
     stacks, nodes = evidence.stacks, {}
     for node in np.unique(evidence.close_ups.stack).tolist():
         nodes[stacks[node][-1].function if node else ""] = node
+    unseen_ns = sum(ns for name, ns in summary.phases.items() if name not in nodes)
+    if summary.step_source == BY_MARKS and unseen_ns > _NEGLIGIBLE * summary.total:
+        return None
     rows = [(0, round(summary.host), 0, 0, 0)]
     for name, ns in summary.phases.items():
         node = nodes.get(name) or stacks.add(0, Frame("", 0, name, IS_RANGE))

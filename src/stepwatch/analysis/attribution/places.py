@@ -14,6 +14,7 @@ _CORE = re.compile(
     r"|torchinductor_[^/]*|flax/(core|linen|nnx))/|^<"
     r"|^/lib/python3\.\d+/|^[^/]*$"
 )
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")  # a part of their line
 _TYPED_IN = ("<string>", "<stdin>")
 
 
@@ -46,11 +47,16 @@ def _is_core(frame: Frame) -> bool:
 def own_frames(stack: Stack) -> Stack:
     """The user's. Code from a string is theirs only if the program began in one."""
     first = stack[0].file if stack else ""
-    return tuple(
+    own = [
         frame
         for frame in stack
         if not frame.flags & (INSTALLED | IS_MODULE)
         and (frame.file not in _TYPED_IN or frame.file == first)
+    ]
+    return tuple(
+        frame
+        for at, frame in enumerate(own)
+        if not (at and frame.function in _COMPREHENSIONS and frame[:2] == own[at - 1][:2])
     )
 
 

@@ -20,7 +20,7 @@ from stepwatch.analysis.findings.cause import Case, Cause
 from stepwatch.analysis.findings.gaps import Gaps
 from stepwatch.analysis.replay.baseline import Baseline
 from stepwatch.analysis.replay.calibration import HOST_ERROR, Fit
-from stepwatch.analysis.replay.fixes import fixed
+from stepwatch.analysis.replay.fixes import fixed, together
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.replay.plan import Plan
 from stepwatch.analysis.summary import Summary
@@ -33,6 +33,7 @@ from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.timeline import Floats
 
 _WORTH_TELLING, _LEAST_ERROR, _UNREPLAYED, _GPU_BOUND, _MOST_FINDINGS = 0.03, 0.015, 0.3, 0.8, 8
+_ON_THE_HOST, _KEPT_BUSY = ("input", "host", "sync"), 0.85
 
 
 def _baseline(summary: Summary, evidence: Evidence) -> Baseline | None:
@@ -117,6 +118,8 @@ class Diagnosis:
             causes += find(case, self.baseline)
         priced = [(self._priced(cause), cause) for cause in causes]
         priced = [each for each in priced if each[0].gain_ns >= _WORTH_TELLING * case.step_ns]
+        if self._launching_keeps_up([cause for _, cause in priced]):
+            priced = [each for each in priced if each[1].name != "launch"]
         priced = sorted(priced, key=lambda each: -each[0].gain_ns)[:_MOST_FINDINGS]
         if (
             case.shares
@@ -127,6 +130,17 @@ class Diagnosis:
             priced.append((_finding(cause, 0, 0), cause))
         self.findings, self.causes = [each for each, _ in priced], [each for _, each in priced]
         return self.findings
+
+    def _launching_keeps_up(self, causes: list[Cause]) -> bool:
+        """Launches are no cause of their own if the host's other fixes keep the device busy."""
+        baseline, fixes = self.baseline, [c.fix for c in causes if c.name in _ON_THE_HOST]
+        if not (baseline and fixes):
+            return False
+        plan, _ = fixed(
+            baseline.trace, baseline.plan, together(fixes), self.own_work, baseline.costs[0]
+        )
+        step_ns = baseline.in_the_run(plan.step_ns()) - baseline.stall_ns
+        return (self._case.summary.gpu or 0) >= _KEPT_BUSY * step_ns
 
     def _priced(self, cause: Cause) -> Finding:
         case, baseline = self._case, self.baseline

@@ -150,7 +150,11 @@ class _Kernels:
         ]
         key = np.array([numbers.setdefault(each, len(numbers)) for each in functions])[which]
         key *= timeline.named(_POINTWISE, rows) & (self._lengths[rows] > 2 * _SHORTEST_NS)
-        firsts = np.flatnonzero(np.diff(key, prepend=-1))
+        begins = np.diff(key, prepend=-1) != 0
+        if baseline := self._case.baseline:  # no fusion joins one step to the next
+            work = baseline.graph.work
+            begins |= np.isin(rows, work.row[work.in_launch_order[baseline.steps.firsts[:-1]]])
+        firsts = np.flatnonzero(begins)
         counts, lengths = np.diff(firsts, append=len(key)), self._lengths[rows]
         factors = np.maximum.reduceat(lengths, firsts) / np.add.reduceat(lengths, firsts)
         is_chain = (counts >= _SHORTEST_CHAIN) & (key[firsts] > 0)

@@ -14,6 +14,7 @@ from stepwatch.analysis.attribution.rows import CauseName
 from stepwatch.analysis.attribution.tables import time_by_stack
 from stepwatch.analysis.findings.cause import WORTH_A_LOOK, Case, Cause
 from stepwatch.analysis.findings.gaps import Gaps
+from stepwatch.analysis.findings.transfers import without_copies
 from stepwatch.analysis.replay.fixes import Fix
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
@@ -51,7 +52,7 @@ def _about_input(case: Case, group: Group) -> str:
 
 
 def _about(case: Case, group: Group) -> tuple[CauseName, str]:
-    waits = "the GPU waits" if case.summary.gpu is not None else "the model waits"
+    waits = "the GPU waits" if case.summary.gpu is not None else "the rest waits"
     if group.work is Work.INPUT:
         return "input", _about_input(case, group)
     if group.work is Work.COLLECTIVE:
@@ -107,9 +108,11 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
             "the loop no longer waits for its batches" if name == "input" else "that work is gone"
         )
         estimate = 0 if group.work is Work.IDLE else min(ns, case.idle_ns)
-        stack = heaviest(evidence, group.ns_by_stack)
+        stack, fix = heaviest(evidence, group.ns_by_stack), Fix(shares)
+        if group.work is Work.STAGING and case.baseline:
+            gone, fix = "the data stays on the GPU", without_copies(case, place_of(stack), fix)
         yield (
-            Cause(name, stack, ns, message, gone, Fix(shares), estimate, 0.05, error),
+            Cause(name, stack, ns, message, gone, fix, estimate, 0.05, error),
             group.ns_by_stack,
         )
     by_place = defaultdict[object, list[tuple[dict[int, float], Floats]]](list)
@@ -178,7 +181,7 @@ def launches(case: Case) -> Iterator[Cause]:
     advice = _FEWER_LAUNCHES.get(framework if backend in ("cuda", "unknown") else backend)
     what = f"{count:,.0f} launches per step run for {duration(each_ns)} each"
     ns = sum(case.host.launching_ns.values()) or case.idle_ns
-    remedy, fix = "", Fix(graph=True)
+    remedy, fix = "put more under one jax.jit" if framework == "jax" else "", Fix(graph=True)
     assumption = "each stretch of launches between syncs is one graph"
     if in_graphs > 0.5:
         what, advice = f"{what}, beside the graph that it already has", "Move them into it"

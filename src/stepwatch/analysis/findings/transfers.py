@@ -28,6 +28,7 @@ _CROSSES = re.compile(f"{_TO_THE_DEVICE.pattern}|DtoH|D2H|device to host|DeviceT
 _READS = re.compile(
     r"\.(item|tolist|cpu|numpy|get|nonzero|block_until_ready|synchronize|finish)\(|\b(float|int|bool|print)\("
 )
+_SIZED_BY_DATA = re.compile("nonzero|masked_select|unique")
 _LARGE_COPY_NS, _USUAL_LINK, _EXPOSED = 50_000, 20, 0.1
 
 
@@ -49,6 +50,22 @@ def _large_copies(baseline: Baseline) -> Column:
         _CROSSES, work.row
     )
     return np.flatnonzero(is_copy & (work.call >= 0) & (work.end - work.start > _LARGE_COPY_NS))
+
+
+def without_copies(case: Case, place: Place, fix: Fix) -> Fix:
+    """That fix, and no time for the large copies that the place makes."""
+    assert case.baseline
+    work, large = case.baseline.graph.work, _large_copies(case.baseline)
+    nodes = case.baseline.trace.timeline.extra["stack"][work.call[large]].tolist()
+    factors = np.ones(len(work))
+    factors[large] = [place_of(case.evidence.stacks[node]) != place for node in nodes]
+    return fix._replace(factors=factors)
+
+
+def _sizing_operator(case: Case, place: Place) -> str:
+    """One whose result's size depends on the data, if that place calls any."""
+    own = (each for each in case.shares if _SIZED_BY_DATA.search(each.operator))
+    return next((s.operator for s in own if place_of(case.evidence.stacks[s.stack]) == place), "")
 
 
 def _times(count: float) -> str:
@@ -88,6 +105,11 @@ def syncs(case: Case, baseline: Baseline) -> Iterator[Cause]:
         times = _times(max(len(drains) / steps, min(1, len(own) / steps)))
         if sends:
             message = f"A copy to the GPU drains it {times}. Pin its data, and do not block"
+        elif operator := _sizing_operator(case, place_of(found)):
+            message = (
+                f"{operator} drains the GPU {times}, to learn its result's size. Keep shapes "
+                "fixed, with torch.where or a product with the mask"
+            )
         elif call and call[1] in ("synchronize", "finish", "block_until_ready"):
             message = f"{what} drains the GPU {times}. Wait less often"
         else:

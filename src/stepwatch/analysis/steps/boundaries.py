@@ -15,13 +15,15 @@ from statistics import median_low
 
 import numpy as np
 
-from stepwatch.analysis.steps.pattern import find_pattern
+from stepwatch.analysis.steps.loop_bodies import LoopBodies
+from stepwatch.analysis.steps.pattern import described, find_pattern, outermost_repetition
 from stepwatch.recording.timeline import Column, Timeline, concatenate
 from stepwatch.recording.window import Capture, Tick
 
 _CAPTURES_SEARCHED = 5
 _MOST_BOUNDARIES, _FIRST_BOUNDARIES = 10_000, 64
 _WAITING = 0.8
+_MOST_SEARCHED, _SHORT, _MANY = 20_000, 4, 50
 
 
 @dataclass
@@ -40,19 +42,26 @@ class Boundaries:
 class _Step:
     kernels: Timeline  # some whole steps
     period: int
-    source: str
+
+    @property
+    def source(self) -> str:
+        return described(self.period)
 
 
 def find_boundaries(
-    captures: Sequence[Capture], ticks: Sequence[Tick], timed: Column
+    captures: Sequence[Capture], ticks: Sequence[Tick], timed: Column, bodies: LoopBodies | None
 ) -> Boundaries | None:
     """Those of the loop that ran for longest, if any. `timed` are the history's launch times."""
     chosen = np.unique(np.linspace(0, len(captures) - 1, _CAPTURES_SEARCHED).astype(int))
-    steps = [step for i in chosen if captures and (step := _find_step(captures[i].spans))]
+    launches = Counter(dict(enumerate(ticks[-1].launches.tolist())) if ticks else {})
+    steps = [
+        _whole_turn(step, captures[i].spans, bodies, launches) if bodies else step
+        for i in chosen
+        if captures and (step := _find_step(captures[i].spans))
+    ]
     if not steps:
         return None
     spans = concatenate([capture.spans for capture in captures])
-    launches = Counter(dict(enumerate(ticks[-1].launches.tolist())) if ticks else {})
     anchors = {anchor: step for step in steps if (anchor := _choose_anchor(step, launches, timed))}
     found = [
         _from_anchor(step, *anchor, spans, captures, ticks, timed)
@@ -76,9 +85,40 @@ def _find_step(spans: Timeline) -> _Step | None:
     ):
         return None
     period, begin, end = found.repetition
-    return _Step(
-        kernels.select(found.rows[begin : end - (end - begin) % period]), period, found.source
-    )
+    return _Step(kernels.select(found.rows[begin : end - (end - begin) % period]), period)
+
+
+def _with_the_rest(step: _Step, spans: Timeline, bodies: LoopBodies) -> _Step | None:
+    """Layers or sweeps, with the copy or the kernel that the source always runs beside them."""
+    own = spans.select(spans.extra["thread"] == step.kernels.extra["thread"][0])
+    own = own.select(slice(max(0, len(own) - _MOST_SEARCHED), None))
+    keys = own.name.astype(np.int64) << 32 | own.extra["stack"]
+    if not (found := outermost_repetition(keys, np.ones_like(keys))):
+        return None
+    period, begin, end = found
+    turn = own.select(slice(begin, begin + period))
+    is_rest = ~np.isin(turn.name, step.kernels.name)
+    repeated, rest = int(step.kernels.extra["stack"][0]), turn.extra["stack"][is_rest].tolist()
+    if not any(bodies.always_accompanies(node, repeated) for node in set(rest)):
+        return None
+    whole = own.select(slice(begin, end - (end - begin) % period))
+    kernels = whole.select(whole.extra["transfer"] == 0)
+    return _Step(kernels, int((turn.extra["transfer"] == 0).sum()))
+
+
+def _whole_turn(step: _Step, spans: Timeline, bodies: LoopBodies, launches: Counter[int]) -> _Step:
+    """The turn of a loop round the pattern, unless that loop looks like one over epochs."""
+    if not (anchor := _choose_anchor(step, launches, np.zeros((0, 3), np.int64))):
+        return step
+    count, wider = launches[anchor[0]] // anchor[1], _with_the_rest(step, spans, bodies)
+    if not wider and step.period <= _SHORT:
+        turns = min(map(bodies.inner_turns, set(step.kernels.extra["stack"].tolist())))
+        if turns > 1 and count % turns == 0 and len(step.kernels) >= 2 * turns * step.period:
+            wider = _Step(step.kernels, turns * step.period)
+    inner = wider.period // step.period if wider else 0
+    if not wider or inner < 2 or count // inner < min(inner, _MANY):
+        return step
+    return wider if inner < _MANY or step.period <= _SHORT else step
 
 
 def _choose_anchor(

@@ -36,7 +36,11 @@ class Pattern(NamedTuple):
 
     @property
     def source(self) -> str:
-        return f"{BY_PATTERN} of {counted(self.repetition.period, 'kernel')}"
+        return described(self.repetition.period)
+
+
+def described(kernels: int) -> str:
+    return f"{BY_PATTERN} of {counted(kernels, 'kernel')}"
 
 
 def find_pattern(
@@ -91,6 +95,11 @@ def runs_of(keys: Column, period: int) -> tuple[Column, Column]:
 
 
 def find_repetition(keys: Column, durations: Column) -> Repetition | None:
+    found = outermost_repetition(keys, durations)
+    return found and _inner_loop(keys, found)
+
+
+def outermost_repetition(keys: Column, durations: Column) -> Repetition | None:
     """The repetition that explains most launches and device time. None if none explains much."""
     if len(keys) < _REPEATS:
         return None
@@ -114,7 +123,7 @@ def find_repetition(keys: Column, durations: Column) -> Repetition | None:
             broken.append(((share[ends] - share[own_begins]).sum(), -period, found))
     for choices, needed in ((unbroken, _UNBROKEN_SHARE), (broken, _BROKEN_SHARE)):
         if choices and max(choices)[0] >= needed:
-            return _inner_loop(keys, max(choices)[2])
+            return max(choices)[2]
     return None
 
 

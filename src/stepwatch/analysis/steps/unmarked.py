@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from stepwatch.analysis.attribution.activities import Activity, are_in
 from stepwatch.analysis.steps.boundaries import Boundaries, end_of_wait, find_boundaries
+from stepwatch.analysis.steps.loop_bodies import LoopBodies
 from stepwatch.recording.history import History
+from stepwatch.recording.host_log import HostProfile
 from stepwatch.recording.measurement import BY_THE_CLOCK, DeviceId, Measurement
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.tick_rows import TickRows, loop_thread
-from stepwatch.recording.timeline import Column
 from stepwatch.recording.totals import Totals
 from stepwatch.recording.window import Capture, Tick
 from stepwatch.recording.work import WorkLog
@@ -46,7 +48,8 @@ def _launches_per_step(work: WorkLog) -> float:
     """In the window, of those that are counted outside it too. 0 if it holds no whole step."""
     if not (window := work.sampler.sample()) or len(window.marks) < 2:
         return 0
-    (since, before), (until, after) = window.marks[[0, -1]].tolist()
+    # The later half, since a graph's first launches may come before they can be counted.
+    (since, before), (until, after) = window.marks[[(len(window.marks) - 1) // 2, -1]].tolist()
     extra = window.between(since, until).spans.extra
     launches = np.unique((extra["ordinal"] << 16 | extra["site"])[extra["site"] > 0])
     return float(len(launches) / (after - before))
@@ -114,10 +117,11 @@ def _measurement(history: History, log: StepLog, work: WorkLog, end: Row) -> Mea
     )
 
 
-def find_measurement(history: History, compiling: Column) -> Measurement | None:
-    """None if nothing was launched. `compiling` are times at which the host was."""
+def find_measurement(history: History, host: HostProfile | None) -> Measurement | None:
+    """None if nothing was launched."""
     captures, ticks, facts = history.captures(), history.ticks, history.totals.facts
-    found = find_boundaries(captures, ticks, history.launch_times())
+    bodies = LoopBodies(host) if host else None
+    found = find_boundaries(captures, ticks, history.launch_times(), bodies)
     if not (boundaries := found or _launches_as_steps(captures, ticks)):
         return None
     log = _step_log(boundaries, history)
@@ -127,28 +131,32 @@ def find_measurement(history: History, compiling: Column) -> Measurement | None:
     if not (found and is_exact):
         measurement.notes.append(_NO_PATTERN if not found else _LATE if began_late else _UNCOUNTED)
     measurement.single_steps, measurement.step_source = boundaries.single_steps, boundaries.source
-    if found and is_exact and (doubt := _doubt(history, log, measurement.work[0], compiling)):
+    if found and is_exact and (doubt := _doubt(history, log, measurement.work[0], host)):
         measurement.notes.append(doubt)
         is_exact = False
     measurement.steps_exact &= is_exact
     return measurement
 
 
-def _autotuning(ticks: Sequence[Tick], compiling: Column) -> int:
-    """The launches between the ticks that lie round these times."""
+def _autotuning(ticks: Sequence[Tick], host: HostProfile | None, until: int) -> int:
+    """The launches between the ticks that lie round samples in a compiler."""
+    if not host:
+        return 0
+    samples = host.samples.select(host.samples.time < until)
+    compiling = samples.time[are_in(host.stacks, samples.stack, Activity.COMPILATION)]
     launches = np.diff(
         [0, *(tick.launches.sum() for tick in ticks)], append=ticks[-1].launches.sum()
     )
     return int(launches[np.unique(np.searchsorted([tick.time for tick in ticks], compiling))].sum())
 
 
-def _doubt(history: History, log: StepLog, work: WorkLog, compiling: Column) -> str:
+def _doubt(history: History, log: StepLog, work: WorkLog, host: HostProfile | None) -> str:
     """A pattern counts only the steps that keep to it. Launches show whether there were others."""
     first, last, ticks = log.rows[0], log.rows[-1], history.ticks
     if not (usual := _launches_per_step(work)) or not ticks:
         return ""
     before = _launches_between(history, 0, first.time)
-    before = max(0, before - _autotuning(ticks, compiling[compiling < first.time]))
+    before = max(0, before - _autotuning(ticks, host, first.time))
     after = _launches_between(history, last.time, ticks[-1].time)
     during = _launches_between(history, first.time, last.time)
     if during > _UNLIKE * usual * (last.steps + 2) and len(ticks) >= _ENOUGH_TICKS:

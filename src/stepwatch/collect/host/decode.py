@@ -17,13 +17,14 @@ from stepwatch.collect.decode import RECORD
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.wire import Type
 from stepwatch.recording.host_log import HostLog, HostProfile, Samples
-from stepwatch.recording.measurement import Measurement
 from stepwatch.recording.stacks import INSTALLED, IS_MODULE, Frame, Stacks
+from stepwatch.recording.window import Capture
 
 _LARGEST_SOURCE, _MOST_SOURCES = 256 << 10, 64
 _FULL = "there were too many different stacks, so later ones end at a caller"
+_OUR_OWN = Path(__file__).parents[2]
 _NOT_THE_USERS = re.compile(
-    r"/(site|dist)-packages/|/lib/python3\.\d+/|/stepwatch/(?!demos/)(collect|pace|cli|__main__)"
+    r"/(site|dist)-packages/|/lib/python3\.\d+/"
     r"|/torchinductor_[^/]*/|/\.(triton|cupy)/"
     r"|^<(frozen |eval_with_key|pytools|pyopencl|pycode|(attrs )?generated|decorator-gen)"
 )
@@ -40,6 +41,8 @@ def _holds_packages(folder: Path) -> bool:
 @lru_cache(4096)
 def _is_installed(file: str) -> bool:
     path = Path(file)
+    if path.is_relative_to(_OUR_OWN):
+        return not path.is_relative_to(_OUR_OWN / "demos")
     if _NOT_THE_USERS.search(file):
         return True
     is_a_command = path.parent.name == "bin" and os.path.exists(path.parent / "python")
@@ -105,9 +108,8 @@ class HostDecoder:
                         self._sources[file] = source.read()
         return self._sources.get(file, "")
 
-    def profile(self, samples: Samples, measurement: Measurement | None = None) -> HostProfile:
-        """With every stack that the samples, or that measurement's windows, refer to."""
-        windows = (each for work in measurement.work for each in work.kept()) if measurement else ()
+    def profile(self, samples: Samples, windows: Iterable[Capture] = ()) -> HostProfile:
+        """With every stack that the samples or the windows refer to."""
         used = [samples.stack, *(t.extra["stack"] for w in windows for t in (w.spans, w.calls))]
         stacks = self._stacks(np.unique(np.concatenate(used)).tolist())
         files = (f.file for f in stacks.frames.values() if not f.flags & (INSTALLED | IS_MODULE))
