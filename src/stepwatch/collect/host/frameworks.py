@@ -29,6 +29,7 @@ class _Steps:
         self._best, self._batches = Signal.BATCH, 0
         self._leader, self._followers = 0, set[int]()
         self._has_stepped = False
+        self._usual_call: object = None
 
     def mark(self, signal: Signal, began: int = 0, flags: int = 0) -> None:
         if not (sampler := stack_sampler()):
@@ -43,12 +44,13 @@ class _Steps:
 
     def optimizer_stepped(self, optimizer: object, step: FrameType) -> None:
         """Of several optimizers one counts, until another has stepped twice without it."""
-        outer = step.f_back
-        for _ in range(_NESTED_WITHIN):
-            if outer and outer.f_code is step.f_code:
-                return  # one optimizer wraps another
-            outer = outer and outer.f_back
-        own, self._has_stepped = id(optimizer), True
+        own, outer = id(optimizer), step.f_back
+        if (call := (own, outer and id(outer.f_code))) != self._usual_call:  # a walk is slow
+            for _ in range(_NESTED_WITHIN):
+                if outer and outer.f_code is step.f_code:
+                    return  # one optimizer wraps another
+                outer = outer and outer.f_back
+        self._usual_call, self._has_stepped = call, True
         if own in self._followers:
             self.mark(Signal.OPTIMIZER_STEP)  # for its first
         elif self._leader not in (0, own):

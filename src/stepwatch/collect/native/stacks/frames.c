@@ -6,7 +6,7 @@
 
 enum { THREAD_NEXT = 8, THREAD_BYTES = 320, FRAME_BYTES = 88, ACTIVE = 0x10 };
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_C = 3 };
-enum { KEPT_FRAMES = 192, DEEPEST = 20000, COPIED_BYTES = 16 << 10, ATTEMPTS = 8 };
+enum { KEPT_FRAMES = 192, DEEPEST = 20000, COPIED_BYTES = 16 << 10, ATTEMPTS = 8, REMEMBERED = 64 };
 
 Layout layout;
 static Word (*main_interpreter)(void), (*thread_head)(Word), (*this_thread)(void), (*gil_holder)(void);
@@ -15,6 +15,7 @@ static Word (*main_interpreter)(void), (*thread_head)(Word), (*this_thread)(void
 typedef struct {
     Frame frames[KEPT_FRAMES];
     int count;
+    bool has_yielded; /* so its outermost frame is a generator's that no longer has a caller */
 } Stack;
 
 typedef struct {
@@ -69,7 +70,8 @@ static bool walk(Word at, const Copy *copy, Stack *stack) {
                                         copy ? 0 : (Word)frame + layout.frame_locals};
     }
     stack->count = seen;
-    return !copy || owner != OWNED_BY_GENERATOR; /* one that has yielded has no caller */
+    stack->has_yielded = copy && owner == OWNED_BY_GENERATOR;
+    return true;
 }
 
 /* Frames that had returned by the time that they were copied are left out. */
@@ -98,7 +100,13 @@ static bool copy_frames(const PythonThread *thread, Word *frame, Copy *copy) {
     return true;
 }
 
+/* Trying a quick generator again would give its time to what follows it. Its last stack stands in. */
 uint32_t stack_of(PythonThread *thread) {
+    static struct {
+        Word code, thread;
+        uint32_t freed;
+        Node node;
+    } latest[REMEMBERED];
     static Copy copy;
     static Stack stack;
     for (int attempt = 0, id = thread->id; attempt < ATTEMPTS; attempt++) {
@@ -106,9 +114,14 @@ uint32_t stack_of(PythonThread *thread) {
         Node node;
         Word frame;
         if (!read_thread(thread->address, thread) || thread->id != id) break;
-        if (copy_frames(thread, &frame, &copy) && walk(frame, &copy, &stack) && resolve(&stack, false, false, &node) &&
-            freed == codes_freed)
-            return thread->compiles = node.traits & COMPILES, node.id;
+        if (!copy_frames(thread, &frame, &copy) || !walk(frame, &copy, &stack)) continue;
+        Word code = stack.count ? stack.frames[0].code : 0;
+        typeof(&latest[0]) last = &latest[((code + id) * GOLDEN >> 40) % REMEMBERED];
+        if (!stack.has_yielded && resolve(&stack, false, false, &node) && freed == codes_freed)
+            *last = (typeof(latest[0])){code, id, freed, node};
+        else if (!stack.has_yielded || last->code != code || last->thread != (Word)id || last->freed != freed)
+            continue;
+        return thread->compiles = last->node.traits & COMPILES, last->node.id;
     }
     return 0;
 }

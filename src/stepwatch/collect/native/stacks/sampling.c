@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define PERIOD (4 * MS)
+#define PERIOD (2 * MS)
 #define HURRIED_PERIOD (MS / 2)
 #define LONGEST_WEIGHT (250 * MS) /* beyond that the process was stopped */
 #define LONG_COMPILATION (100 * MS)
