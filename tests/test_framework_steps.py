@@ -36,9 +36,14 @@ def test_accumulated_steps_of_two_optimizers_are_counted_and_pauses_kept_apart(t
     assert (record["steps"], record["step_count_exact"]) == (40, True)
     assert record["step_source"] == "an optimizer step"
     apart = {each["kind"]: each for each in record["apart"]}
-    assert apart["evaluation"]["steps"] == apart["checkpoint"]["steps"] == [16, 31]
+    assert apart["evaluation"]["steps"] == apart["checkpoint"]["steps"] == [15, 30]
     assert 0.8 * 600e3 < apart["evaluation"]["total_us"] < 1.5 * 600e3
     assert record["step_max_us"] < 300e3
+    paused = [each for each in record["slow_steps"] if each["kind"] == "evaluation and checkpoint"]
+    assert [(each["index"], each["function"]) for each in paused] == [
+        (15, "evaluate"),
+        (30, "evaluate"),
+    ]
 
 
 def test_a_watch_with_no_marks_finds_them_too():

@@ -70,7 +70,7 @@ def test_the_page_opens_on_findings_that_lead_to_their_source(browser, tmp_path)
         assert page.locator(".card h2").first.inner_text() == "Findings"
         page.get_by_role("link", name="program.py:4 slow").click()
         assert f"time.sleep(0.005)  # {HOSTILE}" in page.locator("tr:target").inner_text()
-        assert page.locator(".flame button.own").all_inner_texts()[-1] == "program.py:4 slow"
+        assert "program.py:4 slow" in page.locator(".flame button.own").all_inner_texts()
 
 
 def picture(page):

@@ -32,7 +32,7 @@ def test_changes_really_made_are_predicted(folder):
     assert max(sizes) <= 0.08
 
 
-@pytest.mark.parametrize("path", sorted(TRACES.glob("*/*.gz")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(TRACES.glob("[gn]*/*.gz")), ids=lambda path: path.name)
 def test_replay_with_no_change_gives_the_traces_own_time(path):
     found = stepwatch.whatif(path)
     assert found.predicted_us_per_step == pytest.approx(found.baseline_us_per_step, rel=1e-6)

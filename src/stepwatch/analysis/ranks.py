@@ -3,38 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath
+from statistics import median
 from typing import NamedTuple
 
+from stepwatch.analysis.attribution.places import NOWHERE, Place
+from stepwatch.analysis.attribution.rows import Finding
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
+from stepwatch.words import duration
 
-_STRAGGLES = 1.05
+_STRAGGLES, _MUCH_OF_IT, _ERROR, _COMPARED = 1.05, 0.3, 0.1, 15
 
 
 class Straggler(NamedTuple):
     """Every rank's step is as long as the slowest's, which is the one that waits least."""
 
     summary: Summary
-    over_median: float  # its own time, over that of the median of the others
+    over_median: float  # a step, over what it would be at the median of the others' own times
     over_fastest: float
+    late_ns: float  # its own time, less that median
+    gain_ns: float  # its own time, less the next slowest's
 
 
 def own_time_ns(summary: Summary) -> float | None:
     """A step's time less its exposed communication, which is where a rank waits for the others."""
-    if not (steady := summary.steady):
-        return summary.step_ns
-    whole = summary.step_ns or steady.length
-    return whole * (1 - steady.communication.exposed_ns / steady.length)
+    steady = summary.steady
+    if not (whole := summary.step_ns or (steady.length if steady else None)):
+        return None
+    return max(1, whole - exposed_ns(summary))
+
+
+def exposed_ns(summary: Summary) -> float:
+    """Per step: in collectives' kernels or, where there are none, on the host."""
+    if (steady := summary.steady) and steady.communication.busy_ns:
+        return (summary.step_ns or steady.length) * steady.communication.exposed_ns / steady.length
+    return summary.attribution.collective_ns
+
+
+def lateness(ranks: Sequence[Summary]) -> list[float]:
+    """How long after the usual rank each reaches the collectives. No common clock is needed."""
+    own = [own_time_ns(each) or 0 for each in ranks]
+    usual = sorted(own)[max(0, len(own) - 2) // 2]
+    return [max(0, ns - usual) if usual else 0 for ns in own]
+
+
+def late_place(ranks: Sequence[Summary], late: Summary, late_ns: float) -> Place:
+    """The line at which that rank spends most beyond what the others do."""
+
+    def by_place(summary: Summary) -> dict[Place, tuple[Place, float]]:
+        return {
+            place._replace(file=PurePath(place.file or "").name): (place, host + gpu)
+            for place, host, _, gpu, *_ in summary.attribution.lines
+        }
+
+    if late_ns < (_STRAGGLES - 1) * late.total:
+        return NOWHERE
+    others = [by_place(r) for r in ranks[:: 1 + len(ranks) // _COMPARED] if r is not late]
+    excess = {
+        place: ns - median(each.get(key, (place, 0))[1] for each in others)
+        for key, (place, ns) in by_place(late).items()
+        if others
+    }
+    place = max(excess, key=excess.__getitem__, default=NOWHERE)
+    return place if excess.get(place, 0) >= _MUCH_OF_IT * late_ns else NOWHERE
 
 
 def slowest_rank(ranks: Sequence[Summary]) -> Straggler | None:
     timed = sorted(((ns, i) for i, each in enumerate(ranks) if (ns := own_time_ns(each))))
     if len(timed) < 2 or len({bool(ranks[i].steps) for _, i in timed}) > 1:
         return None
-    return Straggler(
-        ranks[timed[-1][1]], *(timed[-1][0] / timed[i][0] for i in ((len(timed) - 2) // 2, 0))
+    (own, at), usual = timed[-1], timed[(len(timed) - 2) // 2][0]
+    step_ns = ranks[at].step_ns or own  # lateness matters as a share of this
+    over_median, over_fastest = (
+        step_ns / max(1, step_ns - (own - other)) for other in (usual, timed[0][0])
     )
+    return Straggler(ranks[at], over_median, over_fastest, own - usual, own - timed[-2][0])
 
 
 def job_verdict(ranks: Sequence[Summary]) -> str:
@@ -46,18 +91,45 @@ def job_verdict(ranks: Sequence[Summary]) -> str:
         return f"{own} No rank is much slower than the rest."
     if slowest.over_median < _STRAGGLES:
         return (
-            f"{own} The slowest ranks work {slowest.over_fastest:.2f} times as long as the fastest."
+            f"{own} Steps take {slowest.over_fastest:.2f} times as long as the fastest rank needs."
         )
     is_shared = sum(each.rank == slowest.summary.rank for each in ranks) > 1
     return (
         f"Rank {slowest.summary.rank}"
         + (f" ({Path(slowest.summary.file).name})" if is_shared else "")
-        + " holds the job back: its own work takes "
-        f"{slowest.over_median:.2f} times as long as the others'. {own}"
+        + f" holds the job back: it is {duration(slowest.late_ns)} late in each step"
+        + (
+            f", at {place}"
+            if (place := late_place(ranks, slowest.summary, slowest.late_ns)) != NOWHERE
+            else ""
+        )
+        + f". {own}"
     )
+
+
+def _with_lateness(ranks: Sequence[Summary], slowest: Straggler) -> Summary:
+    """Its findings, with its lateness in place of any at the same line."""
+    summary, found = slowest.summary, slowest.summary.attribution
+    place = late_place(ranks, summary, slowest.late_ns)
+    same = next((f for f in found.findings if f.place == place != NOWHERE), None)
+    message = f"Rank {summary.rank} is {duration(slowest.late_ns)} late, and the others wait for it"
+    late = Finding(
+        "communication",
+        place,
+        slowest.late_ns,
+        slowest.gain_ns,
+        _ERROR * slowest.gain_ns,
+        f"{message}. {same.message if same else 'Share the work out evenly'}",
+        same.callers if same else (),
+    )
+    findings = [late, *(each for each in found.findings if each is not same)]
+    findings.sort(key=lambda each: -each.gain_ns)
+    return replace(summary, attribution=replace(found, findings=findings))
 
 
 def leading_rank(ranks: Sequence[Summary]) -> Summary:
     """The one that a report explains."""
     slowest = slowest_rank(ranks)
+    if slowest and slowest.over_median >= _STRAGGLES and any(map(exposed_ns, ranks)):
+        return _with_lateness(ranks, slowest)
     return slowest.summary if slowest else next((each for each in ranks if each.steady), ranks[0])

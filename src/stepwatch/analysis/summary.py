@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stepwatch.analysis.attribution.rows import Attribution
@@ -11,7 +11,7 @@ from stepwatch.analysis.traces.detail import Detail, Steady
 from stepwatch.analysis.traces.idle import Idle
 from stepwatch.recording.histogram import Histogram, percentiles_of
 from stepwatch.recording.host_log import HostProfile
-from stepwatch.recording.measurement import Apart, DeviceId, Pacing
+from stepwatch.recording.measurement import Apart, DeviceId, Pacing, Pause
 from stepwatch.recording.steps import SlowStep, StepLog
 from stepwatch.recording.trace import Trace
 from stepwatch.recording.window import Capture
@@ -69,10 +69,15 @@ class Summary:
     host_profile: HostProfile | None = None
     steady_span: tuple[int, int] = (0, 0)  # on the host
     apart: list[Apart] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
     is_analysed: bool = False  # beyond its totals
     # From a perf record, which lacks the evidence for them.
     stored_verdict: tuple[Bound, str] | None = None
     stored_path: str = ""
+
+    def without_evidence(self) -> Summary:
+        """Small enough to keep for every rank of a job."""
+        return replace(self, trace=None, window=None, labelled=None, host_profile=None)
 
     @property
     def busy(self) -> float:

@@ -232,6 +232,7 @@ def _summary(
         host_profile=measurement.host,
         steady_span=(steady.time, end.time),
         apart=measurement.apart,
+        pauses=measurement.pauses,
         log=log,
         shapes=measurement.shapes,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepwatch.recording.host_log import HostProfile
+from stepwatch.recording.stacks import Frame
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.work import WorkLog
 
@@ -47,6 +48,16 @@ class Apart(NamedTuple):
     steps: list[int]  # the first few that it came in, from 1
 
 
+class Pause(NamedTuple):
+    """A step that held such time."""
+
+    step: int
+    ns: int
+    lost_ns: int
+    kind: str  # or several, the longest first
+    stack: list[Frame]
+
+
 @dataclass
 class Measurement:
     steps: StepLog
@@ -66,5 +77,6 @@ class Measurement:
     still_attached: bool = False
     pacing: Pacing | None = None
     apart: list[Apart] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
     host: HostProfile | None = None
     host_notes: list[str] = field(default_factory=list)  # why it is missing, or lacks something

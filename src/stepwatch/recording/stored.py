@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwatch.recording.histogram import Histogram, bucket_of
 from stepwatch.recording.host_log import HostProfile, Samples
-from stepwatch.recording.measurement import Apart, DeviceId, Measurement, Pacing
+from stepwatch.recording.measurement import Apart, DeviceId, Measurement, Pacing, Pause
 from stepwatch.recording.stacks import Frame, Stacks
 from stepwatch.recording.steps import Row, SlowStep, StepLog
 from stepwatch.recording.timeline import Column, Timeline
@@ -37,6 +37,7 @@ _PLAIN = (
         "pacing",
         "end",
         "apart",
+        "pauses",
         "host_notes",
     ),
 )
@@ -95,6 +96,7 @@ class State(msgspec.Struct):
     still_attached: bool
     pacing: Pacing | None
     apart: list[Apart] = msgspec.field(default_factory=list)
+    pauses: list[Pause] = msgspec.field(default_factory=list)
     host_notes: list[str] = msgspec.field(default_factory=list)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch.analysis.attribution.places import NOWHERE
-from stepwatch.analysis.attribution.rows import Finding, Line, Operator
+from stepwatch.analysis.attribution.rows import Drift, Finding, Line, Operator, SlowStepRow
 from stepwatch.analysis.summary import Summary
 
 
@@ -49,6 +49,23 @@ def _operator(row: Operator) -> dict[str, Any]:
     }
 
 
+def _slow_step(row: SlowStepRow) -> dict[str, Any]:
+    return {
+        "index": row.number,
+        "us": row.ns / 1e3,
+        "lost_us": row.lost_ns / 1e3,
+        "cause": row.cause,
+        "kind": row.kind,
+        **row.place._asdict(),
+        "inside": None if row.inside == NOWHERE else row.inside._asdict(),
+    }
+
+
+def _drift(drift: Drift) -> dict[str, Any]:
+    times = {"first_us": drift.first_ns / 1e3, "last_us": drift.last_ns / 1e3}
+    return {**times, "kind": drift.kind, **drift.place._asdict()}
+
+
 def attribution_json(summary: Summary) -> dict[str, Any]:
     found = summary.attribution
     return {
@@ -59,6 +76,8 @@ def attribution_json(summary: Summary) -> dict[str, Any]:
         "modules": list(map(_operator, found.modules)),
         "mfu_pct": None if found.mfu is None else 100 * found.mfu,
         "mfu_precision": found.precision or None,
+        "slow_steps": list(map(_slow_step, found.slow_steps)),
+        "drift": _drift(found.drift) if found.drift else None,
         "apart": [
             {"kind": each.kind, "total_us": each.ns / 1e3, "count": each.times, "steps": each.steps}
             for each in summary.apart

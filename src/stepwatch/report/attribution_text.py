@@ -31,14 +31,14 @@ def named(place: Place) -> str:
     return str(place) or "(no line)"
 
 
-def _package(place: Place) -> str:
+def in_a_library(place: Place) -> str:
     path = Frame(place.file or "", 0, "", INSTALLED).package_path
-    return f"{path.partition('/')[0]}: " if re.match(r"[^/]+/", path) else ""
+    return f"in {path.partition('/')[0]}: {place}" if re.match(r"[^/]+/", path) else f"in {place}"
 
 
 def whereabouts(finding: Finding) -> list[str]:
     """Its place, and then what says more about that."""
-    inside = [f"in {_package(finding.inside)}{finding.inside}"] if finding.inside != NOWHERE else []
+    inside = [in_a_library(finding.inside)] if finding.inside != NOWHERE else []
     return [named(finding.place), *inside, *(f"from {each}" for each in finding.callers[:1])]
 
 

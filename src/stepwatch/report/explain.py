@@ -74,7 +74,7 @@ class TraceReport(TextReport, RunReport):
         if len(self._ranks) > 1 and lead.is_trace:
             lead = replace(lead, trace=self._trace())
         elif len(self._ranks) > 1:
-            lead = summarise(self._run_of(lead))[0]
+            lead = replace(summarise(self._run_of(lead))[0], attribution=lead.attribution)
         page = run_page(self._ranks, lead)
         return replace(page, warnings=[*self._warnings, *page.warnings])
 

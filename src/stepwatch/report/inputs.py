@@ -107,9 +107,7 @@ def _summarise(shapes: bool, path: Path) -> Summary | Record | NotATrace:
         return error
     if isinstance(found, Record):
         return found
-    return replace(
-        summarise(found)[0], trace=None, window=None, labelled=None, host_profile=None
-    )  # these are large
+    return summarise(found)[0].without_evidence()
 
 
 def _each(paths: Sequence[Path], shapes: bool) -> list[Summary | Record | NotATrace]:

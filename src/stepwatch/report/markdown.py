@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
-from stepwatch.report import attribution_text, phrases, terminal
+from stepwatch.report import attribution_text, over_time, phrases, terminal
 from stepwatch.words import duration
 
 _MOST_ROWS, _LONGEST = 30, 500
@@ -74,7 +74,8 @@ def measured(summary: Summary, process: str) -> str:
         ),
     )
     notes = "; ".join(phrases.footnotes(summary)[-2:])
-    sentences = (f"{phrases.subject([summary], process)}.", f"{notes[0].upper()}{notes[1:]}.")
+    subject, notes = f"{phrases.subject([summary], process)}.", f"{notes[0].upper()}{notes[1:]}."
+    sentences = subject, *over_time.sentences(summary), notes
     return document(verdict(summary), sentences, tables, summary.warnings)
 
 

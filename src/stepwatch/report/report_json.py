@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from stepwatch.analysis.kernel_table import KernelRow, over_all
-from stepwatch.analysis.ranks import job_verdict, leading_rank, own_time_ns, slowest_rank
+from stepwatch.analysis.ranks import (
+    job_verdict,
+    late_place,
+    lateness,
+    leading_rank,
+    own_time_ns,
+    slowest_rank,
+)
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.detail import Usage
 from stepwatch.analysis.traces.idle import Idle
@@ -108,13 +115,15 @@ def _critical_path(summary: Summary) -> dict[str, Any] | None:
     }
 
 
-def _rank(summary: Summary) -> dict[str, Any]:
+def _rank(ranks: Sequence[Summary], summary: Summary, late_ns: float) -> dict[str, Any]:
     return {
         "rank": summary.rank,
         "file": summary.file,
         "steps": summary.steps,
         "us_per_step": _us(summary.step_ns),
         "own_us": _us(own_time_ns(summary)),
+        "late_us": late_ns / 1e3,
+        **late_place(ranks, summary, late_ns)._asdict(),
         "bound": bound(summary),
     }
 
@@ -138,7 +147,7 @@ def report_json(ranks: Sequence[Summary], warnings: Sequence[str] = ()) -> dict[
         **lists,
         "steady": _steady(lead),
         "critical_path": _critical_path(lead),
-        "ranks": [_rank(each) for each in ranks],
+        "ranks": [_rank(ranks, *each) for each in zip(ranks, lateness(ranks), strict=True)],
         "slowest_rank": slowest.summary.rank if slowest else None,
         "kernels": _kernels(table.kernels),
         "transfers": _kernels(table.transfers),

@@ -8,14 +8,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from stepwatch.analysis.kernel_table import over_all
-from stepwatch.analysis.ranks import job_verdict, leading_rank, own_time_ns
+from stepwatch.analysis.ranks import exposed_ns, job_verdict, lateness, leading_rank, own_time_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.detail import Detail
-from stepwatch.report import attribution_text, phrases
+from stepwatch.report import attribution_text, over_time, phrases
 from stepwatch.report.terminal import grid, kernel_table, text, warning
 from stepwatch.words import duration, number
 
-_WORTH_A_ROW = 0.0005
+_WORTH_A_ROW, _MOST_RANKS = 0.0005, 16
 
 
 def _share(part: float, whole: float) -> str:
@@ -23,13 +23,17 @@ def _share(part: float, whole: float) -> str:
 
 
 def _ranks(ranks: Sequence[Summary]) -> Table:
-    table = grid("rank", "steps", "per step", "own work", "exposed communication", "busy")
-    for each in ranks:
-        steady = each.steady
-        exposed = steady.communication.exposed_ns / steady.steps if steady else None
-        times = (duration(ns) if ns else "-" for ns in (each.step_ns, own_time_ns(each), exposed))
+    """Of many, the latest."""
+    table = grid("rank", "steps", "per step", "own work", "exposed communication", "late", "busy")
+    late = lateness(ranks)
+    for at in sorted(sorted(range(len(ranks)), key=lambda at: -late[at])[:_MOST_RANKS]):
+        each = ranks[at]
+        amounts = each.step_ns, own_time_ns(each), exposed_ns(each), late[at]
+        times = (duration(ns) if ns else "-" for ns in amounts)
         busy = "-" if each.gpu is None else f"{each.busy:.1%}"
         table.add_row(str(each.rank), f"{each.steps:,.0f}", *times, busy)
+    if len(ranks) > _MOST_RANKS:
+        table.add_row(f"({len(ranks) - _MOST_RANKS:,} more)")
     return table
 
 
@@ -75,8 +79,8 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
     ]
     if summary.attribution.findings:
         parts += ["", attribution_text.findings_table(summary.attribution.findings)]
-    if apart := phrases.apart(summary):
-        parts += ["", text(apart)]
+    if events := [*over_time.sentences(summary), *filter(None, [phrases.apart(summary)])]:
+        parts += ["", *map(text, events)]
     if len(ranks) > 1:
         parts += [
             "",

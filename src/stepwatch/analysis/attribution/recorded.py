@@ -7,7 +7,16 @@ from typing import Annotated
 import msgspec
 
 from stepwatch.analysis.attribution.places import NOWHERE, Place
-from stepwatch.analysis.attribution.rows import Attribution, CauseName, Finding, Line, Operator
+from stepwatch.analysis.attribution.rows import (
+    Attribution,
+    CauseName,
+    Drift,
+    Finding,
+    Line,
+    Operator,
+    SlowCause,
+    SlowStepRow,
+)
 from stepwatch.recording.measurement import Apart
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
@@ -85,6 +94,29 @@ class _Operator(msgspec.Struct):
         )
 
 
+class _SlowStep(_Place):
+    index: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+    us: Amount
+    lost_us: Amount
+    cause: SlowCause
+    kind: str
+    inside: _Place | None = None
+
+    def row(self) -> SlowStepRow:
+        inside, times = self.inside.place if self.inside else NOWHERE, (self.us, self.lost_us)
+        ns, lost_ns = (1e3 * us for us in times)
+        return SlowStepRow(self.index, ns, lost_ns, self.cause, self.kind, self.place, inside)
+
+
+class _Drift(_Place):
+    first_us: Amount
+    last_us: Amount
+    kind: str
+
+    def row(self) -> Drift:
+        return Drift(1e3 * self.first_us, 1e3 * self.last_us, self.kind, self.place)
+
+
 class _Apart(msgspec.Struct):
     kind: str
     total_us: Amount
@@ -100,6 +132,8 @@ class RecordedAttribution(msgspec.Struct):
     modules: list[_Operator] = msgspec.field(default_factory=list)
     mfu_pct: Amount | None = None
     mfu_precision: str | None = None
+    slow_steps: list[_SlowStep] = msgspec.field(default_factory=list)
+    drift: _Drift | None = None
     apart: list[_Apart] = msgspec.field(default_factory=list)
 
     def attribution(self) -> Attribution:
@@ -111,6 +145,8 @@ class RecordedAttribution(msgspec.Struct):
             None if self.mfu_pct is None else self.mfu_pct / 100,
             self.mfu_precision or "",
             method=self.lines_method or "",
+            slow_steps=[each.row() for each in self.slow_steps],
+            drift=self.drift.row() if self.drift else None,
         )
 
     def time_apart(self) -> list[Apart]:

@@ -10,6 +10,8 @@ from stepwatch.analysis.attribution.places import NOWHERE, Place
 
 CauseName = Literal["input", "sync", "host", "launch", "copy", "kernel", "communication", "stall"]
 
+SlowCause = Literal["gc", "compile", "input", "host", "copy", "kernel", "communication"]
+
 
 class Finding(NamedTuple):
     cause: CauseName
@@ -46,6 +48,23 @@ class Operator(NamedTuple):
     known_ns: float = 0  # the time of the calls whose flops or bytes are known
 
 
+class SlowStepRow(NamedTuple):
+    number: int  # from 1
+    ns: float  # its own time
+    lost_ns: float  # beyond a usual step's
+    cause: SlowCause
+    kind: str  # the same in words, or more exactly: "checkpoint"
+    place: Place
+    inside: Place = NOWHERE
+
+
+class Drift(NamedTuple):
+    first_ns: float  # a step in the run's first quarter
+    last_ns: float
+    kind: str  # of what grew
+    place: Place
+
+
 @dataclass
 class Flame:
     name: str
@@ -66,3 +85,6 @@ class Attribution:
     method: str = ""
     flames: Sequence[Flame] = ()
     sources: dict[str, str] = field(default_factory=dict)
+    slow_steps: Sequence[SlowStepRow] = ()
+    drift: Drift | None = None
+    collective_ns: float = 0  # for which collectives on the host may have held the loop

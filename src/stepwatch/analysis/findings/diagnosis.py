@@ -9,6 +9,7 @@ from math import hypot
 import numpy as np
 
 from stepwatch.analysis.attribution import tables
+from stepwatch.analysis.attribution.collectives import time_in_collectives
 from stepwatch.analysis.attribution.device import Share, device_shares
 from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.analysis.attribution.host_work import HostWork
@@ -23,6 +24,7 @@ from stepwatch.analysis.replay.calibration import HOST_ERROR, Fit
 from stepwatch.analysis.replay.fixes import fixed, together
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.replay.plan import Plan
+from stepwatch.analysis.slow_steps import drift, slow_steps
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.steps import find_steps
 from stepwatch.analysis.traces.work import work_of
@@ -221,6 +223,9 @@ class Diagnosis:
             case.evidence.method,
             tables.flames_of(case.evidence, shares) if lines else (),
             case.evidence.sources,
+            slow_steps(case.summary, case.evidence, case.host),
+            drift(case.summary, case.evidence, case.host),
+            time_in_collectives(case.evidence),
         )
 
 

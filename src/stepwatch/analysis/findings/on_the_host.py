@@ -8,6 +8,7 @@ from math import sqrt
 
 import numpy as np
 
+from stepwatch.analysis.attribution.collectives import may_wait_for_ranks
 from stepwatch.analysis.attribution.host_work import Group, Work, heaviest
 from stepwatch.analysis.attribution.places import NOWHERE, Place, place_of
 from stepwatch.analysis.attribution.rows import CauseName
@@ -26,6 +27,14 @@ from stepwatch.recording.trace import Kind
 from stepwatch.words import duration
 
 _FEWEST_SAMPLES, _FEWEST_LAUNCHES, _SMALL_KERNEL_NS = 4, 2, 200_000
+_IN_A_COLLECTIVE: tuple[CauseName, str] = (
+    "communication",
+    "The host waits in a collective. Look for a late rank, or call it less often",
+)
+_UNEXPLAINED: tuple[CauseName, str] = (
+    "host",
+    "The host takes far longer here than launching needs. Look at what else it does",
+)
 _FEWER_LAUNCHES = {
     "jax": "Put more of the step under one jax.jit, or several steps in a jax.lax.scan",
     "torch": 'Capture it in a CUDA graph, as torch.compile(mode="reduce-overhead") does',
@@ -56,10 +65,7 @@ def _about(case: Case, group: Group) -> tuple[CauseName, str]:
     if group.work is Work.INPUT:
         return "input", _about_input(case, group)
     if group.work is Work.COLLECTIVE:
-        return (
-            "communication",
-            "The host waits in a collective. Look for a late rank, or call it less often",
-        )
+        return _IN_A_COLLECTIVE
     if group.work is Work.STAGING:
         return (
             "copy",
@@ -118,29 +124,17 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
     by_place = defaultdict[object, list[tuple[dict[int, float], Floats]]](list)
     for times, shares in gaps.long_ones() if gaps else ():
         by_place[place_of(heaviest(evidence, times))].append((times, shares))
-    by_place.pop(NOWHERE, None)  # there would be nowhere to look
-    for parts in by_place.values():
+    for place, parts in by_place.items():
         times = {
             node: sum(each.get(node, 0) for each, _ in parts) for each, _ in parts for node in each
         }
-        if (ns := sum(times.values())) >= 2 * least:
-            message = (
-                "The host takes far longer here than launching needs. Look at what else it does"
-            )
-            fix = Fix(np.sum([each for _, each in parts], axis=0))
-            yield (
-                Cause(
-                    "host",
-                    heaviest(evidence, times),
-                    ns,
-                    message,
-                    "that time is gone",
-                    fix,
-                    ns,
-                    0.3,
-                ),
-                {},
-            )
+        if (ns := sum(times.values())) < 2 * least:
+            continue
+        longest = evidence.stacks[max(times, key=times.__getitem__)]
+        name, message = _IN_A_COLLECTIVE if may_wait_for_ranks(evidence, longest) else _UNEXPLAINED
+        fix, stack = Fix(np.sum([each for _, each in parts], axis=0)), heaviest(evidence, times)
+        estimate = 0 if place == NOWHERE else ns  # there would be nowhere to look
+        yield Cause(name, stack, ns, message, "that time is gone", fix, estimate, 0.3), {}
 
 
 def _graph_share(case: Case) -> tuple[float, float]:

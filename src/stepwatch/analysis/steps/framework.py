@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,13 +15,15 @@ from stepwatch.recording.busy import union
 from stepwatch.recording.cuts import Cuts, is_within
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import ASLEEP, HostProfile, Samples, StepMarks
-from stepwatch.recording.measurement import START_UP, Apart, DeviceId, Measurement
+from stepwatch.recording.measurement import START_UP, Apart, DeviceId, Measurement, Pause
 from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.tick_rows import TickRows, loop_thread
 from stepwatch.recording.timeline import Column
 
-_FEWEST_STEPS, _STEPS_NAMED = 3, 8
+_FEWEST_STEPS, _STEPS_NAMED, _MOST_PAUSES = 3, 8, 200
+_WORTH_NAMING = 0.15
+_FOLLOW_A_STEP = ("evaluation", "checkpoint")
 _NONE = np.zeros(0, np.int64)
 
 
@@ -31,6 +34,7 @@ class _Steps(NamedTuple):
     cuts: Cuts
     unseen: tuple[Column, Column]  # steps whose launches and samples stand for no others
     apart: list[Apart]
+    pauses: Sequence[Pause] = ()
 
 
 def _working_ns(history: History | None, samples: Samples, times: list[int]) -> Column:
@@ -84,10 +88,16 @@ def _of_a_loop(marks: StepMarks, host: HostProfile, began: int) -> _Steps:
     )
     excess = np.maximum(0, lengths[places] - usual)
     spent, steps = defaultdict[str, float](float), defaultdict[str, list[int]](list)
-    for at, ns in zip(pauses, excess.tolist(), strict=True):
-        for kind, share in pauses[at].items():
+    explained = []
+    for (at, (shares, stack)), ns in zip(pauses.items(), excess.tolist(), strict=True):
+        numbers = {kind: int(marks.steps[at]) - (kind in _FOLLOW_A_STEP) for kind in shares}
+        for kind, share in shares.items():
             spent[kind] += share * ns
-            steps[kind].append(int(marks.steps[at]))
+            steps[kind].append(numbers[kind])
+        if stack:
+            kinds = [kind for kind, share in shares.items() if share > _WORTH_NAMING]
+            own = numbers[kinds[0]], int(lengths[at]), ns, " and ".join(kinds), list(stack)
+            explained.append(Pause(*own))
     start = int(ends[0]) - usual
     apart = [Apart(START_UP, start - began, 1, [1])] if start > began else []
     apart += [
@@ -96,9 +106,9 @@ def _of_a_loop(marks: StepMarks, host: HostProfile, began: int) -> _Steps:
     lengths[places] = 0
     lengths[1:] //= np.diff(marks.steps)
     unseen = np.r_[0, ends[places - 1]] + 1, np.r_[ends[0], ends[places]]
-    return _Steps(
-        start, ends, lengths, Cuts(ends[places - 1], ends[places - 1] + excess), unseen, apart
-    )
+    cuts = Cuts(ends[places - 1], ends[places - 1] + excess)
+    longest = sorted(explained, key=lambda each: -each.ns)[:_MOST_PAUSES]
+    return _Steps(start, ends, lengths, cuts, unseen, apart, longest)
 
 
 def framework_measurement(
@@ -137,5 +147,6 @@ def framework_measurement(
         step_source=NOUNS[signal],
         single_steps=signal is Signal.REQUEST or len(ends) == marks.steps[-1],
         apart=steps.apart,
+        pauses=list(steps.pauses),
         host=replace(host, samples=samples._replace(time=steps.cuts(samples.time))),
     )

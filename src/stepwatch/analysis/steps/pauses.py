@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from stepwatch.analysis.attribution.activities import Activity, activity_of, pause_in
+from stepwatch.analysis.attribution.evidence import Evidence
+from stepwatch.analysis.attribution.host_work import heaviest
 from stepwatch.analysis.attribution.places import own_frames
 from stepwatch.recording.host_log import MARKS, HostProfile, StepMarks
 from stepwatch.recording.signals import BEGINS_SEQUENCE
+from stepwatch.recording.stacks import Stack
 
 _SLOW, _LEAST_EXCESS_NS, _MOST_LOOKED_AT = 1.5, 20_000_000, 2_000
 
 
-def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, dict[str, float]]:
-    """By each such step's place among the marks, the share of its excess that each kind had."""
+class Interruption(NamedTuple):
+    shares: dict[str, float]  # of the step's excess, by kind
+    stack: Stack = ()  # where the largest was
+
+
+def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, Interruption]:
+    """By each such step's place among the marks."""
     lengths, is_single = np.diff(marks.ended), np.diff(marks.steps) == 1
     usual = np.median(lengths[is_single])
-    found: dict[int, dict[str, float]] = {}
+    found: dict[int, Interruption] = {}
     prefills = np.flatnonzero((marks.flags[1:] & BEGINS_SEQUENCE > 0) & is_single) + 1
     if 2 * len(prefills) < len(lengths):
-        found = {at: {"prefill": 1.0} for at in prefills.tolist()}
+        found = {at: Interruption({"prefill": 1.0}) for at in prefills.tolist()}
     slow = np.flatnonzero(is_single & (lengths > _SLOW * usual + _LEAST_EXCESS_NS)) + 1
     slow = slow[np.argsort(-lengths[slow - 1])[:_MOST_LOOKED_AT]]
     samples = host.samples.select((host.samples.flags & MARKS > 0) & (host.samples.weight > 0))
@@ -44,12 +53,16 @@ def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, dict[str, flo
     always = {kind for kind, count in steady_kinds.items() if 2 * count > is_steady.sum()}
     for at in slow.tolist():
         own, spent = slice(*step.searchsorted([at, at + 1])), Counter[str]()
+        by_stack = defaultdict[str, dict[int, float]](lambda: defaultdict(float))
         for node, weight in zip(
             samples.stack[own].tolist(), samples.weight[own].tolist(), strict=True
         ):
             if (kind := kind_of(node)) and kind not in always:
                 spent[kind] += weight
+                by_stack[kind][node] += weight
         excess_share = 1 - usual / lengths[at - 1]
         if spent.total() > 0.4 * excess_share * samples.weight[own].sum():
-            found[at] = {kind: ns / spent.total() for kind, ns in spent.items()}
+            shares = {kind: ns / spent.total() for kind, ns in spent.most_common()}
+            evidence = Evidence(host.stacks, samples, 0)
+            found[at] = Interruption(shares, heaviest(evidence, by_stack[next(iter(shares))]))
     return dict(sorted(found.items()))

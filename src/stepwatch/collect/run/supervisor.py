@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Group
 
+from stepwatch.analysis.ranks import leading_rank
+from stepwatch.analysis.summary import Summary
 from stepwatch.collect.devices.protocol import Mode
 from stepwatch.collect.run import spool
 from stepwatch.collect.run.child import Child, own_environment
@@ -20,6 +23,7 @@ from stepwatch.log import debug
 from stepwatch.report import terminal
 from stepwatch.report.markdown import add_to_job_summary
 from stepwatch.report.report import Report
+from stepwatch.report.text import render
 
 _TURN_SECONDS, _SAVES_SHARE, _MOST_ROWS = 0.05, 0.03, 16
 
@@ -138,8 +142,24 @@ def _save_each(
         files.write([(result.devices()[n].owner, pieces(result, n)) for result, n in places])
 
 
+def _ranks_of_a_job(results: list[Result]) -> list[Summary]:
+    """None unless each process is another rank."""
+    numbers = [int(r.owner.rank) for r in results if r.owner.rank and r.owner.rank.isdecimal()]
+    if len(set(numbers)) < max(2, len(results)):
+        return []
+    ranks = [
+        replace(result.summaries()[0].without_evidence(), rank=number)
+        for result, number in zip(results, numbers, strict=True)
+    ]
+    return sorted(ranks, key=lambda each: each.rank or 0)
+
+
 def _show(results: list[Result]) -> None:
-    """A few reports in full. Of more, a table, and the longest in full."""
+    """One report for a job, or a few in full. Of more, a table, and the longest in full."""
+    if ranks := _ranks_of_a_job(results):
+        terminal.show(render(ranks))
+        add_to_job_summary(Report(leading_rank(ranks), "the slowest rank").to_markdown)
+        return
     places = shown = _places(results)
     if len(places) > MOST_IN_FULL:
         longest_first = sorted(places, key=lambda each: -each[0].devices()[each[1]].wall_ns)

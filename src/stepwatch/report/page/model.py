@@ -39,6 +39,7 @@ class Chart(NamedTuple):
     worst: Sequence[float] = ()  # if each value is a mean
     left_out: int = 0  # the points at the start that the figures ignore
     note: str = ""
+    marks: Sequence[tuple[int, str]] = ()  # slow steps, each with its explanation
 
 
 class Cell(NamedTuple):
@@ -100,6 +101,7 @@ class Page:
     advice: Sequence[str] = ()
     notes: Sequence[str] = ()
     no_timeline: str = ""  # why there is none
+    events: Sequence[str] = ()  # slow steps and drift
     findings: Sequence[FindingRow] = ()
     listings: Sequence[Listing] = ()
     flames: Sequence[FlameBox] = ()

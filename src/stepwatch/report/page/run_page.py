@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from stepwatch.analysis.kernel_table import KernelTable, over_all
-from stepwatch.analysis.ranks import job_verdict, own_time_ns
+from stepwatch.analysis.ranks import exposed_ns, job_verdict, lateness, own_time_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.clocks import shifted
 from stepwatch.analysis.traces.detail import Detail
 from stepwatch.analysis.traces.window import whole_trace
-from stepwatch.report import phrases
+from stepwatch.report import over_time, phrases
+from stepwatch.report.attribution_text import named
 from stepwatch.report.page import attribution, parts
 from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table, Tone
 from stepwatch.report.page.timeline_data import timeline_data
+from stepwatch.report.terminal import printable
 from stepwatch.words import duration
 
 _WINDOW = (
@@ -123,8 +125,15 @@ def _chart(summary: Summary) -> Chart | None:
     steps, firsts = np.unique(steps, return_index=True)
     note = "On the host's clock. Later points are means over more steps."
     warm = int(steps.searchsorted(summary.warmup_steps))
-    return parts.step_chart(
+    chart = parts.step_chart(
         summary.unit, steps, np.diff(times[firsts]) // np.diff(steps), warm, note
+    )
+    marks = [
+        (row.number, printable(f"{duration(row.ns)}: {row.kind} at {named(row.place)}"))
+        for row in summary.attribution.slow_steps
+    ]
+    return chart and chart._replace(
+        marks=marks, note=note + " Triangles are slow steps." * bool(marks)
     )
 
 
@@ -159,13 +168,12 @@ def _ranks(ranks: Sequence[Summary]) -> Table:
             Cell(f"rank {each.rank}", each.rank, each.file),
             parts.time_cell(each.step_ns or 0),
             parts.time_cell(own_time_ns(each) or 0),
-            parts.time_cell(steady.communication.exposed_ns / steady.steps if steady else 0),
+            *map(parts.time_cell, (exposed_ns(each), late_ns)),
             Cell("-", 0) if each.gpu is None else parts.share_cell(each.gpu, each.total),
         ]
-        for each in ranks
-        for steady in [each.steady]
+        for each, late_ns in zip(ranks, lateness(ranks), strict=True)
     ]
-    headings = ("Rank", "A step", "Own work", "Exposed communication", "Busy share")
+    headings = ("Rank", "A step", "Own work", "Exposed communication", "Late", "Busy share")
     return Table("Ranks", headings, rows, None, phrases.OWN_WORK)
 
 
@@ -193,6 +201,7 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page
             *phrases.footnotes(lead),
             *(f"Skipped {each}." for each in phrases.skipped(ranks)),
         ],
+        events=over_time.sentences(lead),
         findings=attribution.findings(lead),
         listings=attribution.listings(lead),
         flames=attribution.flames(lead),

@@ -1,4 +1,4 @@
-function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut }) {
+function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut, marks }) {
   const [HEIGHT, LEFT, TOP, BOTTOM] = [160, 92, 8, 20];
   const steady = values.slice(leftOut < values.length ? leftOut : 0).sort((a, b) => a - b);
   const median = steady[steady.length >> 1];
@@ -30,8 +30,10 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
       if ((worst[i] ?? value) > top) pen.fillStyle = colour("critical");
       fill(y(value) - 1, 2);
     });
-    const along = Math.max(1, roundStep(((edges.at(-1) - edges[0]) * 70) / canvas.clientWidth));
     pen.textAlign = "center";
+    pen.fillStyle = colour("critical");
+    marks.forEach(([at]) => pen.fillText("▼", x(at - 0.5), TOP));
+    const along = Math.max(1, roundStep(((edges.at(-1) - edges[0]) * 70) / canvas.clientWidth));
     pen.fillStyle = colour("soft");
     for (let at = Math.ceil((edges[0] + 1) / along) * along; at <= edges.at(-1); at += along) {
       pen.fillText(at.toLocaleString("en"), Math.min(x(at - 0.5), canvas.clientWidth - 24), HEIGHT - 7);
@@ -47,6 +49,7 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
       `${amount(values[i], unit)}${first === last ? "" : " on average"}; the median is ${amount(median, unit)}`,
       worst[i] > values[i] && `the longest took ${amount(worst[i], unit)}`,
       i < leftOut && "left out of the figures",
+      ...marks.filter(([at]) => Math.abs(x(at - 0.5) - event.offsetX) < 6).slice(0, 3).map(([at, why]) => `${noun} ${at} took ${why}`),
     ];
   });
   painters.push(paint);

@@ -1,0 +1,43 @@
+"""Time in which the host may be waiting for other ranks, as it does under gloo or MPI."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from stepwatch.analysis.attribution.activities import Activity, activity_of, are_in
+from stepwatch.analysis.attribution.evidence import Evidence
+from stepwatch.recording.busy import busy_time
+from stepwatch.recording.host_log import ASLEEP
+from stepwatch.recording.stacks import Stack
+from stepwatch.recording.trace import Kind
+
+_ON_THE_HOST = re.compile("^(gloo|mpi):")
+
+
+def _reduces_in_backward(evidence: Evidence) -> bool:
+    files = {frame.package_path for frame in evidence.stacks.frames.values()}
+    return any(re.search("torch/(nn/parallel/distributed|distributed/fsdp)", f) for f in files)
+
+
+def may_wait_for_ranks(evidence: Evidence, stack: Stack) -> bool:
+    is_labelled = any(_ON_THE_HOST.search(frame.function) for frame in stack)
+    return is_labelled or (
+        activity_of(stack) is Activity.BACKWARD and _reduces_in_backward(evidence)
+    )
+
+
+def time_in_collectives(evidence: Evidence) -> float:
+    """Per step. On CUDA it holds backward's launching too, which is alike in every rank."""
+    samples = evidence.samples
+    if evidence.is_exact and (trace := evidence.trace):
+        rows = trace.rows(Kind.LABEL)
+        rows = rows[trace.timeline.named(_ON_THE_HOST, rows)] if len(rows) else rows
+        spans = trace.timeline.start[rows], trace.timeline.end[rows]
+        return busy_time(*spans) * evidence.ns_per_weight
+    waits = are_in(evidence.stacks, samples.stack, Activity.COLLECTIVE)
+    if _reduces_in_backward(evidence):
+        in_backward = are_in(evidence.stacks, samples.stack, Activity.BACKWARD)
+        waits |= in_backward & (samples.flags & ASLEEP > 0)
+    return float(np.sum(samples.weight[waits])) * evidence.ns_per_weight

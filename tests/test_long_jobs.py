@@ -1,0 +1,95 @@
+"""Slow steps, drift and late ranks."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import STEPWATCH, execute, script
+
+import stepwatch
+
+TRACES = Path(__file__).parent / "traces/programs"
+
+
+def watched(folder, body, opening="", steps=200):
+    """The report on a loop whose usual step is 4 ms, read back from its recording."""
+    code = f"""
+import gc, time, stepwatch
+{opening}
+for step in stepwatch.watch(range(1, {steps + 1}), save="r.stepwatch", perf_json="p.json"):
+    time.sleep(0.004)
+    {body}
+"""
+    execute(sys.executable, script(folder, code), cwd=folder)
+    return stepwatch.report(folder / "r.stepwatch")
+
+
+def planted(report):
+    """A busy host may add slow steps at the loop's usual line."""
+    return [each for each in report.to_dict()["slow_steps"] if each["line"] != 5]
+
+
+def test_repeated_collections_are_listed_and_grouped(tmp_path):
+    heap = "heap = [[number] for number in range(1_500_000)]"
+    report = watched(tmp_path, "if step % 50 == 0: gc.collect()", heap)
+    rows = [(each["index"], each["cause"], each["line"]) for each in planted(report)]
+    assert rows == [(step, "gc", 6) for step in (50, 100, 150, 200)]
+    sentence = "garbage collection at program.py:6 <module> (every 50 steps, from step 50)"
+    assert sentence in str(report) and sentence in str(stepwatch.report(tmp_path / "p.json"))
+    assert "garbage collection at program.py:6 &lt;module&gt;" in report.to_html()
+
+
+def test_a_slow_step_has_its_own_time_and_is_known_by_its_function(tmp_path):
+    saving = "def save_checkpoint(): time.sleep(0.3)"
+    (row,) = planted(watched(tmp_path, "if step == 120: save_checkpoint()", saving))
+    assert (row["index"], row["kind"], row["function"]) == (120, "checkpoint", "save_checkpoint")
+    assert 300e3 < row["us"] < 450e3
+
+
+def test_a_loop_that_slows_down_is_told_which_line_grew(tmp_path):
+    report = watched(tmp_path, "time.sleep(step / 20_000)", steps=160)
+    drift = report.to_dict()["drift"]
+    assert (drift["line"], drift["last_us"] - drift["first_us"]) == (
+        6,
+        pytest.approx(6000, rel=0.3),
+    )
+    assert "The loop slows down" in str(report)
+
+
+def test_a_steady_loop_has_neither(tmp_path):
+    report = watched(tmp_path, "pass")
+    assert (planted(report), report.to_dict()["drift"]) == ([], None)
+
+
+def test_the_late_rank_of_four_on_gloo_is_named_with_its_line(tmp_path):
+    pytest.importorskip("torch")
+    code = """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(30):
+            if dist.get_rank() == 2: time.sleep(0.06)
+            model(torch.ones(4, 8)).sum().backward(), optimizer.step()
+        dist.destroy_process_group()
+    """
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 4)
+    on_loopback = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    command = (*torchrun, *on_loopback, "--local-addr", "127.0.0.1", script(tmp_path, code))
+    saving = ("--save", tmp_path / "job/r.stepwatch")
+    printed = execute(*STEPWATCH, "run", *saving, "--", *command, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert (
+        printed.stderr.count("Rank 2 holds the job back") == printed.stderr.count("Bound by") == 1
+    )
+    job = json.loads(execute(*STEPWATCH, "report", tmp_path / "job", "--json").stdout)
+    late, first = job["ranks"][2], job["findings"][0]
+    assert (late["late_us"], late["line"]) == (pytest.approx(60_000, rel=0.2), 7)
+    assert (job["slowest_rank"], first["cause"], first["line"]) == (2, "communication", 7)
+    assert max(job["ranks"][other]["late_us"] for other in (0, 1, 3)) < 15_000
+
+
+def test_a_rank_that_sleeps_25_ms_is_found_in_gloos_traces():
+    job = stepwatch.report(*sorted(TRACES.glob("ddp_rank*"))).to_dict()
+    assert job["slowest_rank"] == 1
+    assert [each["late_us"] for each in job["ranks"]] == pytest.approx([0, 25_000], rel=0.2)
