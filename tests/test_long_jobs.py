@@ -62,7 +62,7 @@ def test_a_steady_loop_has_neither(tmp_path):
     assert (planted(report), report.to_dict()["drift"]) == ([], None)
 
 
-def test_the_late_rank_of_four_on_gloo_is_named_with_its_line(tmp_path):
+def test_of_four_ranks_on_gloo_the_late_one_and_the_one_that_hangs_are_named(tmp_path):
     pytest.importorskip("torch")
     code = """
         import time, torch, torch.distributed as dist
@@ -72,16 +72,20 @@ def test_the_late_rank_of_four_on_gloo_is_named_with_its_line(tmp_path):
         for _ in range(30):
             if dist.get_rank() == 2: time.sleep(0.06)
             model(torch.ones(4, 8)).sum().backward(), optimizer.step()
+        if dist.get_rank() == 1: time.sleep(4)
+        model(torch.ones(4, 8)).sum().backward()
         dist.destroy_process_group()
     """
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 4)
     on_loopback = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
     command = (*torchrun, *on_loopback, "--local-addr", "127.0.0.1", script(tmp_path, code))
-    saving = ("--save", tmp_path / "job/r.stepwatch")
+    saving = ("--save", tmp_path / "job/r.stepwatch", "--hang-after", 2)
     printed = execute(*STEPWATCH, "run", *saving, "--", *command, env={"GLOO_SOCKET_IFNAME": "lo"})
     assert (
         printed.stderr.count("Rank 2 holds the job back") == printed.stderr.count("Bound by") == 1
     )
+    assert printed.stderr.count("no step has ended") == 1
+    assert "Not in the collective that the others wait in: rank 1 at program.py:9" in printed.stderr
     job = json.loads(execute(*STEPWATCH, "report", tmp_path / "job", "--json").stdout)
     late, first = job["ranks"][2], job["findings"][0]
     assert (late["late_us"], late["line"]) == (pytest.approx(60_000, rel=0.2), 7)

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from stepwatch import __version__
-from stepwatch.cli import calibrate, demo, devices, gate, report, run, sim, whatif
+from stepwatch.cli import calibrate, demo, devices, gate, report, run, sim, top, whatif
 from stepwatch.cli.common import BAD_INPUT, print_message, print_text
 from stepwatch.errors import StepwatchError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(top.top)
 app.command()(report.report)
 app.command()(whatif.whatif)
 app.command()(sim.sim)

@@ -15,7 +15,15 @@ import typer
 from stepwatch.cli.common import Html, PerfJson, Save, Shapes, TraceFile, destinations
 from stepwatch.errors import BadArgumentError
 
-_OPTIONS_WITH_A_VALUE = ("--kernels", "--perf-json", "--save", "--step", "--trace", "--html")
+_OPTIONS_WITH_A_VALUE: tuple[str, ...] = (
+    "--kernels",
+    "--perf-json",
+    "--save",
+    "--step",
+    "--trace",
+    "--html",
+)
+_OPTIONS_WITH_A_VALUE += ("--metrics", "--hang-after")
 
 
 class Kernels(StrEnum):
@@ -103,15 +111,30 @@ def run(
     step: Annotated[
         str | None, typer.Option(metavar="RANGE", help="The NVTX range that is one step.")
     ] = None,
+    metrics: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on loopback."
+        ),
+    ] = None,
+    hang_after: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Print every thread's stack when no step has ended for so long. By default it "
+            "follows the loop's pace.",
+        ),
+    ] = None,
 ) -> None:
     """Measure an unchanged program and its children, and exit as it does."""
     from stepwatch.collect.devices.protocol import Mode, overhead_budget
+    from stepwatch.collect.hangs import checked_patience
     from stepwatch.collect.run import spool, supervisor
 
     overhead_budget()
     if step is not None and not step.strip():
         raise BadArgumentError("--step needs the name of an NVTX range")
     outputs = supervisor.Outputs(*destinations(perf_json, trace, html, map(Path, command), save))
-    _exit_as(
-        supervisor.run(command, spool.Options(Mode.parse(kernels.value), shapes, step), outputs)
-    )
+    patience = checked_patience(hang_after, "--hang-after")
+    options = spool.Options(Mode.parse(kernels.value), shapes, step, patience)
+    _exit_as(supervisor.run(command, options, outputs, metrics))

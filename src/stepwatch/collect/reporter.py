@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
+from stepwatch.analysis.recent import metrics_of
 from stepwatch.analysis.summarise import analysed
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.whole_run import summarise_totals
 from stepwatch.collect import feed
 from stepwatch.collect.devices import wire
+from stepwatch.collect.prometheus import MetricsServer
+from stepwatch.collect.publishing import Publisher
 from stepwatch.collect.saving import Files, Recordings, SaveTimer, for_run
 from stepwatch.collect.session import Session
+from stepwatch.collect.watchdog import Watchdog
 from stepwatch.files.writing import Owner, as_json
+from stepwatch.recording.file import recording_of
 from stepwatch.report import record, terminal
 from stepwatch.report.progress import ProgressBar
 from stepwatch.report.report import Report
 
-_SAVES_SHARE = 0.002  # of the loop's time
+_SAVES_SHARE, READERS_SHARE = 0.002, 0.005  # of the loop's time
 _DRAW_EVERY_SECONDS = 0.25
 _JOB_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
@@ -31,6 +37,8 @@ class Measured:
         shows_progress: bool,
         total: int | None,
         prints_report: bool,
+        hang_after_ns: int | None = None,
+        metrics: MetricsServer | None = None,
     ) -> None:
         self.session, self._unit, self._files = session, unit, files
         self._prints_report = prints_report
@@ -41,8 +49,27 @@ class Measured:
         self._recordings = Recordings(files.recording) if files.recording else None
         self._loop_under_run = for_run.new_loop(session.snapshot)
         self._closed, self._saves = False, any(files) or bool(self._loop_under_run)
-        if self._bar or self._saves:
+        self._metrics, self._publisher, self._watchdog = metrics, None, None
+        if metrics:
+            metrics.source = lambda: [
+                replace(each, rank=self._number) for each in self._summaries()
+            ]
+        if session.in_real_time and not self._loop_under_run:
+            self._publisher = Publisher(self._recording, READERS_SHARE)
+        if session.in_real_time and not session.is_paced:
+            self._watchdog = Watchdog(session, hang_after_ns)
+        if self._bar or self._saves or self._publisher or self._watchdog:
             feed.collector.add(self._take_turn)
+
+    @property
+    def _number(self) -> int | None:
+        return int(self._rank) if self._rank and self._rank.isdecimal() else None
+
+    def _recording(self) -> list[bytes]:
+        return [recording_of(self.session.snapshot(), self._unit, self._pid, self._rank)]
+
+    def metrics(self) -> dict[str, float]:
+        return metrics_of(self._summaries()[0])
 
     def report(self) -> Report:
         return Report(self._summaries()[0])
@@ -56,6 +83,10 @@ class Measured:
                 self.session.close(interrupted, last_step)
         finally:
             feed.collector.remove(self._take_turn)
+            for each in (self._watchdog, self._publisher, self._metrics):
+                with terminal.failure_as_warning():
+                    if each:
+                        each.close()
             if self._bar:
                 self._bar.close()
             if self._saves:
@@ -76,7 +107,11 @@ class Measured:
                 if self._files.record and not self._files.record.is_stream():
                     self._save_record(self._summaries())  # the window is analysed only at the end
                 self._save_recording(is_last=False)
-        return _DRAW_EVERY_SECONDS if self._bar else feed.QUIET_SECONDS
+        for each in (self._publisher, self._watchdog):
+            if each and not self._closed:
+                each.take_turn()
+        seconds = _DRAW_EVERY_SECONDS if self._bar else feed.QUIET_SECONDS
+        return min(seconds, self._watchdog.seconds) if self._watchdog else seconds
 
     def _save_recording(self, is_last: bool) -> None:
         is_due = self._files.recording and (is_last or not self._files.recording.is_stream())

@@ -49,15 +49,15 @@ class Session:
         self._keeps_shapes = shapes or SHAPES in os.environ  # `run` may want them too
         self._pacing, self.pauses = pacing, Pauses(device.host_clock)
         self._device, self._subject, self._shapes = device, subject, shapes
-        self._in_real_time = device.host_clock is time.perf_counter_ns
+        self.in_real_time = device.host_clock is time.perf_counter_ns
         self._subscriptions: list[Subscription] = []
         self._notes: list[str] = []
         self._collected_at, self._was_interrupted = 0, False
         self._final: Measurement | None = None
-        self._host: HostReader | None = None
+        self.host: HostReader | None = None
         self._host_notes: list[str] = []
         self._seeker: Seeker | None = None
-        self._seeks_steps = seeks_steps
+        self._seeks_steps, self.is_paced = seeks_steps, pacing is not None
         try:
             self._begin(sources, mode)
         except BaseException:
@@ -65,9 +65,9 @@ class Session:
             raise
 
     def _begin(self, sources: Sequence[Source], mode: Mode) -> None:
-        if self._in_real_time and not self._pacing:
+        if self.in_real_time and not self._pacing:
             self._host_notes = why_no_stacks()
-            self._host = HostReader(stacks) if (stacks := stack_sampler()) else None
+            self.host = HostReader(stacks) if (stacks := stack_sampler()) else None
         for source in sources:
             self._subscriptions.append(
                 Subscription(source, mode, True, self._keeps_shapes, self._add)
@@ -79,20 +79,20 @@ class Session:
             for each in self._subscriptions:
                 each.feed.pump()
             self._cost_before = feed.collector.cost_ns
-            self._has_collector = self._in_real_time and feed.collector.add(self._take_turn)
+            self._has_collector = self.in_real_time and feed.collector.add(self._take_turn)
             self.marks = Marks(clock, self._wait_cell, self._ranges, self._on_row)
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
-            if self._seeks_steps and self._in_real_time:
+            if self._seeks_steps and self.in_real_time:
                 self._seeker = Seeker(self._subscriptions, self._keeps_shapes)
         self._on_row(self._start, 0)
 
     def _leave(self) -> None:
         feed.collector.remove(self._take_turn)
         self._stop_seeking()
-        if self._host:
-            self._host.leave()
+        if self.host:
+            self.host.leave()
         for each in self._subscriptions:
             if self._pacing:
                 with suppress(Exception):  # also after its feed has failed
@@ -123,8 +123,8 @@ class Session:
         real = self._device.host_clock() if self._pacing else now
         if steps and self._seeker:
             self._stop_seeking()
-        if steps and self._host:
-            self._host.sampler.follow_this_thread()
+        if steps and self.host:
+            self.host.sampler.follow_this_thread()
         # A window counts native marks by itself. Only events need rows to come sooner then.
         wanted_soon = [
             each.feed.mark(real, steps) and (each.source.lower_bound or not is_native)
@@ -143,10 +143,10 @@ class Session:
 
     def _take_turn(self, is_asked: bool = False) -> float:
         for each in self._subscriptions:
-            each.feed.pump(may_hold=self._in_real_time and not is_asked)
-        if self._host:
+            each.feed.pump(may_hold=self.in_real_time and not is_asked)
+        if self.host:
             with feed.lock:
-                self._host.pump()
+                self.host.pump()
         is_polled = any(each.source.is_polled() for each in self._subscriptions)
         return feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
 
@@ -234,12 +234,19 @@ class Session:
                 )
                 self._subscriptions = []
 
+    def launches(self) -> int:
+        """Counted only while it seeks steps."""
+        return sum(each.launches for each in self._subscriptions)
+
+    def last_launch(self) -> str:
+        return next(filter(None, (each.last_launch for each in self._subscriptions)), "")
+
     def _is_attached(self) -> bool:
         return any(each.source.is_attached() for each in self._subscriptions)
 
     def _measurement(self, log: StepLog, end: Row, now: int, has_ended: bool) -> Measurement:
         marked = self._from_marks(log, end, now)
-        if reader := self._host:
+        if reader := self.host:
             reader.pump()
             host = reader.decoder, reader.log
             if found := reader.guarded(lambda: self._completed(marked, host, has_ended)):
@@ -266,7 +273,7 @@ class Session:
         notes += [f"timing steps stopped: {marks.fault!r}"] if marks.fault else []
         if marks.phases_on_other_threads:
             notes.append("phases on threads other than the loop's overlap it, and were not timed")
-        if self._in_real_time:
+        if self.in_real_time:
             own_ns = marks.own_ns()
             # The collector holds the loop up only while the loop wants the interpreter.
             active = max(0, 1 - end.waited / max(1, now - self._start))

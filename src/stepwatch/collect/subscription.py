@@ -8,7 +8,7 @@ from dataclasses import replace
 from stepwatch.collect import feed
 from stepwatch.collect.decode import Delivery
 from stepwatch.collect.devices.protocol import Clock, Mode, Source
-from stepwatch.recording.window import Capture
+from stepwatch.recording.window import Capture, last_launch
 from stepwatch.recording.work import WorkLog
 
 _SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 50_000, 1_000_000
@@ -28,6 +28,7 @@ class Subscription:
     ) -> None:
         self.source, self._shapes, self._add = source, shapes, add
         self.since: int | None = None
+        self.last_launch, self.launches = "", 0
         self.also_to: Callable[[Delivery], None] | None = None
         self._listener = feed.Listener(mode, marked, on_delivery=self._on_delivery)
         self.feed = feed.join(source, self._listener)
@@ -49,6 +50,8 @@ class Subscription:
         ]
         for capture in captures:
             self._add(self._log, capture)
+        self.last_launch = last_launch(delivery.captures) or self.last_launch
+        self.launches = int(delivery.ticks[-1].launches.sum()) if delivery.ticks else self.launches
         if self.also_to:
             self.also_to(replace(delivery, captures=captures))
 

@@ -17,8 +17,10 @@ from stepwatch.collect.devices import ceiling, registry
 from stepwatch.collect.devices.batches import BatchSource
 from stepwatch.collect.devices.cpu import CpuDevice
 from stepwatch.collect.devices.protocol import Mode, overhead_budget
+from stepwatch.collect.hangs import checked_patience
 from stepwatch.collect.marks import Marks
-from stepwatch.collect.reporter import Measured
+from stepwatch.collect.prometheus import MetricsServer
+from stepwatch.collect.reporter import READERS_SHARE, Measured
 from stepwatch.collect.saving import Files
 from stepwatch.collect.session import Session
 from stepwatch.errors import BadArgumentError, StepwatchError
@@ -61,6 +63,8 @@ class Watch(Generic[T]):
         total: int | None,
         quiet: bool,
         save: str | os.PathLike[str] | None = None,
+        metrics: int | str | None = None,
+        hang_after: float | None = None,
     ) -> None:
         record.check_unit(unit)
         overhead_budget()
@@ -77,7 +81,9 @@ class Watch(Generic[T]):
         self._iterable, self._unit, self._total, self._quiet = iterable, unit, total, quiet
         self._mode, self._shapes = Mode.parse(kernels), shapes
         self._files = Files.at(perf_json, save)
+        self._hang_after_ns = checked_patience(hang_after, "hang_after")
         self._choose_device(device)
+        self._server = None if metrics is None else MetricsServer(metrics, READERS_SHARE)
         self.step: Step = self._start_and_step
         self._session: Session | None = None
         self._measured: Measured | None = None
@@ -128,6 +134,8 @@ class Watch(Generic[T]):
             shows_progress=not self._quiet,
             total=self._total or _length(self._iterable),
             prints_report=not self._quiet,
+            hang_after_ns=self._hang_after_ns,
+            metrics=self._server,
         )
         return session
 
@@ -173,6 +181,12 @@ class Watch(Generic[T]):
         self._start()
         assert self._measured
         return self._measured.report()
+
+    def metrics(self) -> dict[str, float]:
+        """The recent figures, for a logger. It takes a few milliseconds, so not for every step."""
+        self._start()
+        assert self._measured
+        return self._measured.metrics()
 
     def close(self) -> None:
         """Waits for the device, prints the report and writes the record, as a loop's end does."""
@@ -270,6 +284,8 @@ def watch(
     total: int | None = None,
     quiet: bool = False,
     save: str | os.PathLike[str] | None = None,
+    metrics: int | str | None = None,
+    hang_after: float | None = None,
 ) -> Watch[T]:
     """Measures a loop, and prints where its time went when it ends.
 
@@ -287,5 +303,10 @@ def watch(
         total: The number of steps, for the progress bar.
         quiet: Print neither the progress bar nor the report.
         save: Where to keep the recording, which `report`, `whatif`, `compare` and `gate` read.
+        metrics: Serve Prometheus metrics at this port on loopback, or at "HOST:PORT".
+        hang_after: Print every thread's stack when no step has ended for so many seconds. By
+            default it follows the loop's pace.
     """
-    return Watch(iterable, device, unit, perf_json, kernels, shapes, total, quiet, save)
+    return Watch(
+        iterable, device, unit, perf_json, kernels, shapes, total, quiet, save, metrics, hang_after
+    )

@@ -63,7 +63,7 @@ class RecordingWriter:
         is_fresh = measurement.ended or is_rewritten_whole(self.path) or not self._can_add()
         if is_fresh:
             self._last_mark, self._windows = (0, 0), {}
-        frames = [_frame(_STATE, stored.state_of(measurement)), *self._detail(measurement)]
+        frames = self._news(measurement)
         size, self._size = self._size, 0  # after a failure, the next save starts afresh
         if is_fresh:
             frames = [_MAGIC, *self._opening(measurement, unit), *frames]
@@ -73,6 +73,13 @@ class RecordingWriter:
             with self.path.open("ab") as file:
                 file.writelines(frames)
             self._size = size + sum(map(len, frames))
+
+    def whole(self, measurement: Measurement, unit: str) -> bytes:
+        """What a first save would write."""
+        return b"".join([_MAGIC, *self._opening(measurement, unit), *self._news(measurement)])
+
+    def _news(self, measurement: Measurement) -> list[bytes]:
+        return [_frame(_STATE, stored.state_of(measurement)), *self._detail(measurement)]
 
     def _can_add(self) -> bool:
         is_ours = self._size and self.path.is_file() and self.path.stat().st_size == self._size
@@ -105,6 +112,10 @@ class RecordingWriter:
                     yield _frame(kind, stored.stored_window(source, window))
         if measurement.host:
             yield _frame(_HOST, stored.stored_host(measurement.host))
+
+
+def recording_of(measurement: Measurement, unit: str, pid: int, rank: str | None) -> bytes:
+    return RecordingWriter(Path(), pid, rank).whole(measurement, unit)
 
 
 def _identity(window: Capture) -> tuple[int, int, int]:

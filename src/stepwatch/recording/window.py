@@ -113,3 +113,8 @@ class SourceFacts:
     ended: bool = False
     failed: bool = False  # a fault stopped it, so there may be work that it never saw
     uncounted_before: list[int] = field(default_factory=list)  # when counting began late
+
+
+def last_launch(captures: Sequence[Capture]) -> str:
+    """The name of the last activity in them, if they hold any."""
+    return next((c.spans.names[c.spans.name[-1]] for c in reversed(captures) if len(c.spans)), "")

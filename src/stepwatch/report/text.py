@@ -71,8 +71,9 @@ def _devices(detail: Detail) -> Table:
     return table
 
 
-def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] = ()) -> Group:
-    summary, table = leading_rank(ranks), over_all([each.table for each in ranks])
+def opening(ranks: Sequence[Summary], process: str = "") -> list[RenderableType]:
+    """The verdict, the findings, what happened over the run, and the ranks."""
+    summary = leading_rank(ranks)
     parts: list[RenderableType] = [
         text(job_verdict(ranks), "bold"),
         text(phrases.subject(ranks, process)),
@@ -89,6 +90,12 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
             "",
             f"Rank {summary.rank}:",
         ]
+    return parts
+
+
+def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] = ()) -> Group:
+    summary, table = leading_rank(ranks), over_all([each.table for each in ranks])
+    parts = opening(ranks, process)
     if summary.total and (summary.steady or not summary.is_trace):
         parts += ["", _breakdown(summary)]
     parts += attribution_text.tables(summary)

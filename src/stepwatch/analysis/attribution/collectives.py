@@ -16,7 +16,7 @@ from stepwatch.recording.trace import Kind
 _ON_THE_HOST = re.compile("^(gloo|mpi):")
 
 
-def _reduces_in_backward(evidence: Evidence) -> bool:
+def reduces_in_backward(evidence: Evidence) -> bool:
     files = {frame.package_path for frame in evidence.stacks.frames.values()}
     return any(re.search("torch/(nn/parallel/distributed|distributed/fsdp)", f) for f in files)
 
@@ -24,7 +24,7 @@ def _reduces_in_backward(evidence: Evidence) -> bool:
 def may_wait_for_ranks(evidence: Evidence, stack: Stack) -> bool:
     is_labelled = any(_ON_THE_HOST.search(frame.function) for frame in stack)
     return is_labelled or (
-        activity_of(stack) is Activity.BACKWARD and _reduces_in_backward(evidence)
+        activity_of(stack) is Activity.BACKWARD and reduces_in_backward(evidence)
     )
 
 
@@ -37,7 +37,7 @@ def time_in_collectives(evidence: Evidence) -> float:
         spans = trace.timeline.start[rows], trace.timeline.end[rows]
         return busy_time(*spans) * evidence.ns_per_weight
     waits = are_in(evidence.stacks, samples.stack, Activity.COLLECTIVE)
-    if _reduces_in_backward(evidence):
+    if reduces_in_backward(evidence):
         in_backward = are_in(evidence.stacks, samples.stack, Activity.BACKWARD)
         waits |= in_backward & (samples.flags & ASLEEP > 0)
     return float(np.sum(samples.weight[waits])) * evidence.ns_per_weight

@@ -12,6 +12,7 @@ from enum import Enum, auto
 import numpy as np
 
 from stepwatch.analysis.attribution.activities import Activity, activity_of
+from stepwatch.analysis.attribution.collectives import reduces_in_backward
 from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.analysis.attribution.places import Place, place_of, telling_frames
 from stepwatch.recording.host_log import ASLEEP, COLLECTS, HOLDS_GIL, WAITS, Samples
@@ -117,6 +118,8 @@ class HostWork:
     def __init__(self, evidence: Evidence, launching_stacks: list[int] | None) -> None:
         """With None, there is no device."""
         self._evidence, self._keys = evidence, dict[int, Hashable]()
+        # With no device, autograd runs on this thread, which sleeps only for other ranks.
+        self._sleeps_for_ranks = launching_stacks is None and reduces_in_backward(evidence)
         self._launching: set[Stack] = set()
         self._lines = defaultdict[tuple[Stack, str, str], list[int]](list)
         for node in _computing_stacks(evidence) if launching_stacks is None else launching_stacks:
@@ -135,8 +138,11 @@ class HostWork:
 
     def key_of(self, node: int, flags: int) -> Hashable:
         """That of its group. None for launching, and for waiting."""
-        if flags & WAITS and activity_of(self._evidence.stacks[node]) is not Activity.COLLECTIVE:
+        activity = activity_of(self._evidence.stacks[node])
+        if flags & WAITS and activity is not Activity.COLLECTIVE:
             return None
+        if flags & ASLEEP and activity is Activity.BACKWARD and self._sleeps_for_ranks:
+            return Work.COLLECTIVE, None
         if flags & COLLECTS:
             return Work.COLLECTION, None
         if node not in self._keys:

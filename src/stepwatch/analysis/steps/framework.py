@@ -64,7 +64,9 @@ def _stands_for_the_run(
         times = times[(times >= first) & (times <= last)]
         return bool(len(times) and is_within(*union(marks.began, marks.ended), times).mean() > 0.5)
     before, during, after = _working_ns(history, host.samples, [first, last])
-    return bool(after <= 2 * during and (not history or before <= 50 * during))
+    if not history:  # steps may mostly wait, for data or for other ranks
+        return bool(after <= 2 * (last - first))
+    return bool(after <= 2 * during and before <= 50 * during)
 
 
 def _of_requests(marks: StepMarks) -> _Steps:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from stepwatch.analysis.attribution.places import own_frames
 from stepwatch.recording.host_log import HostProfile
-from stepwatch.recording.stacks import Frame
+from stepwatch.recording.stacks import Frame, Stack
 
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 
@@ -75,6 +75,16 @@ class LoopBodies:
             self._may_be_skipped(frame, 0 if depth else other[fork].line)
             for depth, frame in enumerate(one[fork:])
         )
+
+    def is_still_in(self, stack: Stack, node: int) -> bool:
+        """Whether it is in the outermost loop that `node` was in or, with none, the same call."""
+        then, now = own_frames(self._stacks[node]), own_frames(stack)
+        for before, after in zip(then, now, strict=False):
+            loops = [n for n in self._around(before) if isinstance(n, ast.For | ast.While)]
+            if loops or before != after:
+                is_inside = bool(loops) and _holds(loops[0], after.line)
+                return before[::2] == after[::2] and (is_inside or not self._around(before))
+        return True
 
     def inner_turns(self, node: int) -> int:
         """The N of `for _ in range(N)`, where the stack is in one inside another loop. Or 0."""

@@ -37,6 +37,8 @@ class Type(IntEnum):
     SAMPLE = 16  # at `time` the thread `lane` was at `stack`, which stands for `value` ns
     MARK = 17  # a framework's step of that `kind` ended at `time`. It began at any `start`
     MODULE = 18  # the torch.nn.Module at the address `value` is called `text`
+    PROGRESS = 19  # a watched loop had ended another step by `time`. With no `value`, it is over
+    ROLL_CALL = 20  # at `time`, as was every other thread, the thread `lane` was at `stack`
 
 
 KERNEL, COPY, FILL = range(3)

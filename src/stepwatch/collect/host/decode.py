@@ -17,10 +17,12 @@ from stepwatch.collect.decode import RECORD
 from stepwatch.collect.devices import wire
 from stepwatch.collect.devices.wire import Type
 from stepwatch.recording.host_log import HostLog, HostProfile, Samples
+from stepwatch.recording.liveness import Progress, RollCall
 from stepwatch.recording.stacks import INSTALLED, IS_MODULE, Frame, Stacks
 from stepwatch.recording.window import Capture
 
 _LARGEST_SOURCE, _MOST_SOURCES = 256 << 10, 64
+_IN_BULK = Type.SAMPLE, Type.MARK, Type.PROGRESS, Type.ROLL_CALL
 _FULL = "there were too many different stacks, so later ones end at a caller"
 _OUR_OWN = Path(__file__).parents[2]
 _NOT_THE_USERS = re.compile(
@@ -57,6 +59,7 @@ class HostDecoder:
         self.logs: list[HostLog] = []
         self.rank: str | None = None
         self.ended, self.notes = False, list[str]()
+        self.marks, self.progress, self.roll_call = 0, Progress(), RollCall()
         self._texts: list[str] = []
         self._modules: dict[int, str] = {}
         self._sources: dict[str, str] = {}
@@ -72,9 +75,21 @@ class HostDecoder:
                 for signal in np.unique(marks["kind"]).tolist() if len(marks) else ():
                     own = marks[marks["kind"] == signal]
                     log.add_marks(signal, _columns(own, "start", "time", "flags"))
-            others = records[(records["type"] != Type.SAMPLE) & (records["type"] != Type.MARK)]
+            self._follow(records, marks)
+            others = records[~np.isin(records["type"], _IN_BULK)]
             for kind, text, value in others[["type", "text", "value"]].tolist():
                 self._learn(kind, self._texts[text], value)
+
+    def _follow(self, records: np.ndarray, marks: np.ndarray) -> None:
+        own, called = (records[records["type"] == t] for t in (Type.PROGRESS, Type.ROLL_CALL))
+        self.marks += len(marks)
+        self.progress.add(np.sort(np.r_[marks["time"], own["time"]]))
+        if len(own) and not own["value"][-1]:
+            self.progress.last = 0
+        for time_, thread, stack, flags in called[["time", "lane", "stack", "flags"]].tolist():
+            if time_ != self.roll_call.time:
+                self.roll_call = RollCall(time_)
+            self.roll_call.threads[thread] = stack, flags
 
     def _learn(self, kind: int, text: str, value: int) -> None:
         if kind == Type.MODULE:
@@ -85,7 +100,7 @@ class HostDecoder:
             self.notes = [_FULL]
         self.ended |= kind == Type.END
 
-    def _stacks(self, wanted: Iterable[int]) -> Stacks:
+    def stacks(self, wanted: Iterable[int]) -> Stacks:
         stacks, texts = Stacks(), self._texts
         for node in wanted:
             while node not in stacks.frames and 0 < node < len(texts) and texts[node][:1] == "\n":
@@ -111,7 +126,7 @@ class HostDecoder:
     def profile(self, samples: Samples, windows: Iterable[Capture] = ()) -> HostProfile:
         """With every stack that the samples or the windows refer to."""
         used = [samples.stack, *(t.extra["stack"] for w in windows for t in (w.spans, w.calls))]
-        stacks = self._stacks(np.unique(np.concatenate(used)).tolist())
+        stacks = self.stacks(np.unique(np.concatenate(used)).tolist())
         files = (f.file for f in stacks.frames.values() if not f.flags & (INSTALLED | IS_MODULE))
         sources = {file: text for file in dict.fromkeys(files) if (text := self._source(file))}
         return HostProfile(stacks, samples, sources)

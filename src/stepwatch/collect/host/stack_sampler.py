@@ -40,6 +40,9 @@ class StackSampler:
         library.sw_name_module.argtypes = c_void_p, c_char_p
         self.stack_here, self.mark = library.sw_stack_here, library.sw_mark
         self.start, self.flush = library.sw_start_sampling, library.sw_flush
+        self.progress, self.postpone = library.sw_progress, library.sw_postpone
+        self.progress.argtypes = self.postpone.argtypes = [c_int64]
+        self.loop_ended = library.sw_loop_ended
         self.address = ctypes.addressof(c_int.in_dll(library, "sw_host"))
         stack, line = library.sw_begin((c_int64 * len(offsets))(*offsets)), sys._getframe().f_lineno
         if self._innermost(stack) != (line, "__init__"):

@@ -32,6 +32,7 @@ class Options(NamedTuple):
     mode: Mode = Mode.SAMPLED
     shapes: bool = False
     step: str | None = None  # the NVTX range that is one
+    hang_after_ns: int | None = None
 
 
 def environment(folder: Path, options: Options) -> tuple[dict[str, str], list[str]]:

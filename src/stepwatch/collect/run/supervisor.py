@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,20 +13,27 @@ from rich.console import Group
 
 from stepwatch.analysis.ranks import leading_rank
 from stepwatch.analysis.summary import Summary
+from stepwatch.analysis.whole_run import summarise_totals
 from stepwatch.collect.devices.protocol import Mode
+from stepwatch.collect.prometheus import MetricsServer
+from stepwatch.collect.publishing import Publisher
 from stepwatch.collect.run import spool
 from stepwatch.collect.run.child import Child, own_environment
 from stepwatch.collect.run.results import MOST_IN_FULL, Device, Result, Results, name_of
+from stepwatch.collect.run.watchdog import Watchdog
 from stepwatch.collect.saving import Recordings, SaveTimer
 from stepwatch.errors import StepwatchError
 from stepwatch.files.writing import Destination, check_folder
 from stepwatch.log import debug
+from stepwatch.recording.file import recording_of
+from stepwatch.recording.measurement import BY_THE_CLOCK
 from stepwatch.report import terminal
 from stepwatch.report.markdown import add_to_job_summary
 from stepwatch.report.report import Report
 from stepwatch.report.text import render
 
 _TURN_SECONDS, _SAVES_SHARE, _MOST_ROWS = 0.05, 0.03, 16
+_READERS_SHARE, _MOST_SCRAPED = 0.1, 64
 
 
 class Outputs(NamedTuple):
@@ -48,6 +56,22 @@ class _Observer:
         self._recordings = Recordings(outputs.recording) if outputs.recording else None
         self._saved: dict[Path, Result] = {}
         self._timer, self._failed = SaveTimer(_SAVES_SHARE), False
+        self._watchdog = Watchdog(self._spool, options.hang_after_ns)
+        self._publisher = Publisher(self._recordings_so_far, _READERS_SHARE)
+        self.lock = threading.RLock()  # a scrape comes on another thread
+
+    def _recordings_so_far(self) -> Iterator[bytes]:
+        for result in reversed(self._results.all(is_final=False)):
+            yield recording_of(result.measurement(), "step", result.owner.pid, result.owner.rank)
+
+    def totals(self) -> list[Summary]:
+        with self.lock:
+            return [
+                replace(summary, rank=_number_of(result))
+                for result in self._results.all(is_final=False)[-_MOST_SCRAPED:]
+                for summary in summarise_totals(result.measurement(), "step")
+                if summary.step_source != BY_THE_CLOCK
+            ]
 
     def take_turn(self, is_last: bool = False) -> None:
         """Nothing that goes wrong here may end the wait for the program."""
@@ -60,6 +84,8 @@ class _Observer:
                 return
             self._results.park_finished()
             self._results.look_for_unseen_work()
+            self._watchdog.take_turn()
+            self._publisher.take_turn()
             if (record or recording) and self._timer.is_due():
                 with self._timer.saving():
                     results = self._results.all(is_final=False)
@@ -71,6 +97,7 @@ class _Observer:
             self._results.notes.append(f"measuring stopped early: {type(error).__name__}: {error}")
 
     def finish(self, status: int) -> None:
+        self._publisher.close()
         if status:
             how = f"with status {status}" if status > 0 else f"on signal {-status}"
             self._results.remarks.append(
@@ -142,10 +169,14 @@ def _save_each(
         files.write([(result.devices()[n].owner, pieces(result, n)) for result, n in places])
 
 
+def _number_of(result: Result) -> int | None:
+    return int(rank) if (rank := result.owner.rank) and rank.isdecimal() else None
+
+
 def _ranks_of_a_job(results: list[Result]) -> list[Summary]:
     """None unless each process is another rank."""
-    numbers = [int(r.owner.rank) for r in results if r.owner.rank and r.owner.rank.isdecimal()]
-    if len(set(numbers)) < max(2, len(results)):
+    numbers = list(map(_number_of, results))
+    if len(set(numbers) - {None}) < max(2, len(results)):
         return []
     ranks = [
         replace(result.summaries()[0].without_evidence(), rank=number)
@@ -178,8 +209,21 @@ def _show(results: list[Result]) -> None:
         add_to_job_summary(report.to_markdown)
 
 
-def run(command: Sequence[str], options: spool.Options, outputs: Outputs) -> int:
+def run(
+    command: Sequence[str], options: spool.Options, outputs: Outputs, metrics: str | None = None
+) -> int:
     """Returns the exit status, which is minus the signal for a program that one ended."""
+    server = None if metrics is None else MetricsServer(metrics, _READERS_SHARE)
+    try:
+        return _run(command, options, outputs, server)
+    finally:
+        if server:
+            server.close()
+
+
+def _run(
+    command: Sequence[str], options: spool.Options, outputs: Outputs, server: MetricsServer | None
+) -> int:
     try:
         scratch = tempfile.TemporaryDirectory(prefix="stepwatch-", ignore_cleanup_errors=True)
     except OSError as error:
@@ -194,8 +238,11 @@ def run(command: Sequence[str], options: spool.Options, outputs: Outputs) -> int
         environment, notes = spool.environment(Path(folder), options)
         with Child(command, environment, folder) as child:
             observer = _Observer(Path(folder), options, outputs, notes, child.pid)
+            if server:
+                server.source = observer.totals
             while (status := child.wait(_TURN_SECONDS)) is None:
-                observer.take_turn()
-            with terminal.failure_as_warning():
+                with observer.lock:
+                    observer.take_turn()
+            with observer.lock, terminal.failure_as_warning():
                 observer.finish(status)
     return status

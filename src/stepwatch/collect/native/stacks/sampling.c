@@ -15,7 +15,7 @@
 #define LONG_COMPILATION (100 * MS)
 #define WRITE_EVERY (100 * MS)
 
-enum { REST_PER_WORK = 40, MOST_THREADS = 4096, KNOWN_THREADS = 1024 };
+enum { REST_PER_WORK = 40, KNOWN_THREADS = 1024 };
 /* As in recording/host_log.py. */
 enum { HOLDS_GIL = 1, ASLEEP = 2, WAITS = 4, COLLECTS = 8, MAIN = 16, LAUNCHES = 32, MARKS = 64 };
 
@@ -46,11 +46,21 @@ static int64_t cpu_time(int id) {
     return clock_gettime((clockid_t)(~(unsigned)id << 3 | 6), &t) ? -1 : t.tv_sec * 1000 * MS + t.tv_nsec;
 }
 
+static uint8_t roles_of(int id) {
+    typeof(&known[0]) seen = &known[(unsigned)id % KNOWN_THREADS];
+    return (seen->id == id ? seen->roles : 0) | (id == getpid() ? MAIN : 0);
+}
+
+static uint8_t flags_at_roll_call(const PythonThread *thread) {
+    bool (*waits)(int, bool) = sw_host.waits;
+    return roles_of(thread->id) | (thread->holds_gil ? HOLDS_GIL : 0) | (waits && waits(thread->id, false) ? WAITS : 0);
+}
+
 /* A thread with no part in the loop is sampled only while it runs. */
 static void sample(PythonThread *thread, int64_t now, int64_t since_last, int64_t weight) {
     int id = thread->id;
     typeof(&known[0]) seen = &known[(unsigned)id % KNOWN_THREADS];
-    uint8_t flags = (seen->id == id ? seen->roles : 0) | (id == getpid() ? MAIN : 0);
+    uint8_t flags = roles_of(id);
     int64_t cpu_ns = cpu_time(id), ran = cpu_ns - seen->cpu_ns;
     seen->cpu_ns = cpu_ns;
     if (cpu_ns < 0 || (!flags && (!ran || !weight))) return;
@@ -99,6 +109,7 @@ static void *run(void *unused) {
         usual_cost += (min64(now_ns() - now, 2 * usual_cost + 20 * US) - usual_cost) / 16;
         double luck = 0.5 + rand_r(&seed) / (double)RAND_MAX;
         if (now >= due) weighed = now, due = now + luck * min64(max64(PERIOD, REST_PER_WORK * usual_cost), 100 * MS);
+        roll_call(now, flags_at_roll_call);
         if (now - written > WRITE_EVERY) written = now, write_spool();
         last = now;
         int64_t next = now < sw_host.hurry_until ? min64(due, now + luck * max64(HURRIED_PERIOD, 4 * usual_cost)) : due;
@@ -150,6 +161,7 @@ static void in_forked_child(void) {
     after_fork();
     is_running = false;
     own_id = collecting = 0;
+    sw_postpone(0);
     for (int signal = 0; signal < SIGNALS; signal++) sw_host.marks[signal] = 0;
     close_sink(TO_MEMORY);
     if (is_open[TO_SPOOL]) output_open(TO_SPOOL), report_rank();

@@ -48,3 +48,9 @@ Word first_thread(void);
 bool read_thread(Word address, PythonThread *thread);
 uint32_t stack_of(PythonThread *thread);
 uint32_t own_stack(bool with_modules);
+
+/* hangs.c */
+
+enum { MOST_THREADS = 4096 };
+EXPORT void sw_postpone(int64_t ns);
+void roll_call(int64_t now, uint8_t (*flags_of)(const PythonThread *));

@@ -76,6 +76,8 @@ uint32_t intern(const char *text) {
     return id;
 }
 
+const char *text_of(uint32_t id) { return texts[id]; }
+
 static void emit_text(int type, const char *format, va_list arguments) {
     char text[512];
     vsnprintf(text, sizeof text, format, arguments);

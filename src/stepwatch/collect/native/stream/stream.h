@@ -20,7 +20,7 @@ static inline int64_t now_ns(void) {
 static inline void nap(int64_t ns) { nanosleep(&(struct timespec){0, ns}, NULL); }
 
 enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED, CALL, PHASE, STEP, LOG,
-       LAUNCH_TIME, SAMPLE, MARK, MODULE };
+       LAUNCH_TIME, SAMPLE, MARK, MODULE, PROGRESS, ROLL_CALL };
 enum { KERNEL, COPY, FILL };
 enum { DRIVER_CALL, RANGE };
 enum { COUNTED = 1, PAGEABLE = 4, HAS_STREAM = 8, BACKWARD = 16, BEGINS_OPERATOR = 32 };
@@ -41,6 +41,7 @@ char *output_take(size_t *size);
 void emit(Record record);
 void emit_to(int sink, Record record);
 uint32_t intern(const char *text);
+const char *text_of(uint32_t id);
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void debug(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool spool_write(const char *folder, const char *backend);

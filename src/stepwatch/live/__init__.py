@@ -1,0 +1,1 @@
+"""`stepwatch top`: a running program, seen from another process."""
