@@ -74,6 +74,18 @@ IN_TORCH = {
             step(torch.ones(64, 256))
             log()
     """,
+    "host, on a line that looks at the model": """
+        for _ in range(60):
+            step(torch.ones(64, 256))
+            sum(each * each for each in model[0].weight.flatten().tolist())  # planted
+    """,
+    "host, in a function with batch in its name": """
+        def log_batch_metrics():
+            time.sleep(0.01)  # planted
+        for _ in range(60):
+            step(torch.ones(64, 256))
+            log_batch_metrics()
+    """,
     "stall": """
         import gc
         heap = [[number] for number in range(500_000)]
@@ -89,7 +101,7 @@ def assert_planted_is_first(folder, cause, code, **options):
     first = record_of_run(folder, "--save", folder / "r.stepwatch", program, **options)["findings"][
         0
     ]
-    assert (first["cause"], first["file"]) == (cause, str(program))
+    assert (first["cause"], first["file"]) == (cause.partition(",")[0], str(program))
     assert program.read_text().splitlines()[first["line"] - 1].endswith("# planted")
     return first
 
@@ -103,6 +115,11 @@ def test_a_fault_on_opencl(cause, opencl, tmp_path):
 def test_a_fault_in_pytorch_on_the_cpu(cause, tmp_path):
     pytest.importorskip("torch")
     assert_planted_is_first(tmp_path, cause, TORCH + textwrap.dedent(IN_TORCH[cause]))
+
+
+def test_a_program_with_no_loop_gets_no_finding(tmp_path):
+    pytest.importorskip("torch")
+    assert record_of_run(tmp_path, script(tmp_path, TORCH))["findings"] == []
 
 
 def test_a_launch_on_webgpu_has_its_line(webgpu, tmp_path):

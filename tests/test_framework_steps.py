@@ -75,26 +75,27 @@ print(json.dumps([graphs, model[1].weight.tolist()]))
     assert "41 optimizer steps" in measured.stdout + measured.stderr
 
 
-def test_generated_tokens_are_steps_and_prefill_is_not(tmp_path):
+@pytest.mark.parametrize(("rows", "noun"), [(1, "a generated token"), (8, "a decoding step")])
+def test_generated_tokens_are_steps_and_prefill_is_not(rows, noun, tmp_path):
     """Against a stand-in for the one class of transformers that is followed."""
     package = tmp_path / "transformers/generation"
     package.mkdir(parents=True)
     (package / "stopping_criteria.py").write_text(
-        "class StoppingCriteriaList(list):\n    def __call__(self, count): return count == 25"
+        "class StoppingCriteriaList(list):\n    def __call__(self, ids): return ids.shape[1] == 25"
     )
-    code = """
-        import itertools, time
+    code = f"""
+        import itertools, time, types
         from transformers.generation.stopping_criteria import StoppingCriteriaList
         for _ in range(4):
             is_done = StoppingCriteriaList()
             time.sleep(0.1)
             for count in itertools.count(1):
                 time.sleep(0.002)
-                if is_done(count):
+                if is_done(types.SimpleNamespace(shape=({rows}, count))):
                     break
     """
     record = record_of_run(tmp_path, script(tmp_path, code))
-    assert (record["steps"], record["step_source"]) == (100, "a generated token")
+    assert (record["steps"], record["step_source"]) == (100, noun)
     assert [each["steps"] for each in record["apart"] if each["kind"] == "prefill"] == [
         [26, 51, 76]
     ]

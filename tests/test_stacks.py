@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import record_of_run, results_of, script
+from helpers import STEPWATCH, execute, record_of_run, results_of, script
 
 from stepwatch.collect.host import layouts
 
@@ -140,3 +140,8 @@ print(json.dumps([w.report().to_dict(), str(w.report())]))
     record, text = results_of(opening + code, env=env)
     assert (record["steps"], record["lines"], record["findings"]) == (20, [], [])
     assert reason in " ".join(text.split())
+
+
+def test_run_says_so_too_where_it_has_found_no_steps(tmp_path):
+    printed = execute(*STEPWATCH, "run", script(tmp_path, ""), env={"STEPWATCH_STACKS": "0"}).stderr
+    assert "STEPWATCH_STACKS is 0" in " ".join(printed.split())

@@ -41,7 +41,10 @@ class _Doings:
         if (node, flags) not in self._known:
             stack, key = self._evidence.stacks[node], self._host.key_of(node, flags)
             what = _BY_WORK.get(key[0]) if isinstance(key, tuple) else None
-            other: tuple[SlowCause, str] = "host", pause_in(stack) or "the host's work"
+            usual = (
+                "the optimizer" if activity_of(stack) is Activity.OPTIMIZER else "the host's work"
+            )
+            other: tuple[SlowCause, str] = "host", pause_in(stack) or usual
             cause, kind = what or (_WAITING if flags & WAITS else other)
             self._known[node, flags] = cause, kind, place_of(stack)
         return self._known[node, flags]

@@ -115,7 +115,8 @@ def _by_the_findings(summary: Summary, found: Bound) -> str:
     at = f" at {first.place}" if first and str(first.place) else ""
     if first and first.gain_ns:
         gain = f"{duration(first.gain_ns)} per {summary.unit}"
-        return f"{state}, so {_remedy(summary, first)}{at}, to gain {gain}"
+        then = ";" if summary.gpu is None else ", so"
+        return f"{state}{then} {_remedy(summary, first)}{at}, to gain {gain}"
     if first:
         return f"{state} and the loop is healthy, so to gain more, {_remedy(summary, first)}{at}"
     if not summary.attribution.is_priced or found == "gpu":

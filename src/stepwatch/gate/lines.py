@@ -33,11 +33,14 @@ def _by_function(lines: Sequence[LineTime]) -> _Functions:
     return found
 
 
-def _most_changed(before: list[LineTime], after: list[LineTime], side: str) -> LineTime:
-    """Lines are paired in their order, in the way that leaves the least difference."""
+def _most_changed(
+    before: list[LineTime], after: list[LineTime], side: str
+) -> tuple[LineTime, float, float]:
+    """With its two times. Lines are paired in their order, so as to leave the least difference."""
     old, new = ([getattr(each, side) for each in lines] for lines in (before, after))
     if (sum(new), len(new)) < (sum(old), len(old)):
-        return _most_changed(after, before, side)
+        line, less, more = _most_changed(after, before, side)
+        return line, more, less
     # For the first i of the old and j of the new: that difference, the largest growth, and whose.
     best = {(0, 0): (0.0, 0.0, 0)}
     for i in range(len(old) + 1):
@@ -48,13 +51,14 @@ def _most_changed(before: list[LineTime], after: list[LineTime], side: str) -> L
                     growth = (new[j - 1] if back_j else 0) - (old[i - 1] if back_i else 0)
                     ways.append((found[0] + abs(growth), *max(found[1:], (growth, j - 1))))
             best[i, j] = min(ways)
-    return after[best[len(old), len(new)][2]]
+    _, growth, at = best[len(old), len(new)]
+    return after[at], new[at] - growth, new[at]
 
 
 def changed_lines(
     before: Sequence[Sequence[LineTime]], after: Sequence[LineTime]
 ) -> list[tuple[str, float, float]]:
-    """For each function, the line that changed most, and the function's time before and after.
+    """For each function, the line that changed most, and its time before and after.
 
     That is on the host or on the GPU, whichever changed more. The largest change comes first.
     """
@@ -70,6 +74,8 @@ def changed_lines(
         }
         side, (old, new) = max(times.items(), key=lambda each: abs(each[1][1] - each[1][0]))
         if old != new and (later[key] or earlier[-1][key]):
-            line = _most_changed(earlier[-1][key], later[key], side)
-            found.append((str(Place(*line[:3])), old, new))
+            line, was, now = _most_changed(earlier[-1][key], later[key], side)
+            # Time that has only moved between a function's lines is no change.
+            change = min(now - was, new - old, key=abs)
+            found.append((str(Place(*line[:3])), now - change, now))
     return sorted(found, key=lambda each: -abs(each[2] - each[1]))

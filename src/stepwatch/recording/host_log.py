@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.recording.signals import Signal
+from stepwatch.recording.signals import BEGINS_SEQUENCE, Signal
 from stepwatch.recording.stacks import Stacks
 from stepwatch.recording.timeline import Column
 
@@ -61,7 +61,7 @@ def _thinned_samples(rows: Column) -> Column:
 def _thinned_marks(rows: Column) -> Column:
     """Every other old mark goes, but none beside a step that stands out."""
     pace = np.diff(rows[:, 1]) / np.diff(rows[:, 3])
-    is_odd = np.r_[True, (pace > 3 * np.median(pace)) | (rows[1:, 2] != 0)]
+    is_odd = np.r_[True, (pace > 3 * np.median(pace)) | (rows[1:, 2] & BEGINS_SEQUENCE > 0)]
     is_kept = is_odd | np.r_[is_odd[1:], True]
     is_kept &= is_kept.mean() < 0.25
     is_kept[::2] = is_kept[len(rows) // 2 :] = True

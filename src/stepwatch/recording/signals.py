@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 BEGINS_SEQUENCE = 1  # a mark's flag: this token came after the prefill
+SEVERAL_TOKENS = 2  # another: this step made more than one
 
 
 class Signal(IntEnum):
@@ -14,6 +15,7 @@ class Signal(IntEnum):
     TOKEN = 1
     REQUEST = 2
     BATCH = 3
+    DECODING_STEP = 4  # what tokens' marks are called when they stand for several
 
 
 NOUNS = {
@@ -21,4 +23,5 @@ NOUNS = {
     Signal.TOKEN: "a generated token",
     Signal.REQUEST: "a request",
     Signal.BATCH: "a loaded batch",
+    Signal.DECODING_STEP: "a decoding step",
 }

@@ -81,7 +81,8 @@ def _forecast(run: Run, change: Change, step_us: float | None) -> Forecast:
                 f"there is no finding {max(change.fix)}: `stepwatch report {run.file}` lists "
                 f"{count or 'none'}"
             )
-        if not diagnosis.baseline and change == Change(fix=change.fix) and step_us is None:
+        is_alone = change == Change(fix=change.fix) and step_us is None
+        if is_alone and not diagnosis.baseline and summary.step_source != BY_THE_CLOCK:
             return estimated(summary, diagnosis.findings, change)
     trace, pace = _steps_to_replay(run, summary)
     if evidence and evidence.trace:

@@ -51,7 +51,10 @@ _PATTERNS = {
     ),
     Activity.OPTIMIZER: r"torch/optim/|torch/amp/grad_scaler\.py",
     Activity.BACKWARD: r"torch/autograd/(graph|__init__)\.py",
-    Activity.MODEL: r"torch/nn/|torch/_dynamo/eval_frame\.py|torch/_inductor/",
+    Activity.MODEL: (
+        r"torch/nn/(functional\.py|.*(call_impl|:forward)$)|torch/_dynamo/eval_frame\.py"
+        r"|torch/_inductor/"
+    ),
 }
 _FOUND_BY = {activity: re.compile(pattern) for activity, pattern in _PATTERNS.items()}
 _BY_NAME = {  # a trace's labels, which have no file
@@ -68,7 +71,8 @@ _EVALUATES = re.compile(r"^_?(run_|do_|maybe_)?(eval|valid|test(?!_)|predict)")
 def _of_frame(frame: Frame) -> Activity:
     if not frame.file:
         return next((a for a, p in _BY_NAME.items() if p.search(frame.function)), Activity.OTHER)
-    text = f"{frame.package_path}:{frame.function}" if frame.package_path else ""
+    is_known = frame.package_path and frame.function != "<module>"  # an import is none of them
+    text = f"{frame.package_path}:{frame.function}" if is_known else ""
     return next((a for a, pattern in _FOUND_BY.items() if pattern.search(text)), Activity.OTHER)
 
 

@@ -19,9 +19,12 @@ from stepwatch.recording.host_log import ASLEEP, COLLECTS, HOLDS_GIL, WAITS, Sam
 from stepwatch.recording.stacks import IS_GENERATOR, Frame, Stack
 
 _LOADS = re.compile(
-    r"^__next__$|(^|_)(load(er)?|(pre)?fetch|batch(es)?|dataset|collate|augment|tokeni[sz]e)(_|$)",
+    r"^__next__$|^_*(load(er)?|(pre)?fetch|collate|augment|tokeni[sz]e)(_|$)|^_*(batch(es)?|dataset)$"
+    r"|^_*(get|next|make|read|sample|build|create|prepare|generate)_(\w+_)?((mini)?batch(es)?|data)$"
+    r"|_(loader|dataset)$",
     re.I,
 )
+TAKES_FROM_OTHERS = re.compile(r"/queues?\.py:get\b|/futures/_base\.py:result\b")
 _COMPUTES = 0.2  # of a line's time without the GIL, where the CPU is the device
 
 
@@ -194,6 +197,4 @@ class HostWork:
 
 
 def _takes_from_a_queue(stack: Stack) -> bool:
-    return any(
-        f.function == "get" and f.file.endswith(("/queue.py", "/queues.py")) for f in stack[-4:]
-    )
+    return any(TAKES_FROM_OTHERS.search(f"{f.package_path}:{f.function}") for f in stack[-4:])

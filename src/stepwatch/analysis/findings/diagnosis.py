@@ -95,6 +95,7 @@ class Diagnosis:
         self._gaps = Gaps(evidence, host, baseline) if baseline else None
         # Where a device's time is not known, neither is what the host's work costs.
         is_on_the_cpu = summary.device.backend == "cpu" or (summary.is_trace and not summary.steady)
+        is_on_the_cpu &= summary.step_source != BY_THE_CLOCK  # or start-up would be blamed
         self.is_priced = is_on_the_cpu or (bool(shares) and not summary.gpu_is_partial)
         self._own_work = list(on_the_host.own_work(case, self._gaps))
         self.own_work: Floats | float = np.minimum(
@@ -120,6 +121,7 @@ class Diagnosis:
             causes += find(case, self.baseline)
         priced = [(self._priced(cause), cause) for cause in causes]
         priced = [each for each in priced if each[0].gain_ns >= _WORTH_TELLING * case.step_ns]
+        priced = [each for each in priced if not _is_noise(each[0], case.step_ns)]
         if self._launching_keeps_up([cause for _, cause in priced]):
             priced = [each for each in priced if each[1].name != "launch"]
         priced = sorted(priced, key=lambda each: -each[0].gain_ns)[:_MOST_FINDINGS]
@@ -227,6 +229,11 @@ class Diagnosis:
             drift(case.summary, case.evidence, case.host),
             time_in_collectives(case.evidence),
         )
+
+
+def _is_noise(finding: Finding, step_ns: float) -> bool:
+    is_small = finding.cause == "host" and finding.gain_ns < 2 * _WORTH_TELLING * step_ns
+    return is_small and finding.gain_ns < 2 * finding.error_ns
 
 
 def _finding(cause: Cause, gain_ns: float, error_ns: float) -> Finding:

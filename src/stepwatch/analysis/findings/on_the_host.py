@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from math import sqrt
 
 import numpy as np
 
+from stepwatch.analysis.attribution.activities import Activity, activity_of, are_in
 from stepwatch.analysis.attribution.collectives import may_wait_for_ranks
-from stepwatch.analysis.attribution.host_work import Group, Work, heaviest
+from stepwatch.analysis.attribution.host_work import TAKES_FROM_OTHERS, Group, Work, heaviest
 from stepwatch.analysis.attribution.places import NOWHERE, Place, place_of
 from stepwatch.analysis.attribution.rows import CauseName
 from stepwatch.analysis.attribution.tables import time_by_stack
@@ -20,6 +22,7 @@ from stepwatch.analysis.replay.fixes import Fix
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
 from stepwatch.recording.host_log import COLLECTS, WAITS
+from stepwatch.recording.measurement import BY_THE_CLOCK
 from stepwatch.recording.signals import NOUNS, Signal
 from stepwatch.recording.stacks import Stack
 from stepwatch.recording.timeline import Floats
@@ -27,6 +30,9 @@ from stepwatch.recording.trace import Kind
 from stepwatch.words import duration
 
 _FEWEST_SAMPLES, _FEWEST_LAUNCHES, _SMALL_KERNEL_NS = 4, 2, 200_000
+_WORTH_A_WORKER_NS, _AT_START_UP = 1_000_000, (Work.COMPILATION, Work.COLLECTION)
+_TRAINING = Activity.OPTIMIZER, Activity.BACKWARD
+_RESTARTS = re.compile(r"dataloader\.py:(__init__|_shutdown_workers|_reset)$")
 _IN_A_COLLECTIVE: tuple[CauseName, str] = (
     "communication",
     "The host waits in a collective. Look for a late rank, or call it less often",
@@ -49,12 +55,23 @@ def _about_input(case: Case, group: Group) -> str:
     names = " ".join(
         f"{f.file}:{f.function}" for n in group.ns_by_stack for f in case.evidence.stacks[n]
     )
+    restarting = (
+        ns
+        for node, ns in group.ns_by_stack.items()
+        if any(
+            _RESTARTS.search(f"{f.package_path}:{f.function}") for f in case.evidence.stacks[node]
+        )
+    )
+    if "multiprocessing" in names and sum(restarting) > 0.15 * group.ns:
+        return "The loader's workers start again for each epoch. Set persistent_workers"
     if "_try_get_data" in names or "_MultiProcessingDataLoaderIter" in names:
         return "The loader's workers do not keep up. Add workers, or make each sample cheaper"
     if "_utils/fetch.py" in names or "_SingleProcessDataLoaderIter" in names:
+        if group.ns < _WORTH_A_WORKER_NS:
+            return "The loader is too quick for workers to help. Slice whole batches from tensors"
         return "The loader runs in the main process. Set num_workers"
-    if "queue.py:get" in names or "queues.py:get" in names:
-        return "The loop waits on a queue. Speed up what fills it, or add producers"
+    if TAKES_FROM_OTHERS.search(names):
+        return "What the loop waits for does not keep up. Speed up its producer, or add more"
     return (
         "Each batch is made while the loop waits. Make batches ahead, in another process or thread"
     )
@@ -62,7 +79,7 @@ def _about_input(case: Case, group: Group) -> str:
 
 def _about(case: Case, group: Group) -> tuple[CauseName, str]:
     waits = "the GPU waits" if case.summary.gpu is not None else "the rest waits"
-    if group.work is Work.INPUT:
+    if group.work is Work.INPUT and case.summary.step_source != NOUNS[Signal.REQUEST]:
         return "input", _about_input(case, group)
     if group.work is Work.COLLECTIVE:
         return _IN_A_COLLECTIVE
@@ -113,7 +130,9 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
         gone = (
             "the loop no longer waits for its batches" if name == "input" else "that work is gone"
         )
-        estimate = 0 if group.work is Work.IDLE else min(ns, case.idle_ns)
+        # With no steps, start-up cannot be told from what repeats.
+        may_be_start_up = case.summary.step_source == BY_THE_CLOCK and group.work in _AT_START_UP
+        estimate = 0 if group.work is Work.IDLE or may_be_start_up else min(ns, case.idle_ns)
         stack, fix = heaviest(evidence, group.ns_by_stack), Fix(shares)
         if group.work is Work.STAGING and case.baseline:
             gone, fix = "the data stays on the GPU", without_copies(case, place_of(stack), fix)
@@ -217,11 +236,20 @@ def slow_steps(case: Case) -> Iterator[Cause]:
         evidence, {n: ns for n, ns in times.items() if place_of(evidence.stacks[n]) == place}
     )
     collects = samples.weight[samples.flags & COLLECTS > 0].sum() > 0.5 * samples.weight.sum()
-    message = (
-        "A few slow steps collect garbage. Call gc.freeze() after set-up, or collect less often"
-        if collects
-        else "A few slow steps spend their time here. Do it less often, or in the background"
-    )
+    trains = sum(samples.weight[are_in(evidence.stacks, samples.stack, a)].sum() for a in _TRAINING)
+    if 2 * trains > samples.weight.sum() and not collects:
+        return  # they are larger steps, as of another optimizer
+    loading = {
+        n: ns for n, ns in times.items() if activity_of(evidence.stacks[n]) is Activity.INPUT
+    }
+    message = "A few slow steps spend their time here. Do it less often, or in the background"
+    if collects:
+        message = (
+            "A few slow steps collect garbage. Call gc.freeze() after set-up, or collect less often"
+        )
+    elif 2 * sum(loading.values()) > sum(times.values()):
+        advice = _about_input(case, Group(Work.INPUT, defaultdict(float, loading)))
+        message = f"A few slow steps wait for data. {advice}"
     if case.baseline:
         stall_ns = case.baseline.stall_ns or stall_ns
     yield Cause(

@@ -16,13 +16,13 @@ from stepwatch.recording.cuts import Cuts, is_within
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import ASLEEP, HostProfile, Samples, StepMarks
 from stepwatch.recording.measurement import START_UP, Apart, DeviceId, Measurement, Pause
-from stepwatch.recording.signals import NOUNS, Signal
+from stepwatch.recording.signals import NOUNS, SEVERAL_TOKENS, Signal
 from stepwatch.recording.steps import Row, StepLog
 from stepwatch.recording.tick_rows import TickRows, loop_thread
 from stepwatch.recording.timeline import Column
 
 _FEWEST_STEPS, _STEPS_NAMED, _MOST_PAUSES = 3, 8, 200
-_WORTH_NAMING = 0.15
+_WORTH_NAMING, _MARK_NS = 0.15, 3_000
 _FOLLOW_A_STEP = ("evaluation", "checkpoint")
 _NONE = np.zeros(0, np.int64)
 
@@ -146,7 +146,8 @@ def framework_measurement(
     samples = samples.select(~is_cut & ~is_within(*steps.unseen, samples.time))
     return replace(
         found,
-        step_source=NOUNS[signal],
+        step_source=NOUNS[Signal.DECODING_STEP if (marks.flags & SEVERAL_TOKENS).any() else signal],
+        own_ns=_MARK_NS * int(marks.steps[-1]),
         single_steps=signal is Signal.REQUEST or len(ends) == marks.steps[-1],
         apart=steps.apart,
         pauses=list(steps.pauses),

@@ -26,7 +26,7 @@ _IN_BULK = Type.SAMPLE, Type.MARK, Type.PROGRESS, Type.ROLL_CALL
 _FULL = "there were too many different stacks, so later ones end at a caller"
 _OUR_OWN = Path(__file__).parents[2]
 _NOT_THE_USERS = re.compile(
-    r"/(site|dist)-packages/|/lib/python3\.\d+/"
+    r"/(site|dist)-packages/|/lib/python3\.\d+/|/stepwatch/collect/"
     r"|/torchinductor_[^/]*/|/\.(triton|cupy)/"
     r"|^<(frozen |eval_with_key|pytools|pyopencl|pycode|(attrs )?generated|decorator-gen)"
 )

@@ -15,7 +15,7 @@ from stepwatch.collect.devices.patching import Patches
 from stepwatch.collect.host import dynamo
 from stepwatch.collect.host.stack_sampler import stack_sampler
 from stepwatch.collect.host.torch_labels import LABELS
-from stepwatch.recording.signals import BEGINS_SEQUENCE, Signal
+from stepwatch.recording.signals import BEGINS_SEQUENCE, SEVERAL_TOKENS, Signal
 
 Function = Callable[..., Any]
 _NESTED_WITHIN, _BATCHES_ALONE = 12, 10
@@ -65,22 +65,26 @@ class _Steps:
             self.mark(Signal.OPTIMIZER_STEP)
         self._has_stepped = False
 
-    def token_made(self, criteria: object) -> None:
+    def token_made(self, criteria: object, tokens: object) -> None:
         """Each call of `generate` has criteria of its own."""
-        is_first = not hasattr(criteria, "_stepwatch_seen")
+        before = getattr(criteria, "_stepwatch_length", None)
+        rows, length = (*getattr(tokens, "shape", ()), 1, 1)[:2]
         with suppress(AttributeError):
-            criteria._stepwatch_seen = True  # type: ignore[attr-defined]
-        self.mark(Signal.TOKEN, flags=BEGINS_SEQUENCE if is_first else 0)
+            criteria._stepwatch_length = length  # type: ignore[attr-defined]
+        are_several = rows > 1 or (before is not None and length > before + 1)
+        self.mark(
+            Signal.TOKEN, 0, BEGINS_SEQUENCE * (before is None) | SEVERAL_TOKENS * are_several
+        )
 
 
 _steps = _Steps()
 
 
-def _followed_by(action: Callable[[Any], None], method: Function) -> Function:
+def _followed_by(action: Callable[[Any, tuple[Any, ...]], None], method: Function) -> Function:
     def hooked(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
         if not dynamo.is_tracing():
-            action(self)
+            action(self, args)
         return result
 
     dynamo.hide(hooked)
@@ -89,7 +93,7 @@ def _followed_by(action: Callable[[Any], None], method: Function) -> Function:
 
 
 def _hook_optimizers(patches: Patches, module: Any) -> None:
-    def stepped(optimizer: object) -> None:
+    def stepped(optimizer: object, _: object) -> None:
         _steps.optimizer_stepped(optimizer, sys._getframe(2))
 
     # Every step ends by calling this empty method. A step hook would be in Dynamo's guards.
@@ -97,7 +101,7 @@ def _hook_optimizers(patches: Patches, module: Any) -> None:
 
 
 def _hook_scalers(patches: Patches, module: Any) -> None:
-    def updated(scaler: Any) -> None:
+    def updated(scaler: Any, _: object) -> None:
         if scaler.is_enabled():
             _steps.scale_updated()
 
@@ -105,12 +109,12 @@ def _hook_scalers(patches: Patches, module: Any) -> None:
 
 
 def _hook_loaders(patches: Patches, module: Any) -> None:
-    loaded = partial(_followed_by, lambda batches: _steps.mark(Signal.BATCH))
+    loaded = partial(_followed_by, lambda batches, _: _steps.mark(Signal.BATCH))
     patches.wrap(module._BaseDataLoaderIter, "__next__", loaded)
 
 
 def _hook_generation(patches: Patches, module: Any) -> None:
-    checked = partial(_followed_by, lambda criteria: _steps.token_made(criteria))
+    checked = partial(_followed_by, lambda own, args: _steps.token_made(own, args and args[0]))
     patches.wrap(module.StoppingCriteriaList, "__call__", checked)
 
 

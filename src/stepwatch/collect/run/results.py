@@ -243,6 +243,6 @@ class Results:
             notes=self.remarks + notes,
             step_source=BY_THE_CLOCK,
         )
-        return Result(
-            Owner(self._pid, None, "cpu", None), with_stacks(measurement, spool.host_of(self._pid))
-        )
+        measurement = with_stacks(measurement, spool.host_of(self._pid))
+        measurement.host_notes = [*measurement.host_notes, *spool.why_no_stacks]
+        return Result(Owner(self._pid, None, "cpu", None), measurement)
