@@ -4,10 +4,13 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import STEPWATCH, execute, script
 
 import stepwatch
+from stepwatch.recording.host_log import HostLog
+from stepwatch.recording.step_ends import StepEnds
 
 TRACES = Path(__file__).parent / "traces/programs"
 
@@ -97,3 +100,28 @@ def test_a_rank_that_sleeps_25_ms_is_found_in_gloos_traces():
     job = stepwatch.report(*sorted(TRACES.glob("ddp_rank*"))).to_dict()
     assert job["slowest_rank"] == 1
     assert [each["late_us"] for each in job["ranks"]] == pytest.approx([0, 25_000], rel=0.2)
+
+
+def test_after_hours_an_early_slow_step_still_has_its_ends_and_its_samples():
+    lengths = np.full(400_000, 20_000_000)
+    lengths[1000] = 500_000_000
+    ends, log = np.cumsum(lengths), HostLog()
+    log.own_steps = StepEnds(0)
+    for part in np.split(np.arange(len(ends)), 100):
+        log.own_steps.extend(ends[part], part + 1)
+        times = np.arange(ends[part[0]] - lengths[part[0]], ends[part[-1]], 10_000_000) + 1
+        is_slow, zeros = (times > ends[999]) & (times <= ends[1000]), 0 * times
+        log.add_samples(np.c_[times, zeros + 10_000_000, is_slow, zeros, zeros])
+    samples = log.samples()
+    assert {1000, 1001} <= set(log.own_steps.steps) and len(samples.time) <= 1 << 16
+    assert samples.weight[samples.stack == 1].tolist() == [10_000_000] * 50
+
+
+def test_a_job_is_read_the_same_on_a_dask_cluster():
+    distributed = pytest.importorskip("distributed")
+    files = [TRACES.parent / f"given/{name}.json.gz" for name in ("heat_2048", "two_streams")]
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, dashboard_address=None, protocol="tcp", host="127.0.0.1"
+    ) as cluster:
+        there = stepwatch.report(*files, scheduler=cluster.scheduler_address)
+    assert there.to_dict() == stepwatch.report(*files).to_dict()

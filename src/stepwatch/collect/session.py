@@ -84,6 +84,8 @@ class Session:
             self._start = self._last_turn = self.marks.log.rows[0].time
             for each in self._subscriptions:
                 each.begin(self._start)
+            if self.host:
+                self.host.log.own_steps = self.marks.log.ends
             if self._seeks_steps and self.in_real_time:
                 self._seeker = Seeker(self._subscriptions, self._keeps_shapes)
         self._on_row(self._start, 0)

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from stepwatch.recording.signals import BEGINS_SEQUENCE, Signal
 from stepwatch.recording.stacks import Stacks
+from stepwatch.recording.step_ends import StepEnds, slowest_among
 from stepwatch.recording.timeline import Column
 
 # A sample's flags: its thread's state, and then its parts in the program.
 HOLDS_GIL, ASLEEP, WAITS, COLLECTS, MAIN, LAUNCHES, MARKS = (1 << bit for bit in range(7))
 _MOST_SAMPLES, _MOST_CLOSE_UPS, _MOST_MARKS, _LOOSE_PARTS = 1 << 16, 1 << 12, 1 << 18, 256
+_SAMPLES_OF_A_SLOW_STEP = 128
 
 
 class Samples(NamedTuple):
@@ -44,13 +46,17 @@ class HostProfile:
     sources: dict[str, str] = field(default_factory=dict)  # the user's own files
 
 
-def _thinned_samples(rows: Column) -> Column:
-    """The lightest of the older samples merge in pairs, so that weights stay even."""
+def _thinned_samples(rows: Column, ends: Column, steps: Column) -> Column:
+    """The lightest of the older samples merge in pairs, but the slowest steps keep some detail."""
     rows = np.delete(rows, np.flatnonzero(rows[:, 1] == 0)[:-_MOST_CLOSE_UPS], axis=0)
     if len(rows) <= 0.75 * _MOST_SAMPLES:
         return rows
     old = np.flatnonzero(rows[: -_MOST_SAMPLES // 8, 1])
-    light = old[rows[old, 1] <= 1.5 * np.median(rows[old, 1])]
+    slow, times, weights = slowest_among(ends, steps), rows[old, 0], rows[old, 1]
+    step = ends[slow + 1].searchsorted(times)
+    since, until = (np.r_[each, 0][step] for each in (ends[slow], ends[slow + 1]))
+    is_detail = (times > since) & (until > 0) & (weights * _SAMPLES_OF_A_SLOW_STEP > until - since)
+    light = old[(weights <= 1.5 * np.median(weights)) & ~is_detail]
     first, second = light[: len(light) // 2 * 2].reshape(-1, 2).T
     both = rows[first, 1] + rows[second, 1]
     keeps_first = np.random.default_rng(int(rows[-1, 0])).random(len(both)) * both < rows[first, 1]
@@ -89,9 +95,17 @@ class _Rows:
 
 class HostLog:
     def __init__(self) -> None:
-        self._samples = _Rows(len(Samples._fields), _MOST_SAMPLES, _thinned_samples)
+        self._samples = _Rows(len(Samples._fields), _MOST_SAMPLES, self._thinned)
+        self.own_steps: StepEnds | None = None  # a watch's marks
         self._marks: dict[Signal, _Rows] = {}
         self._steps = dict.fromkeys(Signal, 0)
+
+    def _thinned(self, rows: Column) -> Column:
+        if self.own_steps and self.own_steps.last[1]:
+            return _thinned_samples(rows, *self.own_steps.rows(slice(None)).T)
+        marks = next(iter(self.marks().values()), None)
+        nothing = np.zeros(0, np.int64)
+        return _thinned_samples(rows, *((marks.ended, marks.steps) if marks else (nothing,) * 2))
 
     def add_samples(self, rows: Column) -> None:
         self._samples.add(rows)

@@ -1,4 +1,4 @@
-"""When each step ended: all of the recent ones, and ever fewer of the older."""
+"""When each step ended: all of the recent ones, and the slowest and ever fewer of the older."""
 
 from __future__ import annotations
 
@@ -9,7 +9,17 @@ import numpy as np
 from stepwatch.recording.timeline import Column
 
 RECENT = 1 << 15
-_ROOM, _THINNING = 2 * RECENT, 8
+_ROOM, _THINNING, _SLOW_KEPT = 2 * RECENT, 8, 32
+
+
+def slowest_among(times: Column, steps: Column) -> Column:
+    """The marks that begin the slowest single steps, in order. Only those that stand out."""
+    lengths = np.diff(times) * (np.diff(steps) == 1)
+    if len(lengths) <= _SLOW_KEPT:
+        return np.zeros(0, np.int64)
+    slowest = np.sort(lengths.argpartition(-_SLOW_KEPT)[-_SLOW_KEPT:])
+    usual = (times[-1] - times[0]) / max(1, steps[-1] - steps[0])
+    return np.asarray(slowest[lengths[slowest] > 2 * usual])
 
 
 class StepEnds:
@@ -62,9 +72,12 @@ class StepEnds:
         return self.rows(slice(bisect_left(self.times, since), bisect_left(self.times, until)))
 
     def _thin(self) -> None:
-        old = (_ROOM - RECENT) // _THINNING
+        is_kept = np.zeros(_ROOM - RECENT, bool)
+        slow = slowest_among(*self._marks[:, :-RECENT])
+        is_kept[::_THINNING] = is_kept[slow] = is_kept[slow + 1] = True
+        old = int(is_kept.sum())
         for row in self._marks:
-            row[:old] = row[:-RECENT:_THINNING].copy()
+            row[:old] = row[:-RECENT][is_kept]
             row[old : old + RECENT] = row[-RECENT:]
         self._count = old + RECENT
 

@@ -178,13 +178,16 @@ class RecordReport(TextReport, RunReport):
         return f"<RecordReport: {', '.join(each.file.name for each in self._records)}>"
 
 
-def report(*sources: FilePath | RunReport, shapes: bool = False) -> TraceReport | RecordReport:
+def report(
+    *sources: FilePath | RunReport, shapes: bool = False, scheduler: str | None = None
+) -> TraceReport | RecordReport:
     """Says what holds a run back.
 
     Args:
         sources: A recording, a trace or a perf record. Several, or a folder, are the ranks of one
             job. Or else the report of a measured run, or the result of a simulated one.
         shapes: Keep each grid size apart in a trace's kernel table.
+        scheduler: The address of a Dask cluster on which to read a job's files.
     """
     if not sources:
         raise BadArgumentError("report needs a recording, a trace, a perf record or a folder")
@@ -197,7 +200,7 @@ def report(*sources: FilePath | RunReport, shapes: bool = False) -> TraceReport 
     elif len(files := files_of(map(as_path, sources))) == 1:
         found = open_file(next(iter(files)), shapes)
     else:
-        ranks, records, warnings = open_job(files, shapes)
+        ranks, records, warnings = open_job(files, shapes, scheduler)
         return RecordReport(records, warnings) if records else TraceReport(ranks, shapes, warnings)
     if isinstance(found, Record):
         return RecordReport([found])

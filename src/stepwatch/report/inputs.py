@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from stepwatch.analysis.recorded import recorded_summary, unit_of
 from stepwatch.analysis.summarise import summarise
 from stepwatch.analysis.summary import Summary
+from stepwatch.cluster import dask_client
 from stepwatch.errors import BadArgumentError, BadFileError, StepwatchError
 from stepwatch.files.decoding import within_memory
 from stepwatch.files.formats import FORMAT, check_format
@@ -110,6 +111,19 @@ def _summarise(shapes: bool, path: Path) -> Summary | Record | NotATrace:
     return summarise(found)[0].without_evidence()
 
 
+def _on_a_cluster(
+    paths: Sequence[Path], shapes: bool, address: str
+) -> list[Summary | Record | NotATrace]:
+    """Each worker needs stepwatch, and the files at the same paths."""
+    with dask_client(address, "the report") as client:
+        whole = [Path(os.path.abspath(path)) for path in paths]
+        found = client.gather(client.map(partial(_summarise, shapes), whole, pure=False))
+    return [
+        replace(each, file=str(path)) if isinstance(each, Summary) else each
+        for each, path in zip(found, paths, strict=True)
+    ]
+
+
 def _each(paths: Sequence[Path], shapes: bool) -> list[Summary | Record | NotATrace]:
     """Other ways to start a worker would run the user's script again, and threads spoil a fork."""
     if (
@@ -131,10 +145,12 @@ def _each(paths: Sequence[Path], shapes: bool) -> list[Summary | Record | NotATr
 
 
 def open_job(
-    files: dict[Path, bool], shapes: bool
+    files: dict[Path, bool], shapes: bool, scheduler: str | None = None
 ) -> tuple[list[Summary], list[Record], list[str]]:
     """Runs in order of rank, or else perf records, and what was left out or renumbered."""
-    results = dict(zip(files, _each(list(files), shapes), strict=True))
+    paths = list(files)
+    found = _each(paths, shapes) if scheduler is None else _on_a_cluster(paths, shapes, scheduler)
+    results = dict(zip(files, found, strict=True))
     traces = [each for each in results.values() if isinstance(each, Summary)]
     records, warnings = [each for each in results.values() if isinstance(each, Record)], []
     for path, each in results.items():

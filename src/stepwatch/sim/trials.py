@@ -15,7 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from stepwatch.errors import BadArgumentError, StepwatchError
+from stepwatch.cluster import dask_client
+from stepwatch.errors import StepwatchError
 from stepwatch.host import usable_cores
 from stepwatch.sim.kernel_files import BUILT_IN, Function, Kernel, find
 from stepwatch.sim.launching import Settings, run
@@ -23,7 +24,7 @@ from stepwatch.sim.simulation import Problem, Trial
 
 Grid = list[dict[str, Any]]
 _CANNOT_RUN = ("deadlock", "overflow", "invalid")
-_TASKS_PER_THREAD, _CONNECT_SECONDS, _WORKER_SECONDS = 16, 10, 300
+_TASKS_PER_THREAD = 16
 _job: tuple[Function | Path, Settings]  # a local worker's
 
 
@@ -87,30 +88,16 @@ def _on_a_worker(sweep: str, kernel: Function | str, settings: Settings, part: G
 def on_a_cluster(
     kernel: Kernel, settings: Settings, grid: Grid, address: str
 ) -> Iterator[tuple[int, Trial]]:
-    """Dask gives a dead worker's tasks to another. Each needs stepwatch, and a kernel's file."""
-    try:
-        import distributed
-    except ImportError:
-        raise StepwatchError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+    """Each worker needs stepwatch, and a kernel's file."""
     sent = kernel if callable(kernel) or kernel in BUILT_IN else os.path.abspath(kernel)
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise BadArgumentError(f"no Dask scheduler answers at {address}: {error}") from None
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-            size = -(-len(grid) // (_TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))))
-            sweep = uuid.uuid4().hex
-            pending = {
-                client.submit(
-                    _on_a_worker, sweep, sent, settings, grid[at : at + size], pure=False
-                ): at
-                for at in range(0, len(grid), size)
-            }
-            for future in distributed.as_completed(pending, loop=client.loop):
-                yield from enumerate(future.result(), pending[future])
-        except Exception as error:
-            raise StepwatchError(
-                f"the sweep failed on the cluster: {type(error).__name__}: {error}"
-            ) from error
+    with dask_client(address, "the sweep") as client:
+        from distributed import as_completed
+
+        size = -(-len(grid) // (_TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))))
+        sweep = uuid.uuid4().hex
+        pending = {
+            client.submit(_on_a_worker, sweep, sent, settings, grid[at : at + size], pure=False): at
+            for at in range(0, len(grid), size)
+        }
+        for future in as_completed(pending, loop=client.loop):
+            yield from enumerate(future.result(), pending[future])

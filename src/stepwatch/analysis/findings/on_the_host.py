@@ -232,22 +232,21 @@ def slow_steps(case: Case) -> Iterator[Cause]:
     place = max(excess, key=excess.__getitem__)
     if excess[place] < 0.3 * stall_ns:
         return  # they wait for the device to catch up, or are slow all over, as on a busy host
-    stack = heaviest(
-        evidence, {n: ns for n, ns in times.items() if place_of(evidence.stacks[n]) == place}
-    )
+    there = {n: ns for n, ns in times.items() if place_of(evidence.stacks[n]) == place}
+    stack = heaviest(evidence, there)
     collects = samples.weight[samples.flags & COLLECTS > 0].sum() > 0.5 * samples.weight.sum()
     trains = sum(samples.weight[are_in(evidence.stacks, samples.stack, a)].sum() for a in _TRAINING)
     if 2 * trains > samples.weight.sum() and not collects:
         return  # they are larger steps, as of another optimizer
     loading = {
-        n: ns for n, ns in times.items() if activity_of(evidence.stacks[n]) is Activity.INPUT
+        n: ns for n, ns in there.items() if activity_of(evidence.stacks[n]) is Activity.INPUT
     }
     message = "A few slow steps spend their time here. Do it less often, or in the background"
     if collects:
         message = (
             "A few slow steps collect garbage. Call gc.freeze() after set-up, or collect less often"
         )
-    elif 2 * sum(loading.values()) > sum(times.values()):
+    elif 2 * sum(loading.values()) > sum(there.values()):
         advice = _about_input(case, Group(Work.INPUT, defaultdict(float, loading)))
         message = f"A few slow steps wait for data. {advice}"
     if case.baseline:
