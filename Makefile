@@ -31,7 +31,7 @@ $(VENV)/for-the-demo: pyproject.toml constraints.txt | $(BIN)/python
 # PyTorch goes first and unconstrained: any build will do, and a CUDA one pins its own Triton.
 # The wheel for macOS is only read, to check the selectors of the stand-in for Metal.
 $(VENV)/for-the-tests: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check torch==2.13.0
+	$(BIN)/python -m pip install -q --disable-pip-version-check --no-compile torch==2.13.0
 	$(INSTALL) -e '.[$(DEVICES),dev,hip,view,dask,triton]'
 	-$(INSTALL) --upgrade --target $(VENV)/macos --platform macosx_11_0_universal2 --only-binary :all: \
 	    --no-deps pyobjc-framework-Metal

@@ -18,7 +18,6 @@ if SWIFTSHADER.exists() and not Path("/dev/nvidiactl").exists():
 
 ALONE = ("cuda", "cuda_sampler", "device_contract", "hip_and_metal", "loop_control", "loop_on_cuda")
 ALONE += ("loop_on_devices", "own_launches", "recording", "run", "watch", "window")
-ALONE += ("findings", "long_jobs", "stacks")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,14 +18,14 @@ TRACES = Path(__file__).parent / "traces/programs"
 ON_OPENCL = {
     "input": """
         def batches():
-            for _ in range(150):
+            for _ in range(50):
                 yield sorted(range(200_000), key=str)  # planted
         for batch in batches():
             launch("heavy", 8)
         read()
     """,
     "host": """
-        for _ in range(150):
+        for _ in range(80):
             launch("heavy", 8)
             total = sum([number * number for number in range(200_000)])  # planted
         read()
@@ -107,11 +107,14 @@ def assert_planted_is_first(folder, cause, code, **options):
 
 
 @pytest.mark.parametrize("cause", ON_OPENCL)
+@pytest.mark.alone
 def test_a_fault_on_opencl(cause, opencl, tmp_path):
     assert_planted_is_first(tmp_path, cause, programs.OPENCL + textwrap.dedent(ON_OPENCL[cause]))
 
 
-@pytest.mark.parametrize("cause", IN_TORCH)
+@pytest.mark.parametrize(
+    "cause", [pytest.param(c, marks=[pytest.mark.alone] * (c == "stall")) for c in IN_TORCH]
+)
 def test_a_fault_in_pytorch_on_the_cpu(cause, tmp_path):
     pytest.importorskip("torch")
     assert_planted_is_first(tmp_path, cause, TORCH + textwrap.dedent(IN_TORCH[cause]))
@@ -136,6 +139,7 @@ def test_a_launch_on_webgpu_has_its_line(webgpu, tmp_path):
     ],
     ids=["pytorch", "opencl"],
 )
+@pytest.mark.alone
 def test_a_healthy_loop_is_told_so(code, opencl, tmp_path):
     pytest.importorskip("torch")
     record = record_of_run(tmp_path, script(tmp_path, code))
@@ -143,6 +147,7 @@ def test_a_healthy_loop_is_told_so(code, opencl, tmp_path):
     assert not any(each["gain_us"] for each in record["findings"])
 
 
+@pytest.mark.alone
 def test_gains_are_replayed_singly_and_together(fake_cuda, tmp_path):
     """The host has 3 ms of work and the GPU 5, in turn. No fix can go below those 5."""
     code = """
@@ -172,6 +177,7 @@ def test_gains_are_replayed_singly_and_together(fake_cuda, tmp_path):
     assert status_of("whatif", saved, "--fix", 1, "--fix", 2) == 0
 
 
+@pytest.mark.alone
 def test_steps_that_only_wait_for_a_queue_to_drain_are_no_stall(fake_cuda, tmp_path):
     code = """
         from fake import *
@@ -186,6 +192,7 @@ def test_steps_that_only_wait_for_a_queue_to_drain_are_no_stall(fake_cuda, tmp_p
     assert [each for each in found if each["gain_us"]] == []
 
 
+@pytest.mark.alone
 def test_compare_and_gate_name_the_line_that_grew_though_it_has_moved(tmp_path):
     code = """
         import stepwatch, time

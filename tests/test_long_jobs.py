@@ -33,6 +33,7 @@ def planted(report):
     return [each for each in report.to_dict()["slow_steps"] if each["line"] != 5]
 
 
+@pytest.mark.alone
 def test_repeated_collections_are_listed_and_grouped(tmp_path):
     heap = "heap = [[number] for number in range(1_500_000)]"
     report = watched(tmp_path, "if step % 50 == 0: gc.collect()", heap)
@@ -43,6 +44,7 @@ def test_repeated_collections_are_listed_and_grouped(tmp_path):
     assert "garbage collection at program.py:6 &lt;module&gt;" in report.to_html()
 
 
+@pytest.mark.alone
 def test_a_slow_step_has_its_own_time_and_is_known_by_its_function(tmp_path):
     saving = "def save_checkpoint(): time.sleep(0.3)"
     (row,) = planted(watched(tmp_path, "if step == 120: save_checkpoint()", saving))
@@ -50,6 +52,7 @@ def test_a_slow_step_has_its_own_time_and_is_known_by_its_function(tmp_path):
     assert 300e3 < row["us"] < 450e3
 
 
+@pytest.mark.alone
 def test_a_loop_that_slows_down_is_told_which_line_grew(tmp_path):
     report = watched(tmp_path, "time.sleep(step / 20_000)", steps=160)
     drift = report.to_dict()["drift"]
@@ -60,11 +63,13 @@ def test_a_loop_that_slows_down_is_told_which_line_grew(tmp_path):
     assert "The loop slows down" in str(report)
 
 
+@pytest.mark.alone
 def test_a_steady_loop_has_neither(tmp_path):
     report = watched(tmp_path, "pass")
     assert (planted(report), report.to_dict()["drift"]) == ([], None)
 
 
+@pytest.mark.alone
 def test_of_four_ranks_on_gloo_the_late_one_and_the_one_that_hangs_are_named(tmp_path):
     pytest.importorskip("torch")
     code = """

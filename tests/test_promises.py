@@ -29,6 +29,7 @@ FREE_KEYS = {
     ),
     *("explanation.critical_path", "explanation.detours", "explanation.idle"),
     *("explanation.unit_balance", "history.parts", "history.series"),
+    *("watch.findings", "watch.lines"),
 }
 
 
@@ -109,6 +110,7 @@ def json_keys():
         "Loop": paced,
         "report": stepwatch.report(TRACE),
         "report of a recording": stepwatch.report(RELEASED / "ranges.stepwatch"),
+        "report with operators": stepwatch.report(RELEASED / "operators.stepwatch"),
         "report of a record": stepwatch.report(record),
         "whatif": stepwatch.whatif(TRACE),
         "sim": sim.launch("gemm", out=None),

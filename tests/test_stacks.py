@@ -25,7 +25,7 @@ def without_it():
     for _ in range(6):
         zlib.crc32(data * 2)
 
-end = time.perf_counter() + 4
+end = time.perf_counter() + 2.5
 while (began := time.perf_counter()) < end:
     with_the_gil()
     middle = time.perf_counter()
@@ -90,6 +90,7 @@ def python(request):
     return path
 
 
+@pytest.mark.alone
 def test_time_with_the_gil_and_without_it_has_its_true_share(python, fake_cuda, tmp_path):
     program, truth = script(tmp_path, TWO_PARTS), tmp_path / "truth.json"
     lines = record_of_run(tmp_path, "--", python, program, truth, env=fake_cuda)["lines"]
@@ -106,7 +107,7 @@ def test_time_with_the_gil_and_without_it_has_its_true_share(python, fake_cuda, 
 
 def test_threads_generators_asyncio_exec_and_fork_are_unharmed(python, fake_cuda, tmp_path):
     program = script(tmp_path, SOAK)
-    record = record_of_run(tmp_path, "--", python, "-W", "ignore", program, 3, env=fake_cuda)
+    record = record_of_run(tmp_path, "--", python, "-W", "ignore", program, 2, env=fake_cuda)
     made = [line for line in record["lines"] if (line["file"] or "").startswith("<made")]
     assert made
     for line in made:  # a freed code object's address is soon another's

@@ -183,7 +183,7 @@ class Watch(Generic[T]):
         return self._measured.report()
 
     def metrics(self) -> dict[str, float]:
-        """The recent figures, for a logger. It takes a few milliseconds, so not for every step."""
+        """The recent figures, for a logger. It takes milliseconds, so it is not for every step."""
         self._start()
         assert self._measured
         return self._measured.metrics()

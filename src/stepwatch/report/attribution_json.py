@@ -76,7 +76,7 @@ def attribution_json(summary: Summary) -> dict[str, Any]:
         "modules": list(map(_operator, found.modules)),
         "mfu_pct": None if found.mfu is None else 100 * found.mfu,
         "mfu_precision": found.precision or None,
-        "slow_steps": list(map(_slow_step, found.slow_steps)),
+        f"slow_{summary.unit}s": list(map(_slow_step, found.slow_steps)),
         "drift": _drift(found.drift) if found.drift else None,
         "apart": [
             {"kind": each.kind, "total_us": each.ns / 1e3, "count": each.times, "steps": each.steps}
