@@ -35,9 +35,14 @@ ON_OPENCL = {
         launch("heavy"), read()
         began = time.perf_counter()
         launch("heavy"), read()
-        pause = 0.6 * (time.perf_counter() - began)
+        pause = 0.2 * (time.perf_counter() - began)
+        def log(): time.sleep(pause)  # fixing a lone pause would gain as much as the sync
+        def tidy(): time.sleep(pause)
+        def plan(): time.sleep(pause)
         for _ in range(150):
-            time.sleep(pause)
+            log()
+            tidy()
+            plan()
             launch("heavy")
             cl.enqueue_copy(queue, numpy.empty(1, "f4"), cells)  # planted
     """,
