@@ -15,15 +15,10 @@ import typer
 from stepwatch.cli.common import Html, PerfJson, Save, Shapes, TraceFile, destinations
 from stepwatch.errors import BadArgumentError
 
-_OPTIONS_WITH_A_VALUE: tuple[str, ...] = (
-    "--kernels",
-    "--perf-json",
-    "--save",
-    "--step",
-    "--trace",
-    "--html",
+_OPTIONS_WITH_A_VALUE = (
+    *("--kernels", "--perf-json", "--save", "--step", "--trace", "--html"),
+    *("--metrics", "--hang-after"),
 )
-_OPTIONS_WITH_A_VALUE += ("--metrics", "--hang-after")
 
 
 class Kernels(StrEnum):

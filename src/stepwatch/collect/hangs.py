@@ -107,15 +107,12 @@ def _is_in_its_loop(host: Host, thread: Thread, last_step: int) -> bool:
 
 
 def _is_in_a_collective(threads: Sequence[Thread]) -> bool:
-    for thread in threads[:1]:
-        activity = activity_of(thread.stack)
-        reduces = any(_REDUCES.search(frame.package_path) for frame in thread.stack[-1:])
-        return (
-            reduces
-            or activity in (Activity.COLLECTIVE, Activity.BACKWARD)
-            or bool(thread.flags & WAITS)
-        )
-    return False
+    if not threads:
+        return False
+    _, stack, flags = threads[0]
+    reduces = any(_REDUCES.search(frame.package_path) for frame in stack[-1:])
+    is_blocked = activity_of(stack) in (Activity.COLLECTIVE, Activity.BACKWARD)
+    return reduces or is_blocked or bool(flags & WAITS)
 
 
 def _about_ranks(processes: Sequence[Process]) -> tuple[list[str], list[Process]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from stepwatch.analysis.recent import metrics_of
 from stepwatch.analysis.summary import Summary
+from stepwatch.collect.saving import SaveTimer
 from stepwatch.errors import BadArgumentError
 from stepwatch.log import debug
 
@@ -75,9 +75,9 @@ class MetricsServer:
 
         host, port = address_of(address)
         self.source: Callable[[], Sequence[Summary]] = list
-        self._share, self._lock, self._pid = share, threading.Lock(), os.getpid()
+        self._lock, self._pid = threading.Lock(), os.getpid()
         self._latest: list[Metric] = []
-        self._stale_at = 0.0
+        self._timer = SaveTimer(share, 0, _FRESH_SECONDS)
         registry = CollectorRegistry(auto_describe=False)
         registry.register(self)
         try:
@@ -92,14 +92,12 @@ class MetricsServer:
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:
-            if time.monotonic() >= self._stale_at:
-                began = time.thread_time()
-                try:
-                    self._latest = _families(self.source())
-                except Exception:
-                    debug("the metrics are not up to date", exc_info=True)
-                rest = (time.thread_time() - began) / self._share
-                self._stale_at = time.monotonic() + max(_FRESH_SECONDS, rest)
+            if self._timer.is_due():
+                with self._timer.saving():
+                    try:
+                        self._latest = _families(self.source())
+                    except Exception:
+                        debug("the metrics are not up to date", exc_info=True)
             return iter(self._latest)
 
     def close(self) -> None:

@@ -10,11 +10,12 @@ import os
 import socket
 import struct
 import sys
-import time
 from array import array
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 
+from stepwatch.collect.saving import SaveTimer
 from stepwatch.log import debug
 
 MOST_RECORDINGS = 200  # one message takes 253 descriptors
@@ -36,10 +37,9 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
 class Publisher:
     def __init__(self, recordings: Callable[[], Iterable[bytes]], share: float) -> None:
         """Making them may take that `share` of the time. A process has one publisher at most."""
-        self._recordings, self._share = recordings, share
+        self._recordings, self._timer = recordings, SaveTimer(share, 0, _FRESH_SECONDS)
         self._socket: socket.socket | None = None
         self._files: list[int] = []
-        self._stale_at = 0.0
         if sys.platform == "linux":
             with suppress(OSError):
                 self._socket = socket.socket(socket.AF_UNIX)
@@ -68,19 +68,20 @@ class Publisher:
                     )
 
     def _latest(self) -> list[int]:
-        if time.monotonic() >= self._stale_at:
-            began = time.thread_time()
-            self._drop_files()
-            try:
-                for data, _ in zip(self._recordings(), range(MOST_RECORDINGS), strict=False):
-                    self._files.append(os.memfd_create("stepwatch"))
-                    with open(self._files[-1], "wb", closefd=False) as file:
-                        file.write(data)
-            except Exception:
-                debug("no recording for `stepwatch top`", exc_info=True)
-            rest = (time.thread_time() - began) / self._share
-            self._stale_at = time.monotonic() + max(_FRESH_SECONDS, rest)
+        if self._timer.is_due():
+            with self._timer.saving():
+                self._write_files()
         return self._files
+
+    def _write_files(self) -> None:
+        self._drop_files()
+        try:
+            for data in islice(self._recordings(), MOST_RECORDINGS):
+                self._files.append(os.memfd_create("stepwatch"))
+                with open(self._files[-1], "wb", closefd=False) as file:
+                    file.write(data)
+        except Exception:
+            debug("no recording for `stepwatch top`", exc_info=True)
 
     def _drop_files(self) -> None:
         while self._files:

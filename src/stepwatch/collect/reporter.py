@@ -18,6 +18,7 @@ from stepwatch.collect.session import Session
 from stepwatch.collect.watchdog import Watchdog
 from stepwatch.files.writing import Owner, as_json
 from stepwatch.recording.file import recording_of
+from stepwatch.recording.run import rank_number
 from stepwatch.report import record, terminal
 from stepwatch.report.progress import ProgressBar
 from stepwatch.report.report import Report
@@ -52,7 +53,7 @@ class Measured:
         self._metrics, self._publisher, self._watchdog = metrics, None, None
         if metrics:
             metrics.source = lambda: [
-                replace(each, rank=self._number) for each in self._summaries()
+                replace(each, rank=rank_number(self._rank)) for each in self._summaries()
             ]
         if session.in_real_time and not self._loop_under_run:
             self._publisher = Publisher(self._recording, READERS_SHARE)
@@ -60,10 +61,6 @@ class Measured:
             self._watchdog = Watchdog(session, hang_after_ns)
         if self._bar or self._saves or self._publisher or self._watchdog:
             feed.collector.add(self._take_turn)
-
-    @property
-    def _number(self) -> int | None:
-        return int(self._rank) if self._rank and self._rank.isdecimal() else None
 
     def _recording(self) -> list[bytes]:
         return [recording_of(self.session.snapshot(), self._unit, self._pid, self._rank)]

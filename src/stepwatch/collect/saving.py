@@ -30,18 +30,20 @@ class Files(NamedTuple):
 class SaveTimer:
     """Saves come every few seconds, or as much more rarely as keeps their cost within `share`."""
 
-    def __init__(self, share: float) -> None:
-        self._share, self._due = share, time.monotonic() + 1
+    def __init__(self, share: float, first_seconds: float = 1, least_seconds: float = 3) -> None:
+        self._share, self._least_seconds = share, least_seconds
+        self._due = time.monotonic() + first_seconds
 
     def is_due(self) -> bool:
-        return time.monotonic() > self._due
+        return time.monotonic() >= self._due
 
     @contextmanager
     def saving(self) -> Iterator[None]:
         began = time.thread_time()
         with suppress(OSError):  # the last save reports it
             yield
-        self._due = time.monotonic() + max(3, (time.thread_time() - began) / self._share)
+        rest = (time.thread_time() - began) / self._share
+        self._due = time.monotonic() + max(self._least_seconds, rest)
 
 
 class Recordings:

@@ -23,7 +23,7 @@ from stepwatch.files.reading import blocks_of, read_bytes
 from stepwatch.files.writing import is_rewritten_whole, write_whole
 from stepwatch.recording import stored
 from stepwatch.recording.measurement import Measurement
-from stepwatch.recording.run import Run
+from stepwatch.recording.run import Run, rank_number
 from stepwatch.recording.steps import StepLog
 from stepwatch.recording.window import Capture
 from stepwatch.version import __version__
@@ -194,7 +194,7 @@ def _run_of(frames: list[tuple[bytes, memoryview]], is_cut: bool, path: Path) ->
     measurement = stored.measurement_of(state, marks, latest(_WINDOW), latest(_LABELLED))
     if hosts := [data for kind, data in frames if kind == _HOST]:
         measurement.host = stored.host_of(parsed(stored.Host, hosts[-1]))
-    rank = int(header.rank) if header.rank and header.rank.isdecimal() else None
+    rank = rank_number(header.rank)
     warnings = [_CUT] if is_cut else [] if measurement.ended else [_UNFINISHED]
     return Run(
         measurement, str(path), rank, header.unit, warnings, header.unix_ns - header.clock_ns

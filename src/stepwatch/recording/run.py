@@ -23,3 +23,8 @@ class Run:
     @staticmethod
     def of_trace(trace: Trace) -> Run:
         return Run(trace, trace.file, trace.rank)
+
+
+def rank_number(rank: str | None) -> int | None:
+    """A rank comes from the environment, so it may be any text."""
+    return int(rank) if rank and rank.isdecimal() else None

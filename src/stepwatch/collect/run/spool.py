@@ -22,7 +22,7 @@ from stepwatch.collect.run.range_steps import RangeSteps
 from stepwatch.log import debug
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import HostLog
-from stepwatch.recording.window import SourceFacts
+from stepwatch.recording.window import SourceFacts, last_launch
 
 _METHODS = {each.backend: each.method for each in (cuda.SamplerSource, OpenClSource, WebGpuSource)}
 _FEW_HOSTS = 16
@@ -65,6 +65,7 @@ class Stream:
         self.history.ranges = self._decoder.ranges
         self.history.launching_threads = self._decoder.launching_threads
         self.range_steps: RangeSteps | None = None
+        self.last_launch = ""
 
     def take_in(self, data: bytes) -> None:
         self.chunks_read += 1
@@ -72,6 +73,7 @@ class Stream:
             self._texts += texts
             delivery = self._decoder.decode(records)
             self.history.add(delivery.captures, delivery.ticks, delivery.launch_times)
+            self.last_launch = last_launch(delivery.captures) or self.last_launch
             if self.range_steps:
                 self.range_steps.add(delivery)
             elif len(delivery.steps):

@@ -27,6 +27,7 @@ from stepwatch.files.writing import Destination, check_folder
 from stepwatch.log import debug
 from stepwatch.recording.file import recording_of
 from stepwatch.recording.measurement import BY_THE_CLOCK
+from stepwatch.recording.run import rank_number
 from stepwatch.report import terminal
 from stepwatch.report.markdown import add_to_job_summary
 from stepwatch.report.report import Report
@@ -67,7 +68,7 @@ class _Observer:
     def totals(self) -> list[Summary]:
         with self.lock:
             return [
-                replace(summary, rank=_number_of(result))
+                replace(summary, rank=rank_number(result.owner.rank))
                 for result in self._results.all(is_final=False)[-_MOST_SCRAPED:]
                 for summary in summarise_totals(result.measurement(), "step")
                 if summary.step_source != BY_THE_CLOCK
@@ -169,13 +170,9 @@ def _save_each(
         files.write([(result.devices()[n].owner, pieces(result, n)) for result, n in places])
 
 
-def _number_of(result: Result) -> int | None:
-    return int(rank) if (rank := result.owner.rank) and rank.isdecimal() else None
-
-
 def _ranks_of_a_job(results: list[Result]) -> list[Summary]:
     """None unless each process is another rank."""
-    numbers = list(map(_number_of, results))
+    numbers = [rank_number(result.owner.rank) for result in results]
     if len(set(numbers) - {None}) < max(2, len(results)):
         return []
     ranks = [

@@ -11,7 +11,6 @@ import numpy as np
 from stepwatch.collect.hangs import Process, report_hang
 from stepwatch.collect.run.spool import Spool, Stream
 from stepwatch.recording.liveness import Progress
-from stepwatch.recording.window import last_launch
 
 _LOOK_EVERY_NS, _WAS_STOPPED_NS = 250_000_000, 5 * 10**9
 
@@ -45,7 +44,7 @@ class Watchdog:
         launches.follow(streams)
         progress = host[0].progress if host and host[0].progress.count else launches.progress
         rank = host[0].rank if host else next((each.facts.rank for each in streams), None)
-        name = next((last_launch(each.history.captures()[-1:]) for each in streams), "")
+        name = next((each.last_launch for each in streams), "")
         label = f"rank {rank}" if rank else f"process {pid}"
         return Process(label, bool(rank), progress, host, launches.progress.last, name)
 
