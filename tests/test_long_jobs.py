@@ -28,6 +28,14 @@ for step in stepwatch.watch(range(1, {steps + 1}), save="r.stepwatch", perf_json
     return stepwatch.report(folder / "r.stepwatch")
 
 
+def on_gloo(folder, code, ranks, *options):
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks)
+    on_loopback = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    command = (*torchrun, *on_loopback, "--local-addr", "127.0.0.1", script(folder, code))
+    saving = ("--save", folder / "job/r.stepwatch", *options)
+    return execute(*STEPWATCH, "run", *saving, "--", *command, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
 def planted(report):
     """A busy host may add slow steps at the loop's usual line."""
     return [each for each in report.to_dict()["slow_steps"] if each["line"] != 5]
@@ -84,11 +92,7 @@ def test_of_four_ranks_on_gloo_the_late_one_and_the_one_that_hangs_are_named(tmp
         model(torch.ones(4, 8)).sum().backward()
         dist.destroy_process_group()
     """
-    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 4)
-    on_loopback = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
-    command = (*torchrun, *on_loopback, "--local-addr", "127.0.0.1", script(tmp_path, code))
-    saving = ("--save", tmp_path / "job/r.stepwatch", "--hang-after", 2)
-    printed = execute(*STEPWATCH, "run", *saving, "--", *command, env={"GLOO_SOCKET_IFNAME": "lo"})
+    printed = on_gloo(tmp_path, code, 4, "--hang-after", 2)
     assert (
         printed.stderr.count("Rank 2 holds the job back") == printed.stderr.count("Bound by") == 1
     )
@@ -130,3 +134,27 @@ def test_a_job_is_read_the_same_on_a_dask_cluster():
     ) as cluster:
         there = stepwatch.report(*files, scheduler=cluster.scheduler_address)
     assert there.to_dict() == stepwatch.report(*files).to_dict()
+
+
+def test_ranks_that_are_late_in_turn_and_one_ranks_slow_step_are_found(tmp_path):
+    pytest.importorskip("torch")
+    code = """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for step in range(1, 61):
+            if dist.get_rank() == step % 2: time.sleep(0.06)
+            if (dist.get_rank(), step) == (1, 30): time.sleep(0.4)
+            model(torch.ones(4, 8)).sum().backward(), optimizer.step()
+        dist.destroy_process_group()
+    """
+    on_gloo(tmp_path, code, 2)
+    report = stepwatch.report(tmp_path / "job")
+    job = report.to_dict()
+    first, slow = job["findings"][0], max(job["slow_steps"], key=lambda row: row["us"])
+    assert (first["cause"], first["line"]) == ("communication", 7)
+    assert first["gain_us"] == pytest.approx(30_000, rel=0.35)
+    assert job["verdict"].startswith("Ranks are late in turn")
+    assert (slow["index"], slow["line"]) == (30, 8)
+    assert "Each rank&#39;s host time outside waits" in report.to_html()

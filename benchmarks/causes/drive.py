@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).with_name("programs")))
+sys.path[:0] = [str(Path(__file__).with_name(each)) for each in ("programs", "incidents")]
 
 
 def first(count):

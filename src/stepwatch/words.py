@@ -23,6 +23,13 @@ def duration(ns: float) -> str:
     return f"{number(value)} {unit}"
 
 
+def long_duration(ns: float) -> str:
+    for seconds, unit in ((86_400, "days"), (3600, "h"), (60, "min")):
+        if ns >= 2e9 * seconds:
+            return f"{ns / 1e9 / seconds:,.0f} {unit}"
+    return duration(ns)
+
+
 def size_in_bytes(count: float) -> str:
     scale, unit = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
     return f"{number(count / scale)} {unit}"

@@ -98,6 +98,7 @@ int cuStreamIsCapturing(void *stream, int *state) { return *state = capturing, 0
 int cuStreamQuery(void) { return fake_capture_broken |= capturing, now() < free_at ? 600 : 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, initialised ? 0 : 3; }
 int cuDeviceGetName(char *name) { return strcpy(name, "Fake GPU"), 0; }
+int cuDeviceGetUuid(unsigned char *uuid) { return memset(uuid, 0xab, 16), 0; }
 int cuDriverGetVersion(int *version) { return *version = fake_driver_version, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuEventCreate(int64_t **event) { return *event = calloc(1, sizeof **event), 0; }

@@ -440,3 +440,21 @@ def test_compiled_work_keeps_its_passes_and_lines_through_a_recompilation(tmp_pa
     backward = sum(each["backward_us"] for each in products) / sum(e["gpu_us"] for e in products)
     assert backward == pytest.approx(5 / 8, abs=0.08)  # the first layer's input has no gradient
     assert max(record["lines"], key=lambda line: line["gpu_us"])["line"] == 9
+
+
+def test_a_leak_has_its_rate_and_its_line_and_the_gpu_its_health(tmp_path):
+    code = """
+        import time, torch
+        model = torch.nn.Linear(1024, 1024).cuda()
+        optimizer, kept = torch.optim.SGD(model.parameters(), 0.01), []
+        for _ in range(500):
+            output = model(torch.ones(1024, 1024, device="cuda"))
+            kept.append(output.detach().clone())
+            output.sum().backward(), optimizer.step(), time.sleep(0.01)
+        assert not torch._C._cuda_isHistoryEnabled()
+    """
+    record = record_of_run(tmp_path, script(tmp_path, code))
+    memory, health = record["memory"], record["gpu_health"]
+    assert (memory["growth_bytes"], memory["line"]) == (pytest.approx(4 << 20, rel=0.05), 7)
+    assert 500 << 22 < memory["allocated_bytes"] <= memory["reserved_bytes"] <= memory["peak_bytes"]
+    assert 0 < health["clock_mhz"] <= health["max_clock_mhz"] and health["power_w"] > 0

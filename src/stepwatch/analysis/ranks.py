@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from stepwatch.analysis.attribution.places import NOWHERE, Place
 from stepwatch.analysis.attribution.rows import Finding
+from stepwatch.analysis.lining_up import slow_steps_of_a_job, turns
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import verdict
-from stepwatch.words import duration
+from stepwatch.words import duration, first_few
 
 _STRAGGLES, _MUCH_OF_IT, _ERROR, _COMPARED = 1.05, 0.3, 0.1, 15
 
@@ -82,11 +83,26 @@ def slowest_rank(ranks: Sequence[Summary]) -> Straggler | None:
     return Straggler(ranks[at], over_median, over_fastest, own - usual, own - timed[-2][0])
 
 
+def _turn_taking(ranks: Sequence[Summary]) -> Finding | None:
+    """It costs no more than any rank waits."""
+    found, waits_ns = turns(ranks), min(map(exposed_ns, ranks))
+    if not found or (gain_ns := min(found.ns, waits_ns)) < (_STRAGGLES - 1) * ranks[0].total:
+        return None
+    message = (
+        f"In {found.share:.0%} of the steps a rank is late here, by {duration(found.late_ns)}, and "
+        f"the others wait for it (ranks {first_few(list(map(str, found.ranks)), 4)}). Give each "
+        "the same work in a step, as by batching samples of like length"
+    )
+    return Finding("communication", found.place, gain_ns, gain_ns, 3 * _ERROR * gain_ns, message)
+
+
 def job_verdict(ranks: Sequence[Summary]) -> str:
     slowest = slowest_rank(ranks)
     if not slowest:
         return verdict(leading_rank(ranks))
     own = verdict(slowest.summary)
+    if slowest.over_median < _STRAGGLES and (taken := _turn_taking(ranks)):
+        return f"Ranks are late in turn, which costs {duration(taken.gain_ns)} per step. {own}"
     if slowest.over_fastest < _STRAGGLES:
         return f"{own} No rank is much slower than the rest."
     if slowest.over_median < _STRAGGLES:
@@ -130,6 +146,19 @@ def _with_lateness(ranks: Sequence[Summary], slowest: Straggler) -> Summary:
 def leading_rank(ranks: Sequence[Summary]) -> Summary:
     """The one that a report explains."""
     slowest = slowest_rank(ranks)
-    if slowest and slowest.over_median >= _STRAGGLES and any(map(exposed_ns, ranks)):
-        return _with_lateness(ranks, slowest)
-    return slowest.summary if slowest else next((each for each in ranks if each.steady), ranks[0])
+    lead = alone = slowest.summary if slowest else next((r for r in ranks if r.steady), ranks[0])
+    if len(ranks) < 2 or not any(map(exposed_ns, ranks)):
+        return alone
+    if slowest and slowest.over_median >= _STRAGGLES:
+        lead = _with_lateness(ranks, slowest)
+    findings = list(lead.attribution.findings)
+    if taken := _turn_taking(ranks):  # that says why it waits in collectives
+        waits = [
+            f
+            for f in alone.attribution.findings
+            if f.cause == "communication" or f.place == taken.place
+        ]
+        findings = [each for each in findings if each not in waits]
+        findings = sorted([taken, *findings], key=lambda each: -each.gain_ns)
+    slow = slow_steps_of_a_job(ranks, lead)
+    return replace(lead, attribution=replace(lead.attribution, findings=findings, slow_steps=slow))

@@ -7,8 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.summary import Summary
+from stepwatch.recording.gauges import Gauge
 
 _RECENT_NS = 10 * 10**9
+_LATEST = {
+    "host_memory_bytes": ((False, Gauge.OWN_MEMORY), 1),
+    "gpu_memory_bytes": ((True, Gauge.OWN_MEMORY), 1),
+    "gpu_allocated_bytes": ((True, Gauge.ALLOCATED), 1),
+    "gpu_clock_hertz": ((True, Gauge.CLOCK_MHZ), 1e6),
+    "gpu_power_watts": ((True, Gauge.POWER_MW), 1e-3),
+}
 
 
 class Recent(NamedTuple):
@@ -46,4 +54,10 @@ def metrics_of(summary: Summary) -> dict[str, float]:
         found |= {"gpu_wait_ratio": summary.wait / summary.total}
         found |= {} if summary.gpu is None else {"gpu_busy_ratio": summary.busy}
         found |= {"overhead_ratio": summary.overhead}
-    return found
+    for memory in summary.health.memories:
+        found[f"{memory.of}_memory_peak_bytes"] = memory.peak_bytes
+    return found | {
+        key: scale * value
+        for key, (gauge, scale) in _LATEST.items()
+        if (value := summary.health.latest.get(gauge)) is not None
+    }

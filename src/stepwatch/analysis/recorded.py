@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 import msgspec
 
 from stepwatch.analysis.attribution.recorded import RecordedAttribution
+from stepwatch.analysis.health import Health
 from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.idle import Idle
@@ -127,6 +128,7 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
     return Summary(
         unit=unit,
         attribution=explained.attribution(),
+        health=Health(explained.memory, explained.gpu_health),
         apart=explained.time_apart(),
         file=str(file),
         stored_verdict=cast(tuple[Bound, str], stored) if has_verdict else None,

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from stepwatch.analysis.attribution.activities import Activity, activity_of, pause_in
+from stepwatch.analysis.attribution.collectives import may_wait_for_ranks
 from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.analysis.attribution.host_work import HostWork, Work, heaviest
-from stepwatch.analysis.attribution.places import Place, inside, place_of
+from stepwatch.analysis.attribution.places import NOWHERE, Place, inside, place_of
 from stepwatch.analysis.attribution.rows import Drift, SlowCause, SlowStepRow
+from stepwatch.analysis.names import demangled
 from stepwatch.analysis.replay.pace import slow_step_ns
 from stepwatch.analysis.summary import Summary
-from stepwatch.recording.host_log import WAITS, Samples
+from stepwatch.recording.gauges import Gauge
+from stepwatch.recording.host_log import ASLEEP, WAITS, Samples
 from stepwatch.recording.signals import NOUNS, Signal
 
 _MOST_EXPLAINED, _FEWEST_SAMPLES, _MUCH_OF_IT = 200, 3, 0.4
@@ -25,6 +28,12 @@ _BY_WORK: dict[Work, tuple[SlowCause, str]] = {
     Work.COLLECTIVE: ("communication", "a collective"),
     Work.STAGING: ("copy", "a copy"),
 }
+_BY_GAUGE: dict[int, tuple[SlowCause, str]] = {
+    Gauge.RETRIES: ("memory", "an allocator retry"),
+    Gauge.THROTTLED: ("device", "throttling"),
+    Gauge.OTHERS_SHARE: ("device", "another process on the GPU"),
+}
+_HOST_WORK, _OPTIMIZER = "the host's work", "the optimizer"
 _WAITING: tuple[SlowCause, str] = "kernel", "a wait for the GPU"
 _BEGINS_A_STEP = (Activity.INPUT, Activity.MODEL, Activity.BACKWARD)
 _Doing = tuple[SlowCause, str, Place]
@@ -41,9 +50,9 @@ class _Doings:
         if (node, flags) not in self._known:
             stack, key = self._evidence.stacks[node], self._host.key_of(node, flags)
             what = _BY_WORK.get(key[0]) if isinstance(key, tuple) else None
-            usual = (
-                "the optimizer" if activity_of(stack) is Activity.OPTIMIZER else "the host's work"
-            )
+            usual = _OPTIMIZER if activity_of(stack) is Activity.OPTIMIZER else _HOST_WORK
+            if not what and flags & ASLEEP and may_wait_for_ranks(self._evidence, stack):
+                what = _BY_WORK[Work.COLLECTIVE]
             other: tuple[SlowCause, str] = "host", pause_in(stack) or usual
             cause, kind = what or (_WAITING if flags & WAITS else other)
             self._known[node, flags] = cause, kind, place_of(stack)
@@ -67,6 +76,19 @@ def _grown(before: dict[_Doing, float], after: dict[_Doing, float]) -> tuple[_Do
     return max(growth.items(), key=lambda each: each[1])
 
 
+def _outside_cause(
+    summary: Summary, doing: _Doing, since: int, until: int
+) -> tuple[SlowCause, str] | None:
+    """What the gauges saw then, and not for most of the run."""
+    whole_ns = summary.steady_span[1] - summary.steady_span[0]
+    for _, gauge, began, ended in summary.health.episodes:
+        is_retry = gauge == Gauge.RETRIES and doing[1] in (_HOST_WORK, _OPTIMIZER)
+        is_brief = gauge == Gauge.RETRIES or 2 * (ended - began) < whole_ns
+        if began < until and since < ended and is_brief and (is_retry or doing[:2] == _WAITING):
+            return _BY_GAUGE.get(gauge)
+    return None
+
+
 def _among_the_steady(summary: Summary, evidence: Evidence, host: HostWork) -> list[SlowStepRow]:
     if not (summary.log and (least := slow_step_ns(summary))):
         return []
@@ -84,7 +106,9 @@ def _among_the_steady(summary: Summary, evidence: Evidence, host: HostWork) -> l
             continue
         doing, ns = _grown(usual, doings.times(own, 1))
         # A host that runs ahead catches up in some steps, which costs the device nothing.
-        if ns < _MUCH_OF_IT * lost or (doing[:2] == _WAITING and summary.busy >= _RUNS_AHEAD):
+        catches_up = doing[:2] == _WAITING and summary.busy >= _RUNS_AHEAD
+        outside = _outside_cause(summary, doing, ends[at], ends[at + 1])
+        if not outside and (ns < _MUCH_OF_IT * lost or catches_up):
             continue
         nodes, weights = own.stack.tolist(), own.weight.tolist()
         its = [
@@ -99,7 +123,8 @@ def _among_the_steady(summary: Summary, evidence: Evidence, host: HostWork) -> l
         # An optimizer's step is not the last thing in a turn of the user's loop.
         is_the_rest = summary.step_source == NOUNS[Signal.OPTIMIZER_STEP] and not has_begun
         number, within = int(steps[at + 1]) - is_the_rest, inside(heaviest(evidence, by_stack))
-        rows.append(SlowStepRow(number, float(lengths[at]), float(lost), *doing, within))
+        what = outside or doing[:2]
+        rows.append(SlowStepRow(number, float(lengths[at]), float(lost), *what, doing[2], within))
     return rows
 
 
@@ -122,8 +147,33 @@ def slow_steps(summary: Summary, evidence: Evidence, host: HostWork) -> list[Slo
     return sorted(rows + _among_the_steady(summary, evidence, host), key=lambda row: row.number)
 
 
+def _grown_kernel(summary: Summary, early: int, late: int) -> tuple[str, float]:
+    """The one whose time per step grew most, from before one step to after another."""
+    if not (work := summary.work):
+        return "", 0
+    steady = [each for each in work.segments if each.steps and each.last > summary.warmup_steps]
+    firsts, lasts = [s for s in steady if s.first < early], [s for s in steady if s.last > late]
+    growth = defaultdict[str, float](float)
+    for sign, segments in ((-1, firsts), (1, lasts)) if firsts and lasts else ():
+        steps = sum(each.steps for each in segments)
+        for segment in segments:
+            for kernel, tally in work.tallies(segment.totals).items():
+                if kernel.device == (summary.device.number or 0):
+                    growth[demangled(kernel.name)] += sign * tally.total_ns / steps
+    return max(growth.items(), key=lambda each: each[1], default=("", 0))
+
+
+def _launched_at(evidence: Evidence, kernel: str) -> Place:
+    if not evidence.trace:
+        return NOWHERE
+    timeline = evidence.trace.timeline
+    names = [n for n in np.unique(timeline.name).tolist() if demangled(timeline.names[n]) == kernel]
+    nodes = timeline.extra["stack"][np.isin(timeline.name, names)].tolist()
+    return place_of(heaviest(evidence, dict(Counter(nodes))))
+
+
 def drift(summary: Summary, evidence: Evidence, host: HostWork) -> Drift | None:
-    """Each quarter of the run is slower than the one before, and one line has most of that."""
+    """Each quarter is slower than the one before, and a kernel or a line has most of that."""
     if not summary.log or summary.step_source == NOUNS[Signal.REQUEST]:
         return None
     since, until = summary.steady_span
@@ -138,6 +188,10 @@ def drift(summary: Summary, evidence: Evidence, host: HostWork) -> Drift | None:
     growth = paces[-1] - paces[0]
     if paces[-1] < _SLOWER * paces[0] or (np.diff(paces) < growth / 10).any():
         return None
+    kernel, kernel_ns = _grown_kernel(summary, int(steps[edges[1]]), int(steps[edges[-2]]))
+    if kernel_ns >= 0.5 * growth:
+        place = _launched_at(evidence, kernel)
+        return Drift(float(paces[0]), float(paces[-1]), "a kernel", place, kernel)
     doings = _Doings(evidence, host)
     before, after = (
         doings.times(_between(evidence.samples, ends[a], ends[b]), steps[b] - steps[a])

@@ -7,7 +7,8 @@ from dataclasses import replace
 from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.analysis.attribution.of_a_run import host_evidence, range_evidence, unseen_wait
 from stepwatch.analysis.attribution.of_a_trace import evidence_of_trace
-from stepwatch.analysis.findings.diagnosis import Diagnosis
+from stepwatch.analysis.findings.diagnosis import Diagnosis, resource_finding
+from stepwatch.analysis.findings.resources import resource_causes
 from stepwatch.analysis.kernel_table import table_of
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.detail import Steady, detail_of
@@ -109,8 +110,11 @@ def evidence_of(summary: Summary, whole: bool = False) -> Evidence | None:
 
 def _with_findings(summary: Summary) -> Summary:
     try:
-        if summary.pacing or not summary.total or not (evidence := evidence_of(summary)):
+        if summary.pacing or not summary.total:
             return summary
+        if not (evidence := evidence_of(summary)):
+            findings = [resource_finding(summary, each) for each in resource_causes(summary)]
+            return replace(summary, attribution=replace(summary.attribution, findings=findings))
         diagnosis = Diagnosis(summary, evidence)
         diagnosis.rank()
         return replace(summary, attribution=diagnosis.attribution())

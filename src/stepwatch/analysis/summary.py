@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stepwatch.analysis.attribution.rows import Attribution
+from stepwatch.analysis.health import Health
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.traces.detail import Detail, Steady
 from stepwatch.analysis.traces.idle import Idle
@@ -15,6 +16,7 @@ from stepwatch.recording.measurement import Apart, DeviceId, Pacing, Pause
 from stepwatch.recording.steps import SlowStep, StepLog
 from stepwatch.recording.trace import Trace
 from stepwatch.recording.window import Capture
+from stepwatch.recording.work import WorkLog
 
 Bound = Literal["gpu", "host", "sync", "communication", "dependency", "launches", "unknown"]
 HOST_WORK, WAIT = "host work", "GPU wait"
@@ -42,6 +44,7 @@ class Summary:
     phases: dict[str, float] = field(default_factory=dict)
     shapes: bool = False
     attribution: Attribution = field(default_factory=Attribution)
+    health: Health = field(default_factory=Health)
     # From a timeline: the whole of a trace, or one window of a measured run.
     is_trace: bool = False
     trace: Trace | None = None
@@ -66,6 +69,7 @@ class Summary:
     log: StepLog | None = None
     window: Capture | None = None
     labelled: Capture | None = None
+    work: WorkLog | None = None
     host_profile: HostProfile | None = None
     steady_span: tuple[int, int] = (0, 0)  # on the host
     apart: list[Apart] = field(default_factory=list)
@@ -77,7 +81,7 @@ class Summary:
 
     def without_evidence(self) -> Summary:
         """Small enough to keep for every rank of a job."""
-        return replace(self, trace=None, window=None, labelled=None, host_profile=None)
+        return replace(self, trace=None, window=None, labelled=None, work=None, host_profile=None)
 
     @property
     def busy(self) -> float:

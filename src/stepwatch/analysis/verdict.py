@@ -21,6 +21,7 @@ _BOUND_BY = {
     "sync": "synchronisation",
     "launches": "gaps between kernels",
 }
+_AILMENTS = {"memory": "memory may run out", "device": "the GPU is shared or throttled"}
 _REMEDIES = {
     "input": "stop waiting for data",
     "sync": "wait and read results back less often",
@@ -29,6 +30,7 @@ _REMEDIES = {
     "kernel": "speed up the kernels",
     "communication": "wait less for communication",
     "stall": "avoid the slow steps",
+    "memory": "use less memory",
 }
 
 
@@ -117,6 +119,9 @@ def _by_the_findings(summary: Summary, found: Bound) -> str:
         gain = f"{duration(first.gain_ns)} per {summary.unit}"
         then = ";" if summary.gpu is None else ", so"
         return f"{state}{then} {_remedy(summary, first)}{at}, to gain {gain}"
+    for each in summary.attribution.findings:
+        if each.cause in _AILMENTS:
+            return f"{state}, and {_AILMENTS[each.cause]}"
     if first:
         return f"{state} and the loop is healthy, so to gain more, {_remedy(summary, first)}{at}"
     if not summary.attribution.is_priced or found == "gpu":

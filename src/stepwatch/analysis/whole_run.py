@@ -7,8 +7,11 @@ from collections import Counter
 from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+
 from stepwatch.analysis.device_time import DeviceTime, device_time
 from stepwatch.analysis.estimate import recording_cost_ns
+from stepwatch.analysis.health import Health, health_of
 from stepwatch.analysis.kernel_table import KernelTable
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.warmup import first_steady_row
@@ -173,6 +176,19 @@ def _check_waits(found: DeviceTime, total: float, wait: float, batches: int) -> 
         )
 
 
+def _health(measurement: Measurement, device: DeviceId, steady: Row) -> Health:
+    if not measurement.vitals.series:
+        return Health()
+    marks, since, until = (
+        measurement.steps.ends.rows(slice(None)),
+        steady.time,
+        measurement.end.time,
+    )
+    if measurement.step_source == BY_THE_CLOCK:
+        marks = np.array([[since, 0], [until, (until - since) / 1e9]])
+    return health_of(measurement.vitals, device, marks, (since, until))
+
+
 def _summary(
     measurement: Measurement, steady_row: int, device: DeviceId, logs: list[WorkLog]
 ) -> Summary:
@@ -229,6 +245,8 @@ def _summary(
         pacing=measurement.pacing,
         window=next((w.sampler.sample() for w in logs if not w.facts.lower_bound), None),
         labelled=next((w.labelled for w in logs if w.labelled), None),
+        work=next((w for w in logs if not w.facts.lower_bound), None),
+        health=_health(measurement, device, steady),
         host_profile=measurement.host,
         steady_span=(steady.time, end.time),
         apart=measurement.apart,

@@ -134,6 +134,8 @@ class Decoder:
             facts.dropped += value
         elif kind == Type.DEVICE:
             facts.devices[device] = text
+        elif kind == Type.DEVICE_UUID:
+            facts.uuids[device] = text
         elif kind == Type.NOTE and text not in facts.notes:
             facts.notes.append(text)
         elif kind == Type.LOG:

@@ -11,6 +11,7 @@ from stepwatch.host import processor_name
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import HostLog
 from stepwatch.recording.measurement import DeviceId, Measurement
+from stepwatch.recording.vitals import Vitals, VitalsLog
 
 Host = tuple[HostDecoder, HostLog]
 
@@ -22,6 +23,13 @@ def with_stacks(measurement: Measurement, host: Host | None) -> Measurement:
     samples = measurement.host.samples if measurement.host else log.samples()
     windows = (each for work in measurement.work for each in work.kept())
     return replace(measurement, host=decoder.profile(samples, windows), host_notes=decoder.notes)
+
+
+def with_vitals(measurement: Measurement, outside: VitalsLog, host: Host | None) -> Measurement:
+    vitals = outside.vitals() | (host[1].vitals.vitals() if host else Vitals())
+    return replace(
+        measurement, vitals=vitals.on_clock(measurement.cuts) if measurement.cuts else vitals
+    )
 
 
 def by_framework(history: History | None, host: Host | None) -> Measurement | None:

@@ -56,6 +56,7 @@ class Process(NamedTuple):
     host: Host | None
     launched_at: int = 0
     last_launch: str = ""
+    gpu_share: int | None = None  # of the last moment, in percent, by NVML
 
     def threads(self) -> list[Thread]:
         """The loop's first. Our own are left out."""
@@ -135,7 +136,11 @@ def _about_the_gpu(process: Process, threads: Sequence[Thread], now: int) -> lis
         facts.append(
             f"The last work to be recorded was {shortened(demangled(process.last_launch), True)}."
         )
-    if any(t.flags & WAITS or activity_of(t.stack) is Activity.WAIT for t in threads):
+    waits = any(t.flags & WAITS or activity_of(t.stack) is Activity.WAIT for t in threads)
+    if process.gpu_share is not None:
+        state = f"still working ({process.gpu_share}% busy)" if process.gpu_share else "idle"
+        facts.append(f"The GPU is {state}{', and a thread waits for it' * waits}.")
+    elif waits:
         facts.append("A thread waits for the GPU, so that is still working.")
     elif facts and threads:
         facts.append("No thread waits for the GPU.")

@@ -25,6 +25,13 @@ _GAUGES = {
     "gpu_busy_ratio": "The share of the run for which the GPU was busy.",
     "gpu_wait_ratio": "The share of the run for which the host waited for the GPU.",
     "overhead_ratio": "The share of the run that measuring cost.",
+    "host_memory_bytes": "The process's memory on the host, without mapped files.",
+    "host_memory_peak_bytes": "The most that it has been.",
+    "gpu_memory_bytes": "The process's memory on the GPU.",
+    "gpu_memory_peak_bytes": "The most that it has been.",
+    "gpu_allocated_bytes": "The part of it that PyTorch's tensors have.",
+    "gpu_clock_hertz": "The SMs' clock.",
+    "gpu_power_watts": "The power that the GPU draws.",
 }
 
 

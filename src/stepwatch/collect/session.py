@@ -12,7 +12,7 @@ from functools import partial
 
 from stepwatch.collect import feed, unseen
 from stepwatch.collect.devices.protocol import Device, Mode, Ranges, Source
-from stepwatch.collect.finding import Host, with_stacks
+from stepwatch.collect.finding import Host, with_stacks, with_vitals
 from stepwatch.collect.host.reader import HostReader
 from stepwatch.collect.host.stack_sampler import stack_sampler, why_no_stacks
 from stepwatch.collect.marks import Marks
@@ -20,6 +20,7 @@ from stepwatch.collect.pauses import Pauses
 from stepwatch.collect.run.settings import SHAPES
 from stepwatch.collect.seeker import Seeker
 from stepwatch.collect.subscription import Subscription, drain
+from stepwatch.collect.vitals.watched import OwnVitals
 from stepwatch.locks import unless_stuck
 from stepwatch.recording.measurement import UNKNOWN_DEVICE, DeviceId, Measurement, Pacing
 from stepwatch.recording.step_ends import RECENT
@@ -55,6 +56,7 @@ class Session:
         self._collected_at, self._was_interrupted = 0, False
         self._final: Measurement | None = None
         self.host: HostReader | None = None
+        self.vitals: OwnVitals | None = None
         self._host_notes: list[str] = []
         self._seeker: Seeker | None = None
         self._seeks_steps, self.is_paced = seeks_steps, pacing is not None
@@ -68,6 +70,7 @@ class Session:
         if self.in_real_time and not self._pacing:
             self._host_notes = why_no_stacks()
             self.host = HostReader(stacks) if (stacks := stack_sampler()) else None
+            self.vitals = OwnVitals(any(source.backend == "cuda" for source in sources))
         for source in sources:
             self._subscriptions.append(
                 Subscription(source, mode, True, self._keeps_shapes, self._add)
@@ -146,11 +149,14 @@ class Session:
     def _take_turn(self, is_asked: bool = False) -> float:
         for each in self._subscriptions:
             each.feed.pump(may_hold=self.in_real_time and not is_asked)
-        if self.host:
-            with feed.lock:
-                self.host.pump()
         is_polled = any(each.source.is_polled() for each in self._subscriptions)
-        return feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
+        seconds = feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
+        with feed.lock:
+            if self.vitals and not is_asked:
+                seconds = min(seconds, self.vitals.take_turn(self._subscriptions))
+            if self.host:
+                self.host.pump()
+        return seconds
 
     def note(self, words: str) -> None:
         if words not in self._notes:
@@ -228,6 +234,8 @@ class Session:
                     "the device was still working at the end, so the time per step is too low"
                 )
             with feed.lock:
+                if self.vitals:
+                    self.vitals.close(self._subscriptions)
                 end = _with_tail(last, last if interrupted else row, last_busy - row.time)
                 final = self._measurement(log, end, last_busy, has_ended=True)
                 self._leave()
@@ -266,7 +274,8 @@ class Session:
             )
         elif self._seeks_steps and has_ended and not (end.steps or self._was_interrupted):
             marked.notes.append("no step was marked, and none was found: call w.step() after each")
-        return with_stacks(found or marked, host)
+        whole = with_stacks(found or marked, host)
+        return with_vitals(whole, self.vitals.log, host) if self.vitals else whole
 
     def _from_marks(self, log: StepLog, end: Row, now: int) -> Measurement:
         marks, notes, own_ns = self.marks, self._notes.copy(), 0

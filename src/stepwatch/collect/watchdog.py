@@ -10,6 +10,7 @@ import numpy as np
 from stepwatch.collect.hangs import Process, patience_ns, report_hang
 from stepwatch.collect.run.settings import SPOOL
 from stepwatch.collect.session import Session
+from stepwatch.recording.gauges import Gauge
 from stepwatch.recording.liveness import Progress
 
 _GRACE_NS = 2 * 10**9  # after which the stack sampler, which needs no GIL, reports instead
@@ -41,7 +42,9 @@ class Watchdog:
             self._progressed(now)
         elif self._reports and self._progress.last:
             stacks = (host.decoder, host.log) if host else None
-            process = Process("", False, self._progress, stacks, 0, self._session.last_launch())
+            vitals, last_launch = self._session.vitals, self._session.last_launch()
+            share = vitals.log.latest(Gauge.OWN_SHARE) if vitals else None
+            process = Process("", False, self._progress, stacks, 0, last_launch, share)
             if host:
                 host.sampler.postpone(_GRACE_NS + 10**9)
             if process.is_hung(now, self._given_ns):

@@ -13,7 +13,7 @@ from stepwatch.analysis.recent import metrics_of, recent
 from stepwatch.analysis.summary import Summary
 from stepwatch.errors import StepwatchError
 from stepwatch.live.reading import command_of, measured_processes, summaries_of
-from stepwatch.report import attribution_text, terminal
+from stepwatch.report import attribution_text, health_text, terminal
 from stepwatch.report.record import perf_record
 from stepwatch.report.report_json import report_json
 from stepwatch.report.text import opening
@@ -71,6 +71,7 @@ def screen(pid: int, ranks: Sequence[Summary]) -> RenderableType:
                 f"the slowest {duration(latest.slowest_ns)}{busy}",
                 "bold",
             ),
+            *map(terminal.text, health_text.lines(lead)),
             "",
         ]
     warnings = map(terminal.warning, lead.warnings)

@@ -12,6 +12,7 @@ from stepwatch.recording.signals import BEGINS_SEQUENCE, Signal
 from stepwatch.recording.stacks import Stacks
 from stepwatch.recording.step_ends import StepEnds, slowest_among
 from stepwatch.recording.timeline import Column
+from stepwatch.recording.vitals import VitalsLog
 
 # A sample's flags: its thread's state, and then its parts in the program.
 HOLDS_GIL, ASLEEP, WAITS, COLLECTS, MAIN, LAUNCHES, MARKS = (1 << bit for bit in range(7))
@@ -97,6 +98,7 @@ class HostLog:
     def __init__(self) -> None:
         self._samples = _Rows(len(Samples._fields), _MOST_SAMPLES, self._thinned)
         self.own_steps: StepEnds | None = None  # a watch's marks
+        self.vitals = VitalsLog()  # what only the process itself can read
         self._marks: dict[Signal, _Rows] = {}
         self._steps = dict.fromkeys(Signal, 0)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stepwatch.recording.cuts import Cuts
 from stepwatch.recording.host_log import HostProfile
 from stepwatch.recording.stacks import Frame
 from stepwatch.recording.steps import Row, StepLog
+from stepwatch.recording.vitals import Vitals
 from stepwatch.recording.work import WorkLog
 
 # Where steps come from, when it is not a pattern of kernels.
@@ -80,3 +82,5 @@ class Measurement:
     pauses: list[Pause] = field(default_factory=list)
     host: HostProfile | None = None
     host_notes: list[str] = field(default_factory=list)  # why it is missing, or lacks something
+    vitals: Vitals = field(default_factory=Vitals)
+    cuts: Cuts | None = None  # what its clock leaves out. A recording has no more need of them

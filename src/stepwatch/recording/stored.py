@@ -18,6 +18,7 @@ from stepwatch.recording.stacks import Frame, Stacks
 from stepwatch.recording.steps import Row, SlowStep, StepLog
 from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.totals import Kernel, Segment, Tally, Totals
+from stepwatch.recording.vitals import Episode, Series, Vitals
 from stepwatch.recording.window import (
     CALL_COLUMNS,
     ORIGIN_COLUMNS,
@@ -72,6 +73,12 @@ class _Work(msgspec.Struct):
     merged_shapes: bool
 
 
+class _Vitals(msgspec.Struct):
+    series: list[tuple[int, int, bytes, bytes, int]]  # a device, a gauge, times, values, the peak
+    episodes: list[Episode]
+    kept: list[Frame]
+
+
 class State(msgspec.Struct):
     """The totals so far. Each replaces the one before."""
 
@@ -98,6 +105,7 @@ class State(msgspec.Struct):
     apart: list[Apart] = msgspec.field(default_factory=list)
     pauses: list[Pause] = msgspec.field(default_factory=list)
     host_notes: list[str] = msgspec.field(default_factory=list)
+    vitals: _Vitals | None = None
 
 
 class Marks(msgspec.Struct):
@@ -165,8 +173,26 @@ def state_of(measurement: Measurement) -> State:
         ranges=sorted(log.ranges),
         slowest=log.slowest,
         work=list(map(_stored_work, measurement.work)),
+        vitals=_stored_vitals(measurement.vitals),
         **{name: getattr(measurement, name) for name in _PLAIN},
     )
+
+
+def _stored_vitals(vitals: Vitals) -> _Vitals:
+    series = [
+        (*key, _packed(s.times), _packed(s.values), s.peak) for key, s in vitals.series.items()
+    ]
+    return _Vitals(series, vitals.episodes, vitals.kept)
+
+
+def _vitals(stored: _Vitals) -> Vitals:
+    series = {}
+    for device, gauge, *columns, peak in stored.series:
+        times, values = np.stack([*map(_unpacked, columns)])
+        if not len(times) or values.min() < 0:
+            raise ValueError("a gauge has no readings, or one below zero")
+        series[device, gauge] = Series(times, values, peak)
+    return Vitals(series, stored.episodes, stored.kept)
 
 
 def _stored_work(log: WorkLog) -> _Work:
@@ -240,7 +266,10 @@ def measurement_of(
         _work(each, state.shapes, windows.get(i), labelled.get(i))
         for i, each in enumerate(state.work)
     ]
-    return Measurement(steps=log, work=work, **{name: getattr(state, name) for name in _PLAIN})
+    vitals = _vitals(state.vitals) if state.vitals else Vitals()
+    return Measurement(
+        steps=log, work=work, vitals=vitals, **{name: getattr(state, name) for name in _PLAIN}
+    )
 
 
 def stored_marks(marks: Column) -> Marks:

@@ -113,6 +113,7 @@ class SourceFacts:
     ended: bool = False
     failed: bool = False  # a fault stopped it, so there may be work that it never saw
     uncounted_before: list[int] = field(default_factory=list)  # when counting began late
+    uuids: dict[int, str] = field(default_factory=dict)  # of the devices that NVML may know
 
 
 def last_launch(captures: Sequence[Capture]) -> str:

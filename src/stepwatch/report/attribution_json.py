@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import msgspec
+
 from stepwatch.analysis.attribution.places import NOWHERE
 from stepwatch.analysis.attribution.rows import Drift, Finding, Line, Operator, SlowStepRow
 from stepwatch.analysis.summary import Summary
@@ -63,7 +65,7 @@ def _slow_step(row: SlowStepRow) -> dict[str, Any]:
 
 def _drift(drift: Drift) -> dict[str, Any]:
     times = {"first_us": drift.first_ns / 1e3, "last_us": drift.last_ns / 1e3}
-    return {**times, "kind": drift.kind, **drift.place._asdict()}
+    return {**times, "kind": drift.kind, "kernel": drift.kernel, **drift.place._asdict()}
 
 
 def attribution_json(summary: Summary) -> dict[str, Any]:
@@ -78,6 +80,8 @@ def attribution_json(summary: Summary) -> dict[str, Any]:
         "mfu_precision": found.precision or None,
         f"slow_{summary.unit}s": list(map(_slow_step, found.slow_steps)),
         "drift": _drift(found.drift) if found.drift else None,
+        "memory": msgspec.to_builtins(summary.health.memory),
+        "gpu_health": msgspec.to_builtins(summary.health.gpu),
         "apart": [
             {"kind": each.kind, "total_us": each.ns / 1e3, "count": each.times, "steps": each.steps}
             for each in summary.apart

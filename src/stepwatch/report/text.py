@@ -11,7 +11,7 @@ from stepwatch.analysis.kernel_table import over_all
 from stepwatch.analysis.ranks import exposed_ns, job_verdict, lateness, leading_rank, own_time_ns
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.detail import Detail
-from stepwatch.report import attribution_text, over_time, phrases
+from stepwatch.report import attribution_text, health_text, over_time, phrases
 from stepwatch.report.terminal import grid, kernel_table, text, warning
 from stepwatch.words import duration, number
 
@@ -105,6 +105,10 @@ def render(ranks: Sequence[Summary], process: str = "", warnings: Sequence[str] 
         parts += ["", _devices(summary.detail)]
     if table.rows:
         parts += ["", *(["All ranks:"] if len(ranks) > 1 else []), kernel_table(table)]
-    notes = [*phrases.footnotes(summary), *(f"skipped {each}" for each in phrases.skipped(ranks))]
+    notes = [
+        *health_text.lines(summary),
+        *phrases.footnotes(summary),
+        *(f"skipped {each}" for each in phrases.skipped(ranks)),
+    ]
     ending = [*map(text, notes), *map(warning, [*warnings, *phrases.warnings(ranks)])]
     return Group(*parts, *([""] if ending else []), *ending)

@@ -213,7 +213,7 @@ class _Forecaster:
 def estimated(summary: Summary, findings: Sequence[Finding], change: Change) -> Forecast:
     """With no window to replay, gains add up, as far as the device's work leaves room."""
     own = [findings[number - 1] for number in change.fix]
-    on_the_gpu = sum(each.gain_ns for each in own if each.cause == "kernel")
+    on_the_gpu = sum(each.gain_ns for each in own if each.cause in ("kernel", "device"))
     step_ns = max(
         1, (summary.gpu or 0) - on_the_gpu, summary.total - sum(each.gain_ns for each in own)
     )

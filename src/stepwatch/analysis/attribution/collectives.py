@@ -11,6 +11,7 @@ from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.recording.busy import busy_time
 from stepwatch.recording.host_log import ASLEEP
 from stepwatch.recording.stacks import Stack
+from stepwatch.recording.timeline import Mask
 from stepwatch.recording.trace import Kind
 
 _ON_THE_HOST = re.compile("^(gloo|mpi):")
@@ -28,6 +29,16 @@ def may_wait_for_ranks(evidence: Evidence, stack: Stack) -> bool:
     )
 
 
+def are_in_collectives(evidence: Evidence) -> Mask:
+    """Of a measured run's samples."""
+    samples = evidence.samples
+    waits = are_in(evidence.stacks, samples.stack, Activity.COLLECTIVE)
+    if reduces_in_backward(evidence):
+        in_backward = are_in(evidence.stacks, samples.stack, Activity.BACKWARD)
+        waits |= in_backward & (samples.flags & ASLEEP > 0)
+    return waits
+
+
 def time_in_collectives(evidence: Evidence) -> float:
     """Per step. On CUDA it holds backward's launching too, which is alike in every rank."""
     samples = evidence.samples
@@ -36,8 +47,4 @@ def time_in_collectives(evidence: Evidence) -> float:
         rows = rows[trace.timeline.named(_ON_THE_HOST, rows)] if len(rows) else rows
         spans = trace.timeline.start[rows], trace.timeline.end[rows]
         return busy_time(*spans) * evidence.ns_per_weight
-    waits = are_in(evidence.stacks, samples.stack, Activity.COLLECTIVE)
-    if reduces_in_backward(evidence):
-        in_backward = are_in(evidence.stacks, samples.stack, Activity.BACKWARD)
-        waits |= in_backward & (samples.flags & ASLEEP > 0)
-    return float(np.sum(samples.weight[waits])) * evidence.ns_per_weight
+    return float(np.sum(samples.weight[are_in_collectives(evidence)])) * evidence.ns_per_weight

@@ -17,9 +17,8 @@ from stepwatch.analysis.attribution.rows import (
     SlowCause,
     SlowStepRow,
 )
+from stepwatch.analysis.health import Amount, GpuState, Memory
 from stepwatch.recording.measurement import Apart
-
-Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 
 class _Place(msgspec.Struct, kw_only=True):
@@ -112,9 +111,10 @@ class _Drift(_Place):
     first_us: Amount
     last_us: Amount
     kind: str
+    kernel: str | None = None
 
     def row(self) -> Drift:
-        return Drift(1e3 * self.first_us, 1e3 * self.last_us, self.kind, self.place)
+        return Drift(1e3 * self.first_us, 1e3 * self.last_us, self.kind, self.place, self.kernel)
 
 
 class _Apart(msgspec.Struct):
@@ -134,6 +134,8 @@ class RecordedAttribution(msgspec.Struct):
     mfu_precision: str | None = None
     slow_steps: list[_SlowStep] = msgspec.field(default_factory=list)
     drift: _Drift | None = None
+    memory: Memory | None = None
+    gpu_health: GpuState | None = None
     apart: list[_Apart] = msgspec.field(default_factory=list)
 
     def attribution(self) -> Attribution:

@@ -7,10 +7,24 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from stepwatch.analysis.attribution.places import NOWHERE, Place
+from stepwatch.recording.timeline import Column, Floats
 
-CauseName = Literal["input", "sync", "host", "launch", "copy", "kernel", "communication", "stall"]
+CauseName = Literal[
+    "input",
+    "sync",
+    "host",
+    "launch",
+    "copy",
+    "kernel",
+    "communication",
+    "stall",
+    "memory",
+    "device",
+]
 
-SlowCause = Literal["gc", "compile", "input", "host", "copy", "kernel", "communication"]
+SlowCause = Literal[
+    "gc", "compile", "input", "host", "copy", "kernel", "communication", "memory", "device"
+]
 
 
 class Finding(NamedTuple):
@@ -63,6 +77,15 @@ class Drift(NamedTuple):
     last_ns: float
     kind: str  # of what grew
     place: Place
+    kernel: str | None = None
+
+
+class OwnWork(NamedTuple):
+    """The host's time outside waits, in stretches of steps that are the same in every rank."""
+
+    edges: Column  # steps
+    ns: Floats  # per step
+    places: Sequence[Place] = ()  # where each single step spent most beyond a quick one
 
 
 @dataclass
@@ -87,4 +110,6 @@ class Attribution:
     sources: dict[str, str] = field(default_factory=dict)
     slow_steps: Sequence[SlowStepRow] = ()
     drift: Drift | None = None
+    own_work: OwnWork | None = None  # over the whole run
+    recent_own_work: OwnWork | None = None  # step by step
     collective_ns: float = 0  # for which collectives on the host may have held the loop

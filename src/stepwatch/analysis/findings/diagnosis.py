@@ -19,6 +19,8 @@ from stepwatch.analysis.attribution.rows import Attribution, Finding
 from stepwatch.analysis.findings import kernels, on_the_host, transfers
 from stepwatch.analysis.findings.cause import Case, Cause
 from stepwatch.analysis.findings.gaps import Gaps
+from stepwatch.analysis.findings.resources import resource_causes
+from stepwatch.analysis.own_work import own_work_by_step
 from stepwatch.analysis.replay.baseline import Baseline
 from stepwatch.analysis.replay.calibration import HOST_ERROR, Fit
 from stepwatch.analysis.replay.fixes import fixed, together
@@ -101,17 +103,27 @@ class Diagnosis:
         self.own_work: Floats | float = np.minimum(
             1, sum(each.fix.less_host for each, _ in self._own_work)
         )
+        self._slow_steps = slow_steps(summary, evidence, host)
         self.causes: list[Cause] = []
         self.findings: list[Finding] = []
 
     def rank(self) -> list[Finding]:
         case = self._case
-        if not self.is_priced:
-            return []
+        resources = list(resource_causes(case.summary, self._slow_steps))
+        priced = [(resource_finding(case.summary, cause), cause) for cause in resources]
+        if self.is_priced:
+            priced += self._gains(resources)
+        priced.sort(key=lambda each: -each[0].gain_ns)
+        self.findings, self.causes = [each for each, _ in priced], [each for _, each in priced]
+        return self.findings
+
+    def _gains(self, resources: list[Cause]) -> list[tuple[Finding, Cause]]:
+        case, explained = self._case, {each.name for each in resources if each.estimate_ns}
         causes = [each for each, _ in self._own_work if each.estimate_ns]
         causes += [
-            *on_the_host.slow_steps(case),
-            *kernels.wasteful_kernels(case),
+            *(() if "memory" in explained else on_the_host.slow_steps(case)),
+            # On a slowed GPU, every kernel seems far from its roofline.
+            *(() if "device" in explained else kernels.wasteful_kernels(case)),
             *on_the_host.launches(case),
         ]
         for find in (
@@ -132,8 +144,7 @@ class Diagnosis:
         ):
             cause = kernels.dominant_work(case)
             priced.append((_finding(cause, 0, 0), cause))
-        self.findings, self.causes = [each for each, _ in priced], [each for _, each in priced]
-        return self.findings
+        return priced
 
     def _launching_keeps_up(self, causes: list[Cause]) -> bool:
         """Launches are no cause of their own if the host's other fixes keep the device busy."""
@@ -225,8 +236,9 @@ class Diagnosis:
             case.evidence.method,
             tables.flames_of(case.evidence, shares) if lines else (),
             case.evidence.sources,
-            slow_steps(case.summary, case.evidence, case.host),
+            self._slow_steps,
             drift(case.summary, case.evidence, case.host),
+            *own_work_by_step(case.summary, case.evidence),
             time_in_collectives(case.evidence),
         )
 
@@ -234,6 +246,11 @@ class Diagnosis:
 def _is_noise(finding: Finding, step_ns: float) -> bool:
     is_small = finding.cause == "host" and finding.gain_ns < 2 * _WORTH_TELLING * step_ns
     return is_small and finding.gain_ns < 2 * finding.error_ns
+
+
+def resource_finding(summary: Summary, cause: Cause) -> Finding:
+    gain = cause.estimate_ns
+    return _finding(cause, gain, min(gain, hypot(_LEAST_ERROR * summary.total, cause.doubt * gain)))
 
 
 def _finding(cause: Cause, gain_ns: float, error_ns: float) -> Finding:

@@ -150,6 +150,7 @@ def framework_measurement(
         own_ns=_MARK_NS * int(marks.steps[-1]),
         single_steps=signal is Signal.REQUEST or len(ends) == marks.steps[-1],
         apart=steps.apart,
+        cuts=steps.cuts,
         pauses=list(steps.pauses),
         host=replace(host, samples=samples._replace(time=steps.cuts(samples.time))),
     )

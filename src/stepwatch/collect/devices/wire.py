@@ -39,6 +39,9 @@ class Type(IntEnum):
     MODULE = 18  # the torch.nn.Module at the address `value` is called `text`
     PROGRESS = 19  # a watched loop had ended another step by `time`. With no `value`, it is over
     ROLL_CALL = 20  # at `time`, as was every other thread, the thread `lane` was at `stack`
+    DEVICE_UUID = 21  # `text` is what NVML calls `device`
+    GAUGE = 22  # at `time`, the gauge `kind` of `device` read `value`
+    KEPT = 23  # `text` is the stack, as JSON, that allocated most of what a leak keeps
 
 
 KERNEL, COPY, FILL = range(3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import time
@@ -22,7 +23,7 @@ from stepwatch.recording.stacks import INSTALLED, IS_MODULE, Frame, Stacks
 from stepwatch.recording.window import Capture
 
 _LARGEST_SOURCE, _MOST_SOURCES = 256 << 10, 64
-_IN_BULK = Type.SAMPLE, Type.MARK, Type.PROGRESS, Type.ROLL_CALL
+_IN_BULK = Type.SAMPLE, Type.MARK, Type.PROGRESS, Type.ROLL_CALL, Type.GAUGE
 _FULL = "there were too many different stacks, so later ones end at a caller"
 _OUR_OWN = Path(__file__).parents[2]
 _NOT_THE_USERS = re.compile(
@@ -70,7 +71,10 @@ class HostDecoder:
             self._texts += texts
             records = np.frombuffer(chunk, RECORD)
             samples, marks = (records[records["type"] == t] for t in (Type.SAMPLE, Type.MARK))
+            gauges = records[records["type"] == Type.GAUGE][["time", "device", "kind", "value"]]
             for log in self.logs:
+                for time_, device, gauge, value in gauges.tolist():
+                    log.vitals.add(time_, device, {gauge: value})
                 log.add_samples(_columns(samples, "time", "value", "stack", "lane", "flags"))
                 for signal in np.unique(marks["kind"]).tolist() if len(marks) else ():
                     own = marks[marks["kind"] == signal]
@@ -94,6 +98,12 @@ class HostDecoder:
     def _learn(self, kind: int, text: str, value: int) -> None:
         if kind == Type.MODULE:
             self._modules[value] = text
+        elif kind == Type.KEPT:
+            for log in self.logs:
+                log.vitals.kept = [
+                    Frame(file, line, function, INSTALLED * _is_installed(file))
+                    for file, line, function in json.loads(text)
+                ]
         elif kind == Type.RANK:
             self.rank = text
         elif kind == Type.DROPPED and value:

@@ -43,6 +43,8 @@ class StackSampler:
         self.progress, self.postpone = library.sw_progress, library.sw_postpone
         self.progress.argtypes = self.postpone.argtypes = [c_int64]
         self.loop_ended = library.sw_loop_ended
+        self.gauge, self.name_kept = library.sw_gauge, library.sw_name_kept
+        self.gauge.argtypes = c_int, c_int, c_int64
         self.address = ctypes.addressof(c_int.in_dll(library, "sw_host"))
         stack, line = library.sw_begin((c_int64 * len(offsets))(*offsets)), sys._getframe().f_lineno
         if self._innermost(stack) != (line, "__init__"):

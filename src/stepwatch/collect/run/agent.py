@@ -28,6 +28,7 @@ from stepwatch.collect.host import frameworks
 from stepwatch.collect.host.stack_sampler import stack_sampler, why_no_stacks
 from stepwatch.collect.host.torch_labels import LABELS
 from stepwatch.collect.run.settings import AGENT_FILE, KERNELS, SPOOL, file_of
+from stepwatch.collect.vitals.allocator import ALLOCATOR
 
 _TIMEOUT_SECONDS = 5
 _MOST_UNREAD_CHUNKS = 600  # a minute's: nobody is reading
@@ -129,6 +130,7 @@ def _follow_python(folder: Path) -> None:
         return
     stacks.open(str(folder))
     frameworks.follow_steps(start)
+    ALLOCATOR.follow_from_cudas_start()
     for framework in ("torch", "jax"):
         Patches(framework, lambda *_: stacks.start()).acquire(start)
     with suppress(OSError, KeyError, AttributeError):

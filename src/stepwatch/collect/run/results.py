@@ -14,7 +14,13 @@ from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.verdict import bound
 from stepwatch.collect import unseen
 from stepwatch.collect.devices.protocol import Mode
-from stepwatch.collect.finding import Host, by_framework, unmarked_measurement, with_stacks
+from stepwatch.collect.finding import (
+    Host,
+    by_framework,
+    unmarked_measurement,
+    with_stacks,
+    with_vitals,
+)
 from stepwatch.collect.run import settings
 from stepwatch.collect.run.own_loops import instead_of, read_own_loop
 from stepwatch.collect.run.spool import Options, Spool, Stream
@@ -159,6 +165,8 @@ class Results:
             notes = [*self.notes, *self._spool.agents_notes]
             notes += [_KILLED] if is_final and not has_ended else []
             notes += [*self.remarks, *self._about_the_step(streams), *measurement.notes]
+            if not (measurement.vitals.series and measurement.apart):  # those are on its own clock
+                measurement = self._with_vitals(measurement, pid)
             owner = Owner(pid, rank, measurement.device.backend, None)
             yield Result(
                 owner,
@@ -169,6 +177,11 @@ class Results:
                     ended=is_final,
                 ),
             )
+
+    def _with_vitals(self, measurement: Measurement, pid: int) -> Measurement:
+        if measurement.pacing:
+            return measurement
+        return with_vitals(measurement, self._spool.monitor.logs[pid], self._spool.host_of(pid))
 
     def _unmarked(self, stream: Stream, host: Host | None) -> Measurement | None:
         """A framework's steps, then a range with a usual name for one, then a pattern."""
@@ -243,6 +256,8 @@ class Results:
             notes=self.remarks + notes,
             step_source=BY_THE_CLOCK,
         )
-        measurement = with_stacks(measurement, spool.host_of(self._pid))
+        measurement = self._with_vitals(
+            with_stacks(measurement, spool.host_of(self._pid)), self._pid
+        )
         measurement.host_notes = [*measurement.host_notes, *spool.why_no_stacks]
         return Result(Owner(self._pid, None, "cpu", None), measurement)

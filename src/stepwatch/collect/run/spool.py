@@ -19,13 +19,14 @@ from stepwatch.collect.host.stack_sampler import NO_STACKS
 from stepwatch.collect.run import settings
 from stepwatch.collect.run.child import own_environment
 from stepwatch.collect.run.range_steps import RangeSteps
+from stepwatch.collect.vitals.monitor import Gpus, Monitor, gpus_at_work
 from stepwatch.log import debug
 from stepwatch.recording.history import History
 from stepwatch.recording.host_log import HostLog
 from stepwatch.recording.window import SourceFacts, last_launch
 
 _METHODS = {each.backend: each.method for each in (cuda.SamplerSource, OpenClSource, WebGpuSource)}
-_FEW_HOSTS = 16
+_FEW_HOSTS, _READ_EVERY_SECONDS = 16, 0.15
 
 
 class Options(NamedTuple):
@@ -104,6 +105,25 @@ class Spool:
         self.own_loops: dict[str, int] = {}  # the name of each recording, and its process
         self.agents_notes: list[str] = []
         self.why_no_stacks: list[str] = []
+        self.monitor, self._next_reading = Monitor(), 0.0
+
+    def read_vitals(self, program: int) -> None:
+        """Of the processes that have launched or stepped, and of the program itself."""
+        if time.monotonic() < self._next_reading:
+            return
+        self._next_reading = time.monotonic() + _READ_EVERY_SECONDS
+        stepping = [each.pid for each in self.hosts.values() if each.decoder.marks]
+        processes: dict[int, Gpus] = {
+            pid: {} for pid in (program, *stepping, *self.own_loops.values())
+        }
+        for each in self.streams.values():
+            processes[each.pid] = {
+                **processes.get(each.pid, {}),
+                **gpus_at_work(each.history.totals),
+            }
+        for pid in self.monitor.logs.keys() - processes.keys():
+            del self.monitor.logs[pid]
+        self.monitor.read(processes, {s.pid for s in self.streams.values() if s.facts.rank})
 
     def host_of(self, pid: int, stream: Stream | None = None) -> Host | None:
         """After an exec a process has several. The last to begin during the stream is its."""

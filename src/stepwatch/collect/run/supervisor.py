@@ -56,7 +56,7 @@ class _Observer:
         self._results = Results(self._spool, options, pid, notes)
         self._recordings = Recordings(outputs.recording) if outputs.recording else None
         self._saved: dict[Path, Result] = {}
-        self._timer, self._failed = SaveTimer(_SAVES_SHARE), False
+        self._timer, self._failed, self._pid = SaveTimer(_SAVES_SHARE), False, pid
         self._watchdog = Watchdog(self._spool, options.hang_after_ns)
         self._publisher = Publisher(self._recordings_so_far, _READERS_SHARE)
         self.lock = threading.RLock()  # a scrape comes on another thread
@@ -85,6 +85,7 @@ class _Observer:
                 return
             self._results.park_finished()
             self._results.look_for_unseen_work()
+            self._spool.read_vitals(self._pid)
             self._watchdog.take_turn()
             self._publisher.take_turn()
             if (record or recording) and self._timer.is_due():

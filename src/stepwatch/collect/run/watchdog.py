@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwatch.collect.hangs import Process, report_hang
 from stepwatch.collect.run.spool import Spool, Stream
+from stepwatch.recording.gauges import Gauge
 from stepwatch.recording.liveness import Progress
 
 _LOOK_EVERY_NS, _WAS_STOPPED_NS = 250_000_000, 5 * 10**9
@@ -46,7 +47,8 @@ class Watchdog:
         rank = host[0].rank if host else next((each.facts.rank for each in streams), None)
         name = next((each.last_launch for each in streams), "")
         label = f"rank {rank}" if rank else f"process {pid}"
-        return Process(label, bool(rank), progress, host, launches.progress.last, name)
+        share = self._spool.monitor.logs[pid].latest(Gauge.OWN_SHARE)
+        return Process(label, bool(rank), progress, host, launches.progress.last, name, share)
 
     def take_turn(self) -> None:
         now, spool = time.perf_counter_ns(), self._spool

@@ -42,6 +42,19 @@ class Chart(NamedTuple):
     marks: Sequence[tuple[int, str]] = ()  # slow steps, each with its explanation
 
 
+class PlotLine(NamedTuple):
+    label: str
+    steps: Sequence[float]
+    values: Sequence[float]
+
+
+class Plot(NamedTuple):
+    title: str
+    noun: str  # what the steps count
+    unit: str
+    lines: Sequence[PlotLine]
+
+
 class Cell(NamedTuple):
     text: str
     value: float | None = None  # what it sorts by, if not its text
@@ -102,6 +115,7 @@ class Page:
     notes: Sequence[str] = ()
     no_timeline: str = ""  # why there is none
     events: Sequence[str] = ()  # slow steps and drift
+    plots: Sequence[Plot] = ()
     findings: Sequence[FindingRow] = ()
     listings: Sequence[Listing] = ()
     flames: Sequence[FlameBox] = ()

@@ -51,10 +51,26 @@ def render_template(name: str, scripts: tuple[str, ...], **values: object) -> st
 
 
 def render_page(page: Page) -> str:
-    data = {"timeline": page.timeline, "chart": page.chart and page.chart._asdict()}
+    data = {
+        "timeline": page.timeline,
+        "chart": page.chart and page.chart._asdict(),
+        "plots": [
+            plot._asdict() | {"lines": [line._asdict() for line in plot.lines]}
+            for plot in page.plots
+        ],
+    }
     packed = base64.b64encode(gzip.compress(msgspec.json.encode(data), 6, mtime=0)).decode()
     headline, colon, detail = page.verdict.partition(": ")
-    scripts = ("common.js", "tables.js", "chart.js", "timeline.js", "flames.js", "report.js")
+    scripts = (
+        "common.js",
+        "tables.js",
+        "axes.js",
+        "chart.js",
+        "plot.js",
+        "timeline.js",
+        "flames.js",
+        "report.js",
+    )
     return render_template(
         "report.html",
         scripts,

@@ -13,12 +13,11 @@ from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.clocks import shifted
 from stepwatch.analysis.traces.detail import Detail
 from stepwatch.analysis.traces.window import whole_trace
-from stepwatch.report import over_time, phrases
-from stepwatch.report.attribution_text import named
+from stepwatch.report import health_text, over_time, phrases
 from stepwatch.report.page import attribution, parts
-from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table, Tone
+from stepwatch.report.page.model import Breakdown, Cell, Figure, Page, Share, Table, Tone
+from stepwatch.report.page.over_time import plots, step_times
 from stepwatch.report.page.timeline_data import timeline_data
-from stepwatch.report.terminal import printable
 from stepwatch.words import duration
 
 _WINDOW = (
@@ -114,29 +113,6 @@ def _figures(ranks: Sequence[Summary], summary: Summary) -> list[Figure]:
     return found
 
 
-def _chart(summary: Summary) -> Chart | None:
-    if (detail := summary.detail) and summary.is_trace:
-        edges = np.cumsum(np.r_[0, detail.step_sizes])
-        note = "From one step's last work on the GPU to the next's. The first only sets the start."
-        return parts.step_chart("step", edges, detail.step_times, int(bool(detail.steady)), note)
-    if not summary.log:
-        return None
-    times, steps = np.array([row[:2] for row in summary.log.rows]).T
-    steps, firsts = np.unique(steps, return_index=True)
-    note = "On the host's clock. Later points are means over more steps."
-    warm = int(steps.searchsorted(summary.warmup_steps))
-    chart = parts.step_chart(
-        summary.unit, steps, np.diff(times[firsts]) // np.diff(steps), warm, note
-    )
-    marks = [
-        (row.number, printable(f"{duration(row.ns)}: {row.kind} at {named(row.place)}"))
-        for row in summary.attribution.slow_steps
-    ]
-    return chart and chart._replace(
-        marks=marks, note=note + " Triangles are slow steps." * bool(marks)
-    )
-
-
 def _devices(detail: Detail, note: str) -> Table:
     rows = [
         [
@@ -187,7 +163,7 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page
         phrases.subject(ranks, process),
         _figures(ranks, lead),
         _breakdowns(lead),
-        _chart(lead),
+        step_times(lead),
         _timeline(lead, table),
         [
             *([_ranks(ranks)] if len(ranks) > 1 else []),
@@ -201,7 +177,11 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page
             *phrases.footnotes(lead),
             *(f"Skipped {each}." for each in phrases.skipped(ranks)),
         ],
-        events=over_time.sentences(lead),
+        events=[
+            *over_time.sentences(lead),
+            *(f"{each[:1].upper()}{each[1:]}." for each in health_text.lines(lead)),
+        ],
+        plots=plots(ranks, lead),
         findings=attribution.findings(lead),
         listings=attribution.listings(lead),
         flames=attribution.flames(lead),

@@ -2,6 +2,7 @@
  * The caller holds `control`. */
 #include "sampler.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define TICK_NS (10 * MS)
@@ -90,13 +91,24 @@ void report_cost(void) {
                   .value = is_stuck});
 }
 
+static void report_uuid(int device) {
+    int (*get_uuid)(uint8_t *, int) = driver_symbol("cuDeviceGetUuid");
+    uint8_t bytes[16];
+    char text[48] = "GPU", *end = text + 3;
+    if (!get_uuid || get_uuid(bytes, device)) return;
+    for (int i = 0; i < 16; i++) end += sprintf(end, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", bytes[i]);
+    emit((Record){.type = DEVICE_UUID, .device = device, .text = intern(text)});
+}
+
 bool name_devices(void) {
     int (*get_count)(int *) = driver_symbol("cuDeviceGetCount"), count = 0;
     int (*get_name)(char *, int, int) = driver_symbol("cuDeviceGetName");
     char name[128];
     if (!get_count || !get_name || get_count(&count)) return false;
-    for (int device = 0; device < count; device++)
+    for (int device = 0; device < count; device++) {
         if (!get_name(name, sizeof name, device)) emit((Record){.type = DEVICE, .device = device, .text = intern(name)});
+        report_uuid(device);
+    }
     return true;
 }
 

@@ -153,6 +153,9 @@ EXPORT void sw_mark(int signal, int64_t began, int flags) {
 
 EXPORT void sw_name_module(Word address, const char *name) { emit((Record){.type = MODULE, .text = intern(name), .value = address}); }
 
+EXPORT void sw_gauge(int gauge, int device, int64_t value) { emit((Record){.type = GAUGE, .kind = gauge, .device = device, .time = now_ns(), .value = value}); }
+EXPORT void sw_name_kept(const char *stack) { emit((Record){.type = KEPT, .text = intern(stack)}); }
+
 static void before_fork(void) { pthread_mutex_lock(&control), pthread_mutex_lock(&writing), nodes_lock(), output_hold(); }
 static void after_fork(void) { output_release(), nodes_unlock(), pthread_mutex_unlock(&writing), pthread_mutex_unlock(&control); }
 

@@ -20,7 +20,7 @@ static inline int64_t now_ns(void) {
 static inline void nap(int64_t ns) { nanosleep(&(struct timespec){0, ns}, NULL); }
 
 enum { SPAN, COVERED, DROPPED, TICK, COUNT, COST, DEVICE, NOTE, RANK, END, UNCOUNTED, CALL, PHASE, STEP, LOG,
-       LAUNCH_TIME, SAMPLE, MARK, MODULE, PROGRESS, ROLL_CALL };
+       LAUNCH_TIME, SAMPLE, MARK, MODULE, PROGRESS, ROLL_CALL, DEVICE_UUID, GAUGE, KEPT };
 enum { KERNEL, COPY, FILL };
 enum { DRIVER_CALL, RANGE };
 enum { COUNTED = 1, PAGEABLE = 4, HAS_STREAM = 8, BACKWARD = 16, BEGINS_OPERATOR = 32 };

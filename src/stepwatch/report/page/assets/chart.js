@@ -9,14 +9,7 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
 
   function paint() {
     const pen = penFor(canvas, HEIGHT);
-    const step = Math.max(1, roundStep(top / 5.5));
-    pen.textAlign = "right";
-    for (let value = 0; value <= top; value += step) {
-      pen.fillStyle = colour("line");
-      pen.fillRect(LEFT, Math.round(y(value)), canvas.clientWidth, 1);
-      pen.fillStyle = colour("soft");
-      pen.fillText(value ? amount(value, unit, step, top) : "0", LEFT - 8, y(value));
-    }
+    drawGrid(pen, canvas, LEFT, y, top, unit);
     values.forEach((value, i) => {
       const room = x(edges[i + 1]) - x(edges[i]);
       const isBar = (canvas.clientWidth - LEFT) / values.length > 12 && values.length === edges.at(-1) - edges[0];
@@ -33,11 +26,7 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
     pen.textAlign = "center";
     pen.fillStyle = colour("critical");
     marks.forEach(([at]) => pen.fillText("▼", x(at - 0.5), TOP));
-    const along = Math.max(1, roundStep(((edges.at(-1) - edges[0]) * 70) / canvas.clientWidth));
-    pen.fillStyle = colour("soft");
-    for (let at = Math.ceil((edges[0] + 1) / along) * along; at <= edges.at(-1); at += along) {
-      pen.fillText(at.toLocaleString("en"), Math.min(x(at - 0.5), canvas.clientWidth - 24), HEIGHT - 7);
-    }
+    drawCounts(pen, canvas, (at) => x(at - 0.5), edges[0], edges.at(-1), HEIGHT - 7);
   }
 
   onHover(canvas, (event) => {

@@ -3,6 +3,10 @@
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const FONT = "11px Inter, system-ui, sans-serif";
+const SCALES = {
+  ns: [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]],
+  bytes: [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]],
+};
 
 async function pageData() {
   const bytes = Uint8Array.from(atob(byId("data").textContent), (c) => c.charCodeAt(0));
@@ -12,7 +16,7 @@ async function pageData() {
 
 // `step` is the smallest difference that must show.
 function amount(value, unit, step = Math.abs(value) / 200, size = Math.abs(value)) {
-  const units = unit === "ns" ? [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]] : [[1, unit]];
+  const units = SCALES[unit] ?? [[1, unit]];
   const [scale, name] = units.find(([least]) => size >= least) ?? units.at(-1);
   const digits = scale === 1 ? 0 : clamp(Math.ceil(-Math.log10((step || scale) / scale)), 0, 9);
   const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };

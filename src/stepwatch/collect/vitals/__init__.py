@@ -1,0 +1,1 @@
+"""Reads memory and the health of the GPU beside a loop."""

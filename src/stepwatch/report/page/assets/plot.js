@@ -1,0 +1,25 @@
+function showPlot(canvas, { lines, unit, noun }) {
+  const [HEIGHT, LEFT, TOP, BOTTOM] = [130, 70, 8, 20];
+  const top = 1.1 * Math.max(...lines.flatMap((line) => line.values)) || 1;
+  const last = Math.max(...lines.map((line) => line.steps.at(-1))) || 1;
+  const x = (at) => LEFT + (at / last) * (canvas.clientWidth - LEFT - 2);
+  const y = (value) => TOP + (1 - value / top) * (HEIGHT - TOP - BOTTOM);
+
+  function paint() {
+    const pen = penFor(canvas, HEIGHT);
+    drawGrid(pen, canvas, LEFT, y, top, unit);
+    lines.forEach(({ steps, values }, n) => {
+      pen.beginPath();
+      steps.forEach((at, i) => pen.lineTo(x(at), y(values[i])));
+      Object.assign(pen, { strokeStyle: colour(`c-${n}`), lineWidth: 1.5 }).stroke();
+    });
+    drawCounts(pen, canvas, x, 0, last, HEIGHT - 7);
+  }
+
+  onHover(canvas, (event) => {
+    const at = clamp(((event.offsetX - LEFT) / (canvas.clientWidth - LEFT)) * last, 0, last);
+    const near = ({ steps, values }) => values.at(steps.findIndex((each) => each >= at));
+    return [`${noun} ${Math.round(at).toLocaleString("en")}`, ...lines.map((line) => `${line.label}: ${amount(near(line), unit)}`)];
+  });
+  painters.push(paint);
+}
