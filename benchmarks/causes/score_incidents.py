@@ -22,7 +22,7 @@ def measured(name, folder):
     recording, printed = (folder / f"{name}.{suffix}" for suffix in ("stepwatch", "txt"))
     if not recording.exists():
         command = [sys.executable, "-m", "stepwatch", "run", "--save", recording]
-        command += ["--hang-after", "2", HERE / "drive.py", "once", name]
+        command += ["--hang-after", "3", HERE / "drive.py", "once", name]
         printed.write_bytes(subprocess.run(command, check=True, capture_output=True).stderr)
     return stepwatch.report(recording).to_dict(), printed.read_text() if printed.exists() else ""
 

@@ -8,7 +8,7 @@ def loop(steps, fixed):
     for step in steps():
         train()
         if step == 60:
-            torch.cuda._sleep(7 * 10**9), torch.cuda.synchronize()  # planted: hang still working
+            torch.cuda._sleep(10**10), torch.cuda.synchronize()  # planted: hang still working
 
 
 STEPS = 80

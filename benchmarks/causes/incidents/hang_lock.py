@@ -9,7 +9,7 @@ def loop(steps, fixed):
     for step in steps():
         train()
         if step == 60:
-            threading.Event().wait(4)  # planted: hang idle
+            threading.Event().wait(5)  # planted: hang idle
 
 
 STEPS = 80

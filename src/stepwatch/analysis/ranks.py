@@ -101,8 +101,9 @@ def job_verdict(ranks: Sequence[Summary]) -> str:
     if not slowest:
         return verdict(leading_rank(ranks))
     own = verdict(slowest.summary)
-    if slowest.over_median < _STRAGGLES and (taken := _turn_taking(ranks)):
-        return f"Ranks are late in turn, which costs {duration(taken.gain_ns)} per step. {own}"
+    if (taken := _turn_taking(ranks)) and taken.gain_ns > slowest.gain_ns:
+        cost = f"{duration(taken.gain_ns)} per step"
+        return f"Ranks are late in turn, which costs {cost}. {verdict(leading_rank(ranks))}"
     if slowest.over_fastest < _STRAGGLES:
         return f"{own} No rank is much slower than the rest."
     if slowest.over_median < _STRAGGLES:

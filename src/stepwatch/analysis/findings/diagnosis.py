@@ -16,6 +16,7 @@ from stepwatch.analysis.attribution.host_work import HostWork
 from stepwatch.analysis.attribution.places import callers, inside, place_of
 from stepwatch.analysis.attribution.roofline import peaks_of
 from stepwatch.analysis.attribution.rows import Attribution, Finding
+from stepwatch.analysis.drift import drift
 from stepwatch.analysis.findings import kernels, on_the_host, transfers
 from stepwatch.analysis.findings.cause import Case, Cause
 from stepwatch.analysis.findings.gaps import Gaps
@@ -26,7 +27,7 @@ from stepwatch.analysis.replay.calibration import HOST_ERROR, Fit
 from stepwatch.analysis.replay.fixes import fixed, together
 from stepwatch.analysis.replay.pace import measured_pace
 from stepwatch.analysis.replay.plan import Plan
-from stepwatch.analysis.slow_steps import drift, slow_steps
+from stepwatch.analysis.slow_steps import slow_steps
 from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.steps import find_steps
 from stepwatch.analysis.traces.work import work_of

@@ -75,19 +75,26 @@ def _competitor(summary: Summary, gpu: GpuState) -> Iterator[Cause]:
         f"Another process{whose} has this GPU for {gpu.others_pct:.0f}% of the time, and the "
         "kernels' times hold its turns. Stop it, or use another GPU"
     )
-    yield _slowed(summary, lost_ns, message, "the GPU is this program's alone", "stop sharing it")
+    yield _slowed(
+        summary, lost_ns, message, "the GPU is this program's alone", "stop sharing the GPU"
+    )
 
 
 def _throttling(summary: Summary, gpu: GpuState) -> Iterator[Cause]:
     if (gpu.throttled_pct or 0) < COMPETING_PCT or not (gpu.clock_mhz and gpu.max_clock_mhz):
         return
+    reasons = ", ".join(gpu.throttle_reasons)
+    if gpu.power_limit_w:
+        reasons = reasons.replace("power cap", f"a power cap of {gpu.power_limit_w:,.0f} W")
     message = (
         f"The GPU is throttled for {gpu.throttled_pct:.0f}% of the time "
-        f"({', '.join(gpu.throttle_reasons)}), to {gpu.clock_mhz:,.0f} of {gpu.max_clock_mhz:,.0f} "
+        f"({reasons}), to {gpu.clock_mhz:,.0f} of {gpu.max_clock_mhz:,.0f} "
         "MHz on average. Have its cooling, power and clock settings checked"
     )
     lost_ns = (summary.gpu or 0) * max(0, 1 - gpu.clock_mhz / gpu.max_clock_mhz)
-    cause = _slowed(summary, lost_ns, message, "kernels scale with the clock", "end its throttling")
+    cause = _slowed(
+        summary, lost_ns, message, "kernels scale with the clock", "end the GPU's throttling"
+    )
     yield cause._replace(doubt=0.5)  # those that wait for memory do not
 
 

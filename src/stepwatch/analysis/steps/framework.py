@@ -91,14 +91,20 @@ def _of_a_loop(marks: StepMarks, host: HostProfile, began: int) -> _Steps:
     excess = np.maximum(0, lengths[places] - usual)
     spent, steps = defaultdict[str, float](float), defaultdict[str, list[int]](list)
     explained = []
-    for (at, (shares, stack)), ns in zip(pauses.items(), excess.tolist(), strict=True):
+    for (at, (shares, stack, carried)), ns in zip(pauses.items(), excess.tolist(), strict=True):
         numbers = {kind: int(marks.steps[at]) - (kind in _FOLLOW_A_STEP) for kind in shares}
         for kind, share in shares.items():
             spent[kind] += share * ns
             steps[kind].append(numbers[kind])
         if stack:
             kinds = [kind for kind, share in shares.items() if share > _WORTH_NAMING]
-            own = numbers[kinds[0]], int(lengths[at]), ns, " and ".join(kinds), list(stack)
+            own = (
+                numbers[kinds[0]],
+                int(lengths[at]) - carried,
+                max(0, ns - carried),
+                " and ".join(kinds),
+                list(stack),
+            )
             explained.append(Pause(*own))
     start = int(ends[0]) - usual
     apart = [Apart(START_UP, start - began, 1, [1])] if start > began else []

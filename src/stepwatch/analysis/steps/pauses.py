@@ -12,7 +12,7 @@ from stepwatch.analysis.attribution.activities import Activity, activity_of, pau
 from stepwatch.analysis.attribution.evidence import Evidence
 from stepwatch.analysis.attribution.host_work import heaviest
 from stepwatch.analysis.attribution.places import own_frames
-from stepwatch.recording.host_log import MARKS, HostProfile, StepMarks
+from stepwatch.recording.host_log import MARKS, WAITS, HostProfile, StepMarks
 from stepwatch.recording.signals import BEGINS_SEQUENCE
 from stepwatch.recording.stacks import Stack
 
@@ -22,6 +22,7 @@ _SLOW, _LEAST_EXCESS_NS, _MOST_LOOKED_AT = 1.5, 20_000_000, 2_000
 class Interruption(NamedTuple):
     shares: dict[str, float]  # of the step's excess, by kind
     stack: Stack = ()  # where the largest was
+    carried_ns: int = 0  # before a compilation, waiting for the work of earlier steps
 
 
 def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, Interruption]:
@@ -64,5 +65,10 @@ def pauses_among(marks: StepMarks, host: HostProfile) -> dict[int, Interruption]
         if spent.total() > 0.4 * excess_share * samples.weight[own].sum():
             shares = {kind: ns / spent.total() for kind, ns in spent.most_common()}
             evidence = Evidence(host.stacks, samples, 0)
-            found[at] = Interruption(shares, heaviest(evidence, by_stack[next(iter(shares))]))
+            largest, its = next(iter(shares)), samples.select(np.arange(own.start, own.stop))
+            is_before = np.cumsum(np.isin(its.stack, list(by_stack[largest]))) == 0
+            carried = its.weight[is_before & (its.flags & WAITS > 0)].sum() * (
+                largest == "compilation"
+            )
+            found[at] = Interruption(shares, heaviest(evidence, by_stack[largest]), int(carried))
     return dict(sorted(found.items()))

@@ -80,14 +80,21 @@ class _Steps:
 _steps = _Steps()
 
 
+def _breaks_graphs(owner: object) -> bool:
+    """PyTorch's own optimizers end a compiled step with a graph break, so ours there is free."""
+    return type(owner).__module__.startswith("torch.optim.") and "differentiable" in getattr(
+        owner, "defaults", ()
+    )
+
+
 def _followed_by(action: Callable[[Any, tuple[Any, ...]], None], method: Function) -> Function:
     def hooked(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
-        if not dynamo.is_tracing():
+        if not dynamo.is_tracing() or _breaks_graphs(self):
             action(self, args)
         return result
 
-    dynamo.hide(hooked)
+    dynamo.hide(hooked, _breaks_graphs)
     dynamo.hide(action, with_callees=True)
     return wraps(method)(hooked)
 
