@@ -22,6 +22,7 @@ from stepwatch.collect.seeker import Seeker
 from stepwatch.collect.subscription import Subscription, drain
 from stepwatch.collect.vitals.watched import OwnVitals
 from stepwatch.locks import unless_stuck
+from stepwatch.recording.gauges import Gauge
 from stepwatch.recording.measurement import UNKNOWN_DEVICE, DeviceId, Measurement, Pacing
 from stepwatch.recording.step_ends import RECENT
 from stepwatch.recording.steps import Row, StepLog
@@ -56,7 +57,7 @@ class Session:
         self._collected_at, self._was_interrupted = 0, False
         self._final: Measurement | None = None
         self.host: HostReader | None = None
-        self.vitals: OwnVitals | None = None
+        self._vitals: OwnVitals | None = None
         self._host_notes: list[str] = []
         self._seeker: Seeker | None = None
         self._seeks_steps, self.is_paced = seeks_steps, pacing is not None
@@ -70,7 +71,7 @@ class Session:
         if self.in_real_time and not self._pacing:
             self._host_notes = why_no_stacks()
             self.host = HostReader(stacks) if (stacks := stack_sampler()) else None
-            self.vitals = OwnVitals(any(source.backend == "cuda" for source in sources))
+            self._vitals = OwnVitals(any(source.backend == "cuda" for source in sources))
         for source in sources:
             self._subscriptions.append(
                 Subscription(source, mode, True, self._keeps_shapes, self._add)
@@ -152,11 +153,18 @@ class Session:
         is_polled = any(each.source.is_polled() for each in self._subscriptions)
         seconds = feed.TURN_SECONDS if is_polled or self._pacing else feed.QUIET_SECONDS
         with feed.lock:
-            if self.vitals and not is_asked:
-                seconds = min(seconds, self.vitals.take_turn(self._subscriptions))
+            if self._vitals and not is_asked:
+                seconds = min(seconds, self._vitals.take_turn(self._subscriptions))
             if self.host:
-                self.host.pump()
+                self.host.pump(may_hold=True)
         return seconds
+
+    def gpu_share(self) -> int | None:
+        """Now, in percent. The caller holds `feed.lock`."""
+        if not self._vitals:
+            return None
+        self._vitals.read(self._subscriptions)
+        return self._vitals.log.latest(Gauge.OWN_SHARE)
 
     def note(self, words: str) -> None:
         if words not in self._notes:
@@ -234,8 +242,8 @@ class Session:
                     "the device was still working at the end, so the time per step is too low"
                 )
             with feed.lock:
-                if self.vitals:
-                    self.vitals.close(self._subscriptions)
+                if self._vitals:
+                    self._vitals.close(self._subscriptions)
                 end = _with_tail(last, last if interrupted else row, last_busy - row.time)
                 final = self._measurement(log, end, last_busy, has_ended=True)
                 self._leave()
@@ -275,7 +283,7 @@ class Session:
         elif self._seeks_steps and has_ended and not (end.steps or self._was_interrupted):
             marked.notes.append("no step was marked, and none was found: call w.step() after each")
         whole = with_stacks(found or marked, host)
-        return with_vitals(whole, self.vitals.log, host) if self.vitals else whole
+        return with_vitals(whole, self._vitals.log, host) if self._vitals else whole
 
     def _from_marks(self, log: StepLog, end: Row, now: int) -> Measurement:
         marks, notes, own_ns = self.marks, self._notes.copy(), 0

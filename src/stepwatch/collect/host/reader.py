@@ -17,6 +17,7 @@ from stepwatch.recording.host_log import HostLog
 T = TypeVar("T")
 _decoders: dict[int, HostDecoder] = {}  # by process, since a forked child has its own stream
 _imported = time.time()
+_LONGEST_HOLD_SECONDS = 3
 
 
 def _process_began() -> float:
@@ -30,7 +31,7 @@ class HostReader:
 
     def __init__(self, sampler: StackSampler) -> None:
         self.sampler, self.log, self._pid = sampler, HostLog(), os.getpid()
-        self.failure = ""
+        self.failure, self._held_until = "", 0.0
         with feed.lock:
             if self._pid not in _decoders:
                 _decoders[self._pid] = HostDecoder(_process_began())
@@ -40,7 +41,11 @@ class HostReader:
             self.decoder.logs.append(self.log)
         sampler.start()
 
-    def pump(self) -> None:
+    def pump(self, may_hold: bool = False) -> None:
+        """`may_hold`: the records can wait, since each decoding costs much the same."""
+        if may_hold and time.monotonic() < self._held_until:
+            return
+        self._held_until = time.monotonic() + _LONGEST_HOLD_SECONDS
         if _decoders.get(os.getpid()) is self.decoder:
             data = self.sampler.take()
             self.guarded(lambda: self.decoder.take_in(data))

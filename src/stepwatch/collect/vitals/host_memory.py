@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +10,7 @@ import psutil
 
 from stepwatch.recording.gauges import Gauge
 
+_SYSTEM_EVERY_SECONDS = 10
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroups 2 and 1
 
 
@@ -30,15 +32,20 @@ class HostMemory:
     def __init__(self, pid: int) -> None:
         self._pid, self._limits = pid, _limits(pid)
         self._process: psutil.Process | None = None
+        self._due, self._capacity, self._most = 0.0, 0, 0
 
     def read(self) -> dict[Gauge, int]:
         """Without mapped files, which the system can drop. Empty once the process has gone."""
         try:
             self._process = self._process or psutil.Process(self._pid)
-            used, whole = self._process.memory_info(), psutil.virtual_memory()
+            used = self._process.memory_info()
+            own = used.rss - getattr(used, "shared", 0)
+            if time.monotonic() >= self._due:
+                whole, self._due = psutil.virtual_memory(), time.monotonic() + _SYSTEM_EVERY_SECONDS
+                self._capacity = min([whole.total, *self._limits])
+                self._most = min(own + whole.available, self._capacity)
         except (psutil.Error, OSError):
             return {}
-        own, capacity = used.rss - getattr(used, "shared", 0), min([whole.total, *self._limits])
-        free = max(0, min(whole.available, capacity - own))
-        found = {Gauge.OWN_MEMORY: own, Gauge.FREE_MEMORY: free, Gauge.CAPACITY: capacity}
+        free = max(0, self._most - own)
+        found = {Gauge.OWN_MEMORY: own, Gauge.FREE_MEMORY: free, Gauge.CAPACITY: self._capacity}
         return found if own > 0 else {}

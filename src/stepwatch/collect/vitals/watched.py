@@ -13,6 +13,7 @@ from stepwatch.collect.vitals.allocator import ALLOCATOR
 from stepwatch.collect.vitals.monitor import Monitor, gpus_at_work
 from stepwatch.log import debug
 
+_RAREST_SECONDS = 2
 _SPACING = 1 / 3  # of the run so far, since each reading takes the GIL from the loop
 
 
@@ -29,18 +30,18 @@ class OwnVitals:
     def take_turn(self, subscriptions: Sequence[Subscription]) -> float:
         """Returns the seconds between readings."""
         now = time.monotonic()
-        seconds = min(feed.QUIET_SECONDS, max(feed.TURN_SECONDS, _SPACING * (now - self._began)))
+        seconds = min(_RAREST_SECONDS, max(feed.TURN_SECONDS, _SPACING * (now - self._began)))
         if now >= self._due:
             self._due = now + 0.9 * seconds
-            self._read(subscriptions)
+            self.read(subscriptions)
             ALLOCATOR.take_turn()
         return seconds
 
     def close(self, subscriptions: Sequence[Subscription]) -> None:
-        self._read(subscriptions)
+        self.read(subscriptions)
         ALLOCATOR.close()
 
-    def _read(self, subscriptions: Sequence[Subscription]) -> None:
+    def read(self, subscriptions: Sequence[Subscription]) -> None:
         try:
             gpus = {n: uuid for s in subscriptions for n, uuid in gpus_at_work(s.log()).items()}
             self._monitor.read({self._pid: gpus})
