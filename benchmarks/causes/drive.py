@@ -3,7 +3,6 @@
 drive.py once NAME          as a user would, for `stepwatch run` to measure
 drive.py traceml NAME       with the two lines that TraceML needs, for `traceml run`
 drive.py gains NAME...      the time per step with and without the fix, interleaved
-drive.py overhead NAME...   the time per step with and without `watch()`, interleaved
 """
 
 import importlib
@@ -11,7 +10,6 @@ import json
 import statistics
 import sys
 import time
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -59,24 +57,8 @@ def gains(program):
     }
 
 
-def overhead(program, rounds=6):
-    """A round's first half holds what is paid once: the first window and the labelled step."""
-    import stepwatch
-
-    steps, steady, once_ms = program.STEPS // 8, [], []
-    us_per_step(program, steps)
-    for number in range(rounds):
-        halves = {}
-        for is_watched in (False, True)[:: 1 if number % 2 else -1]:
-            with stepwatch.watch(quiet=True) if is_watched else nullcontext():
-                halves[is_watched] = [us_per_step(program, steps) for _ in range(2)]
-        steady.append(halves[True][1] / halves[False][1])
-        once_ms.append((halves[True][0] - halves[False][0]) * steps / 1e3)
-    return {"ratios": steady, "once_ms": statistics.median(once_ms)}
-
-
 if __name__ == "__main__":
     job, *names = sys.argv[1:]
     for name in names:
-        job_of = {each.__name__: each for each in (once, traceml, gains, overhead)}
+        job_of = {each.__name__: each for each in (once, traceml, gains)}
         print(json.dumps({"name": name, **job_of[job](importlib.import_module(name))}), flush=True)

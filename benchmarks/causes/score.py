@@ -61,7 +61,7 @@ def score(program, folder):
     theirs = kept(folder / f"{name}.traceml.json", lambda: by_traceml(program))
     cost = kept(
         folder / f"{name}.overhead.json",
-        lambda: last_json_line(sys.executable, DRIVE, "overhead", name),
+        lambda: last_json_line(sys.executable, HERE / "slowdown.py", name),
     )
     promised = first["gain_us"] / step_us if first else 0
     if truth:
@@ -81,7 +81,7 @@ def score(program, folder):
         "yes" if is_right else "NO",
         f"{promised:.1%}",
         f"{real:.1%}",
-        f"{statistics.median(cost['ratios']):.3f}" if cost else "",
+        f"{cost['steady']:.3f}" if cost else "",
         theirs or "",
     ]
     return row, is_right, abs(promised - real), theirs and TRACEML_CAUSES.get(theirs, "")
