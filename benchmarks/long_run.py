@@ -5,11 +5,15 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 from common import HERE, print_table
 
 import stepwatch
+from stepwatch.recording.gauges import Gauge
+from stepwatch.recording.host_log import HostLog
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 from simulated_device import SimulatedDevice, Traits
@@ -30,12 +34,24 @@ def step(queue):
     queue.host_work(len(NAMES) * queue.traits.launch_ns)
 
 
+def sample(log, since, until):
+    """A virtual clock has no sampler, so this gives a log what one would: a minute at a time."""
+    for minute in range(since, until, 60 * 10**9):
+        times = np.arange(minute, minute + 60 * 10**9, 2_000_000)
+        log.add_samples(np.c_[times, 0 * times + 2_000_000, times % 97, 0 * times, 0 * times])
+        log.add_marks(0, np.c_[0 * times, times, 0 * times][::400])
+        for now in times[::1000].tolist():
+            log.vitals.add(now, 0, dict.fromkeys(Gauge, now % 101))
+
+
 def main(folder):
     device = SimulatedDevice(Traits(launch_ns=2_000_000, recording_ns=40_000))
     queue, began, rows, path = device.queue, device.queue.time, [], folder / "run.stepwatch"
     with stepwatch.watch(device=device, quiet=True, save=path, perf_json=folder / "perf.json") as w:
         measured, largest = w._measured, 0
-        for hours in HOURS:
+        log = HostLog()
+        for earlier, hours in pairwise((0, *HOURS)):
+            sample(log, earlier * 3600 * 10**9, hours * 3600 * 10**9)
             while queue.time - began < hours * 3600e9:
                 step(queue), w.step()
             costs = []

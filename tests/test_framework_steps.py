@@ -1,9 +1,13 @@
 """Steps as their frameworks count them, in programs that have never heard of stepwatch."""
 
 import sys
+import threading
+from unittest.mock import MagicMock
 
 import pytest
 from helpers import STEPWATCH, execute, record_of_run, results_of, script
+
+from stepwatch.collect.host.torch_labels import TorchLabels
 
 pytest.importorskip("torch")
 
@@ -135,3 +139,18 @@ def test_requests_are_steps_and_the_time_between_them_is_nobodys(tmp_path):
     assert sum(each["total_us"] for each in record["apart"] if each["kind"] == "idle") > 1.2e6
     assert record["lines"][0]["function"] == "infer"
     assert record["findings"] == []
+
+
+def test_the_profiler_outlasts_an_optimizers_range_that_nvtx_did_not_show(monkeypatch):
+    """PyTorch prints an internal error otherwise."""
+    torch, labels = MagicMock(), TorchLabels()
+    torch._C._current_graph_task_id.return_value = -1
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    labels._sampler = MagicMock(**{"sw_in_an_operator.return_value": 0})
+    labels._sampler.sw_switch_labels = lambda on, _: setattr(labels._state, "is_on", on)
+    labels._state.is_on, labels._thread, labels._name_modules = True, threading.get_ident(), id
+    ended = []
+    for _ in range(2):
+        labels.at_a_step(in_a_range=True)
+        ended.append(torch._C._autograd._disable_profiler.called)
+    assert ended == [False, True]

@@ -110,6 +110,7 @@ def json_keys():
         "Loop": paced,
         "report": stepwatch.report(TRACE),
         "report of a recording": stepwatch.report(RELEASED / "ranges.stepwatch"),
+        "report with gauges": stepwatch.report(RELEASED / "health.stepwatch"),
         "report with operators": stepwatch.report(RELEASED / "operators.stepwatch"),
         "report of a record": stepwatch.report(record),
         "whatif": stepwatch.whatif(TRACE),
@@ -173,6 +174,17 @@ def test_a_stored_recording_opens_whole():
     assert stepwatch.whatif(path, no_sync=True).predicted_us_per_step == pytest.approx(
         575, rel=0.05
     )
+
+
+def test_a_stored_recordings_gauges_give_what_they_gave():
+    """A loop that keeps 8 MiB a step, on an H200 whose power limit was 200 W."""
+    found = stepwatch.report(RELEASED / "health.stepwatch").to_dict()
+    assert found["memory"]["growth_bytes"] == pytest.approx(8 << 20, rel=0.02)
+    assert [(each["cause"], each["line"]) for each in found["findings"]] == [
+        ("device", None),
+        ("memory", 10),
+    ]
+    assert "a power cap of 200 W" in found["findings"][0]["message"]
 
 
 @pytest.mark.parametrize(

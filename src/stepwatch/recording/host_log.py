@@ -83,10 +83,12 @@ class _Rows:
     def add(self, rows: Column) -> None:
         self._parts.append(rows)
         self._count += len(rows)
-        if self._count > self._most:
-            self._parts = [self._thinned(np.concatenate(self._parts))]
+        while self._count > self._most:
+            before, self._parts = self._count, [self._thinned(np.concatenate(self._parts))]
             self._count = len(self._parts[0])
-        elif len(self._parts) > _LOOSE_PARTS:
+            if self._count == before:
+                break
+        if len(self._parts) > _LOOSE_PARTS:
             self.all()
 
     def all(self) -> Column:

@@ -189,8 +189,8 @@ def _vitals(stored: _Vitals) -> Vitals:
     series = {}
     for device, gauge, *columns, peak in stored.series:
         times, values = np.stack([*map(_unpacked, columns)])
-        if not len(times) or values.min() < 0:
-            raise ValueError("a gauge has no readings, or one below zero")
+        if not (len(times) and values.min() >= 0 and 0 <= peak < 1 << 62):
+            raise ValueError("a gauge has no readings, or one out of range")
         series[device, gauge] = Series(times, values, peak)
     return Vitals(series, stored.episodes, stored.kept)
 

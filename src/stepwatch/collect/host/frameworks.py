@@ -40,7 +40,7 @@ class _Steps:
         is_new, self._best = signal < self._best, signal
         self._batches += signal is Signal.BATCH
         if signal is not Signal.BATCH or self._batches >= _BATCHES_ALONE:
-            LABELS.at_a_step(afresh=is_new)
+            LABELS.at_a_step(afresh=is_new, in_a_range=signal is Signal.OPTIMIZER_STEP)
 
     def optimizer_stepped(self, optimizer: object, step: FrameType) -> None:
         """Of several optimizers one counts, until another has stepped twice without it."""

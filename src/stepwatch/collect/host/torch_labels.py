@@ -61,19 +61,22 @@ class TorchLabels:
             dynamo.hide(TorchLabels._when_asked, TorchLabels.at_a_step, with_callees=True)
             self._state.switch_over = ctypes.cast(self._pending_call, c_void_p)
 
-    def at_a_step(self, afresh: bool = False) -> bool:
-        """True if the step that now begins is labelled."""
+    def at_a_step(self, afresh: bool = False, in_a_range: bool = False) -> bool:
+        """True if the step that now begins is labelled.
+
+        The caller says if it is `in_a_range`, since we see none if NVTX began before the watch.
+        """
         state = self._state
         if state.is_on or state.is_muted:
-            self.end(at_once=False)
+            self.end(at_once=False, in_a_range=in_a_range and state.is_on)
         elif (state.is_wanted or afresh) and state.switch_over:
             state.is_wanted = True
             self._attempt(self._begin, True)
         return bool(state.is_on)
 
-    def end(self, at_once: bool = True) -> None:
+    def end(self, at_once: bool = True, in_a_range: bool = False) -> None:
         if (self._state.is_on or self._state.is_muted) and self._thread == get_ident():
-            self._attempt(self._end, at_once)
+            self._attempt(self._end, at_once, in_a_range)
 
     def _when_asked(self, on: int | None) -> int:
         """On the main thread, between any two of its bytecodes."""
@@ -110,7 +113,7 @@ class TorchLabels:
         self._thread = get_ident()
         self._sampler.sw_switch_labels(True, at_a_step)
 
-    def _end(self, torch: Any, at_once: bool) -> None:
+    def _end(self, torch: Any, at_once: bool, in_a_range: bool) -> None:
         """PyTorch complains aloud of a range that ends after the profiler, as an optimizer's would.
 
         So inside one, operators are only muted until it has ended.
@@ -120,7 +123,7 @@ class TorchLabels:
         if state.is_on:
             self._sampler.sw_switch_labels(False, False)
             self._name_modules(torch.nn.Module)
-        state.is_muted = not at_once and bool(self._sampler.sw_in_an_operator() & 1)
+        state.is_muted = not at_once and (in_a_range or bool(self._sampler.sw_in_an_operator() & 1))
         autograd._enable_record_function(not state.is_muted)
         if not state.is_muted:
             autograd._disable_profiler()
