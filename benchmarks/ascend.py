@@ -56,9 +56,9 @@ CONSTANTS = {
     "sync.cross_flag_cycles": 500,
     "memory.hbm_tb_per_s": 1.07,
     "memory.hbm_bytes_per_cycle_a_pipe": 40,
+    "memory.row_overhead_bytes": 128,
     "pipes.MTE2.latency_cycles pipes.FIXP.latency_cycles pipes.MTE3.latency_cycles": 300,
     "pipes.MTE2.bytes_per_cycle": 108,
-    "pipes.FIXP.bytes_per_cycle pipes.MTE3.bytes_per_cycle": 108,
 }
 HOLD = 0.03
 
@@ -82,7 +82,7 @@ def with_constants(machine, values):
     settings = msgspec.to_builtins(machine)
     for paths, value in zip(CONSTANTS, values, strict=True):
         for path in paths.split():
-            change = round(value) if path.endswith("cycles") else float(value)
+            change = round(value) if path.endswith(("cycles", "overhead_bytes")) else float(value)
             for key in reversed(path.split(".")):
                 change = {key: change}
             settings = merged(settings, change)

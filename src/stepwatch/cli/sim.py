@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import shutil
 import sys
 from contextlib import redirect_stdout
@@ -22,11 +23,13 @@ from stepwatch.cli.common import (
 )
 from stepwatch.errors import BadArgumentError, KernelError
 from stepwatch.files.defaults import OUTPUT_FOLDER, TRACE_EVENTS
+from stepwatch.files.formats import FORMAT
 
 Kernel = Annotated[
     str,
     typer.Argument(
-        help="A built-in such as gemm or triton_gemm, an instruction stream, or file.py:function."
+        help="A built-in such as gemm or triton_gemm, an instruction stream, file.py:function, "
+        "file.cpp:entry, or a C++ file of tests."
     ),
 ]
 Machine = Annotated[
@@ -50,20 +53,28 @@ def _value(words: str) -> Any:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(words, words))
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return words
-    return value if value is None or isinstance(value, int | float | str) else words
+    return value if value is None or isinstance(value, int | float | str | list) else words
 
 
 def _settings(words: list[str] | None) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for each in words or []:
         name, _, values = (part.strip() for part in each.partition("="))
-        parts = [part.strip() for part in values.split(",")]
+        parts = [part.strip() for part in re.split(r",(?![^[]*\])", values)]  # not inside [...]
         if not name.isidentifier() or not all(parts):
             raise BadArgumentError(f"--set takes NAME=VALUE, not {each!r}")
         if name in found:
             raise BadArgumentError(f"--set gives {name} twice")
         found[name] = list(map(_value, parts))
     return found
+
+
+def _print_cmake_folder(wanted: bool) -> None:
+    if wanted:
+        from stepwatch.sim.cpp.building import cmake_folder
+
+        print_text(f"{cmake_folder()}\n")
+        raise typer.Exit
 
 
 def sim(
@@ -87,6 +98,15 @@ def sim(
     ] = None,
     html: Html = None,
     as_json: AsJson = False,
+    cmake_dir: Annotated[
+        bool,
+        typer.Option(
+            "--cmake-dir",
+            callback=_print_cmake_folder,
+            is_eager=True,
+            help="Print the folder for CMake's find_package(stepwatch).",
+        ),
+    ] = False,
 ) -> None:
     """Simulate a tile kernel: its cycles, why, and any deadlock, race or overflow."""
     from stepwatch.files.writing import Destination, check_folder
@@ -98,28 +118,38 @@ def sim(
         raise BadArgumentError(f"{several[0]} has several values: use `stepwatch sweep` for that")
     with redirect_stdout(sys.stderr):  # a kernel's own prints are no part of the report
         found = find(kernel)
-        settings = launching.Settings(
-            launching.machine_for(found, machine), cores, l2, warm, auto_sync
-        )
+        settings = launching.settings_for(found, machine, cores, l2, warm, auto_sync)
         inputs = [Path(kernel), Path(kernel.rpartition(":")[0]), Path(machine or "")]
         destinations(None, None, html, inputs)
         check_folder(out)
         if save_stream:
             Destination(save_stream, "stream").refuse_to_replace(inputs)
-        result = launching.run(found, settings, (), {name: each[0] for name, each in given.items()})
-    paths = result.write(out, trace_events)
-    if html:
-        result.write_html(html)
-    if save_stream:
-        result.save_stream(save_stream)
+        results, has_failed = launching.run_all(
+            found, settings, {n: each[0] for n, each in given.items()}
+        )
+    if len(results) > 1 and (html or save_stream):
+        raise BadArgumentError(
+            f"a page or a stream is of one launch, and there are {len(results)}: "
+            "choose a test, as in FILE:Suite.Name"
+        )
+    for result in results:
+        paths = result.write(out, trace_events)
+        if html:
+            result.write_html(html)
+        if save_stream:
+            result.save_stream(save_stream)
+        if not as_json:
+            print_text(
+                result.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+            )
+            print_message("")
+            print_message(
+                "; ".join(filter(None, [f"wrote {paths[0]} and {paths[1]}", result.trace_note]))
+            )
     if as_json:
-        print_json(result.to_dict())
-    else:
-        print_text(result.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
-        notes = "".join(f"; {note}" for note in result.notes)
-        print_message("")
-        print_message(f"wrote {paths[0]} and {paths[1]}{notes}")
-    if result.problems:
+        records = [result.to_dict() for result in results]
+        print_json(records[0] if len(records) == 1 else {"format": FORMAT, "launches": records})
+    if has_failed or any(result.problems for result in results):
         raise typer.Exit(FINDING)
 
 

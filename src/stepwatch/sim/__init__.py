@@ -20,14 +20,26 @@ from stepwatch.sim.tile.language.control import (
     wait_cross,
     wait_flag,
 )
-from stepwatch.sim.tile.language.data import TASSIGN, Tensor, Tile
-from stepwatch.sim.tile.language.moves import TEXTRACT, TLOAD, TMATMUL, TMATMUL_ACC, TMOV, TSTORE
+from stepwatch.sim.tile.language.data import TASSIGN, TRESHAPE, Tensor, Tile
+from stepwatch.sim.tile.language.moves import (
+    TEXTRACT,
+    TFILLPAD,
+    TFILLPAD_INPLACE,
+    TLOAD,
+    TMATMUL,
+    TMATMUL_ACC,
+    TMATMUL_BIAS,
+    TMOV,
+    TSTORE,
+)
 from stepwatch.sim.tile.language.vector import (
     TABS,
     TADD,
     TADDS,
     TAND,
+    TAXPY,
     TCMP,
+    TCMPS,
     TCOLEXPAND,
     TCOLEXPANDADD,
     TCOLEXPANDDIV,
@@ -41,7 +53,9 @@ from stepwatch.sim.tile.language.vector import (
     TDIVS,
     TEXP,
     TEXPANDS,
+    TGATHER,
     TLOG,
+    TLRELU,
     TMAX,
     TMAXS,
     TMIN,
@@ -71,12 +85,13 @@ from stepwatch.sim.tile.language.vector import (
 )
 from stepwatch.sim.triton.stand_in import empty
 
-GM, L1, L0A, L0B, L0C, UB = "GM", "L1", "L0A", "L0B", "L0C", "UB"
+GM, L1, L0A, L0B, L0C, BT, UB = "GM", "L1", "L0A", "L0B", "L0C", "BT", "UB"
 SCALAR, MTE2, MTE1, CUBE, FIXP = "SCALAR", "MTE2", "MTE1", "CUBE", "FIXP"
 VEC, MTE3, ALL = "VEC", "MTE3", "ALL"
 
 __all__ = [
     "ALL",
+    "BT",
     "CUBE",
     "FIXP",
     "GM",
@@ -93,7 +108,9 @@ __all__ = [
     "TADDS",
     "TAND",
     "TASSIGN",
+    "TAXPY",
     "TCMP",
+    "TCMPS",
     "TCOLEXPAND",
     "TCOLEXPANDADD",
     "TCOLEXPANDDIV",
@@ -108,10 +125,15 @@ __all__ = [
     "TEXP",
     "TEXPANDS",
     "TEXTRACT",
+    "TFILLPAD",
+    "TFILLPAD_INPLACE",
+    "TGATHER",
     "TLOAD",
     "TLOG",
+    "TLRELU",
     "TMATMUL",
     "TMATMUL_ACC",
+    "TMATMUL_BIAS",
     "TMAX",
     "TMAXS",
     "TMIN",
@@ -124,6 +146,7 @@ __all__ = [
     "TOR",
     "TRECIP",
     "TRELU",
+    "TRESHAPE",
     "TROWEXPAND",
     "TROWEXPANDADD",
     "TROWEXPANDDIV",

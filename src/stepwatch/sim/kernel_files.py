@@ -1,4 +1,4 @@
-"""Finds what a KERNEL argument names: a built-in, a stream or `file.py:function`."""
+"""Finds what a KERNEL argument names: a built-in, a stream, `file.py:function` or C++."""
 
 from __future__ import annotations
 
@@ -13,18 +13,20 @@ from pathlib import Path
 from typing import Any, cast
 
 from stepwatch.errors import BadArgumentError, KernelError
+from stepwatch.sim.cpp.entries import CppKernel, cpp_kernel
 from stepwatch.sim.tile.language.recording import failure
 from stepwatch.sim.triton.launches import is_kernel
 from stepwatch.sim.triton.stand_in import standing_in
 
 Function = Callable[..., object]
 Kernel = Function | str | os.PathLike[str]
+Found = Function | Path | CppKernel
 BUILT_IN = {name: name for name in ("add", "softmax", "gemm", "attention")}  # each with its module
 BUILT_IN |= dict.fromkeys(("triton_gemm", "triton_attention"), "triton_kernels")
 
 
-def find(kernel: Kernel) -> Function | Path:
-    """A function, or a stream's path."""
+def find(kernel: Kernel) -> Found:
+    """A function, a stream's path, or a C++ file."""
     if callable(kernel) or is_kernel(kernel):
         return _checked(kernel)
     if not isinstance(kernel, str | os.PathLike):
@@ -32,6 +34,8 @@ def find(kernel: Kernel) -> Function | Path:
     words = os.fspath(kernel)
     if isinstance(kernel, str) and words in BUILT_IN:
         return _checked(getattr(import_module(f"stepwatch.sim.examples.{BUILT_IN[words]}"), words))
+    if in_cpp := cpp_kernel(words):
+        return in_cpp
     file, _, name = words.rpartition(":")
     if file.endswith(".py"):
         return _checked(_function_in(Path(file), name))
@@ -83,7 +87,7 @@ def name_of(function: Function) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
-def check_no_clash(kernel: Function | Path, positional: int, options: Sequence[str]) -> None:
+def check_no_clash(kernel: Found, positional: int, options: Sequence[str]) -> None:
     bound = getattr(kernel, "keywords", {})
     names = list(inspect.signature(kernel).parameters)[positional:] if callable(kernel) else []
     if clashes := [name for name in options if name in names and name not in bound]:
@@ -93,9 +97,11 @@ def check_no_clash(kernel: Function | Path, positional: int, options: Sequence[s
         )
 
 
-def check_parameters(
-    kernel: Function | Path, arguments: Sequence[Any], values: Mapping[str, Any]
-) -> None:
+def check_parameters(kernel: Found, arguments: Sequence[Any], values: Mapping[str, Any]) -> None:
+    if isinstance(kernel, CppKernel):  # its names are checked once its file is read
+        if arguments:
+            raise BadArgumentError(f"give the arguments of {kernel.file} by name")
+        return
     if isinstance(kernel, Path):
         if arguments or values:
             raise BadArgumentError(f"{kernel} is a stream, so it takes no parameters")

@@ -15,20 +15,24 @@ from msgspec import structs
 from stepwatch.errors import BadArgumentError
 from stepwatch.files.defaults import OUTPUT_FOLDER
 from stepwatch.files.writing import check_folder
+from stepwatch.sim.cpp.entries import CppKernel
+from stepwatch.sim.cpp.launches import MOST_BLOCKS
+from stepwatch.sim.cpp.running import Launches, run_file
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu_result import run_triton
 from stepwatch.sim.kernel_files import (
-    Function,
+    Found,
     Kernel,
     check_no_clash,
     check_parameters,
     find,
     name_of,
 )
-from stepwatch.sim.machine import Machine, load_gpu, load_machine
+from stepwatch.sim.machine import Machine, for_cpp, load_gpu, load_machine
 from stepwatch.sim.result import Result
 from stepwatch.sim.tile.autosync import with_sync
 from stepwatch.sim.tile.language.recording import record
+from stepwatch.sim.tile.program import Program
 from stepwatch.sim.tile.simulate import simulate
 from stepwatch.sim.tile.streams import read_stream
 from stepwatch.sim.triton.launches import is_triton
@@ -42,25 +46,56 @@ class Settings:
     warm: bool = False
     auto_sync: bool = False
 
-    def __post_init__(self) -> None:
-        cores, most = self.cores, self.machine.cores
-        if cores is not None and not (isinstance(cores, Integral) and 1 <= cores <= most):
-            raise BadArgumentError(
-                f"cores must be from 1 to {self.machine.name}'s {most}, not {cores!r}"
-            )
+
+def settings_for(
+    kernel: Found,
+    machine: str | os.PathLike[str] | None,
+    cores: int | None,
+    l2: bool,
+    warm: bool,
+    auto_sync: bool,
+) -> Settings:
+    found = _machine_for(kernel, machine)
+    # A C++ launch may have a block for each vector unit, or blocks that take turns.
+    most = MOST_BLOCKS if isinstance(kernel, CppKernel) else found.cores
+    if cores is not None and not (isinstance(cores, Integral) and 1 <= cores <= most):
+        whose = "" if isinstance(kernel, CppKernel) else f"{found.name}'s "
+        raise BadArgumentError(f"cores must be from 1 to {whose}{most}, not {cores!r}")
+    return Settings(found, cores, l2, warm, auto_sync)
 
 
-def machine_for(kernel: Function | Path, given: str | os.PathLike[str] | None) -> Machine | Gpu:
+def _machine_for(kernel: Found, given: str | os.PathLike[str] | None) -> Machine | Gpu:
     if callable(kernel) and is_triton(kernel):
         return load_gpu("h100" if given is None else given)
     return load_machine("ascend910b" if given is None else given)
 
 
+def _simulated(settings: Settings, machine: Machine, program: Program, l2: bool = False) -> Result:
+    program = with_sync(program, machine) if settings.auto_sync else program
+    return Result(program, simulate(program, machine, l2 or settings.l2, settings.warm))
+
+
+def run_all(kernel: Found, settings: Settings, values: Mapping[str, Any]) -> Launches:
+    """Only a C++ file can make several launches."""
+    if not isinstance(kernel, CppKernel):
+        return Launches([run(kernel, settings, (), values)], False)
+    machine = for_cpp(settings.machine)
+    return run_file(kernel, values, machine, settings.cores, partial(_simulated, settings, machine))
+
+
 def run(
-    kernel: Function | Path, settings: Settings, arguments: Sequence[Any], values: Mapping[str, Any]
+    kernel: Found, settings: Settings, arguments: Sequence[Any], values: Mapping[str, Any]
 ) -> Result:
     machine, cores = settings.machine, settings.cores
     check_parameters(kernel, arguments, values)
+    if isinstance(kernel, CppKernel):
+        result, *others = run_all(kernel, settings, values).results
+        if others:
+            raise BadArgumentError(
+                f"{kernel.file} makes {1 + len(others)} launches: choose a test with one, "
+                f"as in {kernel.file}:Suite.Name"
+            )
+        return result
     if isinstance(machine, Gpu):
         if isinstance(kernel, Path) or settings.auto_sync:
             raise BadArgumentError(f"{machine.name} runs Triton kernels, with no streams or flags")
@@ -79,9 +114,7 @@ def run(
         program = record(
             partial(kernel, *arguments, **values), name_of(kernel), machine, cores or 1
         )
-    if settings.auto_sync:
-        program = with_sync(program, machine)
-    return Result(program, simulate(program, machine, settings.l2, settings.warm))
+    return _simulated(settings, machine, program)
 
 
 def launch(
@@ -99,9 +132,9 @@ def launch(
     """Simulates one launch. A faulty kernel gives `problems`, and a malformed one an error.
 
     Args:
-        kernel: A function, a built-in name, a stream's path or "file.py:function". A function is
-            called once for each unit of each core, with `arguments` and `parameters`. One
-            that launches Triton kernels is called once.
+        kernel: A function, a built-in name, a stream's path, "file.py:function" or
+            "file.cpp:entry". A function is called once for each unit of each core, with
+            `arguments` and `parameters`. One that launches Triton kernels is called once.
         machine: A built-in name or a TOML file. By default ascend910b, or h100 for Triton.
         cores: By default 1, as many as a stream uses, or all of a GPU's SMs.
         l2: Model the cache, starting empty. Otherwise every byte crosses HBM.
@@ -110,7 +143,7 @@ def launch(
         out: The folder for the trace and the summary CSV. None writes nothing.
     """
     found = find(kernel)
-    settings = Settings(machine_for(found, machine), cores, l2, warm, auto_sync)
+    settings = settings_for(found, machine, cores, l2, warm, auto_sync)
     given = {"machine": machine not in (None, "ascend910b"), "cores": cores, "l2": l2, "warm": warm}
     given |= {"auto_sync": auto_sync, "out": out not in (None, OUTPUT_FOLDER)}
     check_no_clash(found, len(arguments), [name for name, is_given in given.items() if is_given])

@@ -20,6 +20,8 @@ from stepwatch.sim.tables import Amount, Table
 
 GLOBAL, ALL = "GM", "ALL"
 ITEM_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "i8": 1, "u8": 1, "i16": 2, "i32": 4}
+ITEM_BYTES |= {"u16": 2, "u32": 4, "i64": 8, "u64": 8}
+SAME_CORE, ALL_CORES = "core", "chip"  # the scopes of a cross flag among units of one kind
 _BUILT_IN = Path(__file__).with_name("machines")
 _MOST_CHARACTERS, _MOST_BASES = 1 << 20, 16
 _MOST_DOTS = 100  # on a line: tomllib's time and memory grow with the square of a key's parts
@@ -46,6 +48,7 @@ class Memory(Table, frozen=True):
     aligned_bytes: Count
     misaligned_share: Annotated[float, Meta(ge=0.01, le=1)]
     burst_bytes: Count = 32
+    row_overhead_bytes: Cycles = 0  # of HBM's time, for each row of a strided move
 
 
 class UnitKind(Table, frozen=True):
@@ -62,10 +65,11 @@ class Pipe(Table, frozen=True):
     startup_cycles: Cycles = 0
     latency_cycles: Cycles = 0  # until its work is seen by a flag or a barrier
     bytes_per_cycle: Amount | None = None
+    bytes_per_cycle_to: dict[str, Amount] = {}  # by space, where that differs
     block: Count = 1
     macs_per_cycle: dict[str, Amount] = {}
     instructions: frozenset[str] = frozenset()
-    passes: dict[str, Amount] = {}
+    passes: dict[str, Amount] = {}  # by instruction, or as in "TEXP.f32"
 
 
 class Unit(NamedTuple):
@@ -132,9 +136,10 @@ class Machine(Struct, forbid_unknown_fields=True, dict=True):
         """By unit and pipe."""
         return {(lane.unit, lane.pipe): i for i, lane in enumerate(self.lanes)}
 
-    def peers(self, unit: str) -> list[str]:
-        """The units that its cross flags go to, and come from."""
-        return [each.name for each in self.core.values() if each.kind != self.core[unit].kind]
+    def peers(self, unit: str, scope: str = "") -> list[str]:
+        """Its core's units that its cross flags go to, and come from. With a scope, its like."""
+        kind = self.core[unit].kind
+        return [each.name for each in self.core.values() if (each.kind == kind) == bool(scope)]
 
     def bytes_per_cycle(self, tb_per_s: float) -> float:
         return 1e3 * tb_per_s / self.clock_ghz
@@ -163,6 +168,12 @@ def load_gpu(machine: str | os.PathLike[str]) -> Gpu:
             f"a Triton kernel needs a GPU such as h100, and {found.name} is none"
         )
     return found
+
+
+def for_cpp(machine: Machine | Gpu) -> Machine:
+    if isinstance(machine, Gpu):
+        raise BadArgumentError(f"{machine.name} runs Triton kernels, and not C++")
+    return machine
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -35,7 +35,8 @@ class Result(RunReport):
         self.total_cycles, self.time_us = simulation.total_cycles, simulation.time_us
         self.instructions, self.sync_events = simulation.instructions, simulation.sync_events
         self.problems: list[Problem] = list(simulation.problems)
-        self.notes: list[str] = []
+        self.notes: list[str] = list(simulation.notes)
+        self.trace_note: str | None = None  # if the trace that was written holds only a part
 
     @cached_property
     def _units(self) -> list[UnitUsage]:
@@ -84,7 +85,7 @@ class Result(RunReport):
         if stream and trace_path.exists() and trace_path.samefile(stream):
             raise BadArgumentError(f"the trace would replace {stream}: choose another folder")
         pieces, note = sim_files.trace(self._simulation, trace_events)
-        self.notes = [note] if note else []
+        self.trace_note, self.notes = note, [*self._simulation.notes, *filter(None, [note])]
         with writing(folder):
             Path(folder).mkdir(parents=True, exist_ok=True)
             write_whole(csv_path, sim_files.summary_csv(self._simulation, self._units))

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
-from stepwatch.recording.timeline import Timeline
+from stepwatch.recording.timeline import Column, Timeline
 
 
 class Problem(NamedTuple):
-    kind: Literal["deadlock", "race", "overflow", "flag", "invalid"]  # only a sweep has the last
+    kind: Literal[
+        "deadlock", "race", "overflow", "flag", "unwritten", "invalid"
+    ]  # the last: a sweep's
     message: str
     sources: tuple[str, ...] = ()  # each is `file:line`
 
@@ -100,6 +102,8 @@ class Simulation:
     problems: Sequence[Problem]
     source_of: Callable[[int], str]
     launches: Sequence[GpuLaunch] = ()  # on a GPU, whose one core here is its busiest SM
+    issue_cycles: Column | None = None  # for each track, what its unit's dispatch adds to its work
+    notes: Sequence[str] = ()  # what had to be assumed
 
     @property
     def total_cycles(self) -> int | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepwatch.errors import BadArgumentError
 from stepwatch.sim.kernel_files import Kernel, check_parameters, find
-from stepwatch.sim.launching import Settings, machine_for
+from stepwatch.sim.launching import settings_for
 from stepwatch.sim.simulation import Trial
 from stepwatch.sim.trials import locally, on_a_cluster
 
@@ -36,7 +36,7 @@ def sweep(
     `on_progress` gets how many are done, and of how many.
     """
     found = find(kernel)
-    settings = Settings(machine_for(found, machine), cores, l2, warm, auto_sync)
+    settings = settings_for(found, machine, cores, l2, warm, auto_sync)
     axes = {
         name: list(values)
         if isinstance(values, Iterable) and not isinstance(values, str)

@@ -12,23 +12,22 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stdout
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from stepwatch.cluster import dask_client
 from stepwatch.errors import StepwatchError
 from stepwatch.host import usable_cores
-from stepwatch.sim.kernel_files import BUILT_IN, Function, Kernel, find
+from stepwatch.sim.kernel_files import BUILT_IN, Found, Function, Kernel, find
 from stepwatch.sim.launching import Settings, run
 from stepwatch.sim.simulation import Problem, Trial
 
 Grid = list[dict[str, Any]]
 _CANNOT_RUN = ("deadlock", "overflow", "invalid")
 _TASKS_PER_THREAD = 16
-_job: tuple[Function | Path, Settings]  # a local worker's
+_job: tuple[Found, Settings]  # a local worker's
 
 
-def _trial(kernel: Function | Path, settings: Settings, params: dict[str, Any]) -> Trial:
+def _trial(kernel: Found, settings: Settings, params: dict[str, Any]) -> Trial:
     try:
         result = run(kernel, settings, (), params)
     except StepwatchError as error:
@@ -75,7 +74,7 @@ def locally(
 
 
 @lru_cache(maxsize=4)
-def _found_in(sweep: str, kernel: str) -> Function | Path:
+def _found_in(sweep: str, kernel: str) -> Found:
     """Once a sweep, since the file may have changed before the next."""
     return find(kernel)
 

@@ -69,13 +69,13 @@ def compile_into(folder: Path, library: str) -> Path:
         return draft.replace(folder / draft.name)
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home).absolute() / "stepwatch"
 
 
-def _output_folder() -> Path:
-    folder = _cache_folder()
+def output_folder() -> Path:
+    folder = cache_folder()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
@@ -108,10 +108,10 @@ def compiled(library: str) -> Path:
         ctypes.CDLL(str(packaged))
         return packaged
     with suppress(OSError):
-        cached = _cache_folder() / packaged.name
+        cached = cache_folder() / packaged.name
         if cached.with_suffix(".sum").read_bytes() == _checksum(cached):
             return cached
-    built = compile_into(_output_folder(), library)
+    built = compile_into(output_folder(), library)
     with suppress(OSError):
         built.with_suffix(".sum").write_bytes(_checksum(built))
     return built

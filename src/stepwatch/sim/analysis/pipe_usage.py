@@ -41,6 +41,8 @@ def unit_usage(simulation: Simulation) -> list[UnitUsage]:
         by_track(simulation, timeline.end - timeline.start),
         core_ends(simulation).tolist(),
     )
+    if simulation.issue_cycles is not None:
+        busy += simulation.issue_cycles.reshape(busy.shape)
     works = timeline.end > timeline.start
     first, last = np.full(busy.size, np.iinfo(np.int64).max), np.zeros(busy.size, np.int64)
     np.minimum.at(first, timeline.track[works], timeline.start[works])

@@ -192,7 +192,10 @@ def simulated_page(
         chart if cores > 1 else None,
         _timeline(simulation, core, path, colours),
         [each for each in (*pipes, table) if each.rows],
-        [f"{problem.kind}: {problem.message}" for problem in simulation.problems],
+        [
+            *(f"{problem.kind}: {problem.message}" for problem in simulation.problems),
+            *simulation.notes,
+        ],
         advice,
         no_timeline="Nothing ran that takes any time.",
     )

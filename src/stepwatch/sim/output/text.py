@@ -11,7 +11,7 @@ from stepwatch.sim.analysis.explanation import Explanation
 from stepwatch.sim.analysis.pipe_usage import UnitUsage, core_usage
 from stepwatch.sim.simulation import GpuLaunch, Problem, Simulation
 
-_PROSE_WIDTH = 100
+_PROSE_WIDTH, _LABEL_WIDTH, _CELL_WIDTH = 100, 12, 6
 _MOST_CAUSES = 3
 
 
@@ -22,12 +22,15 @@ def report_text(
     advice: Sequence[str],
     width: int | None = None,
 ) -> str:
-    """With a `width`, the table of cores is folded to fit it."""
+    """The table of cores is folded to fit `width`, or else the prose."""
     parts = [list(_heading(simulation)), *_tables(simulation, units, width)]
     if found:
         parts.append(list(_explanation(simulation, found)))
         parts += [list(_idle(simulation, found))] if found.idle else []
         parts.append(["Tune next:", *(line for each in advice for line in _wrapped(each, "  - "))])
+    if simulation.notes:
+        notes = (line for each in simulation.notes for line in _wrapped(each, "  - "))
+        parts.append(["Assumed:", *notes])
     parts.append(list(problem_lines(simulation.problems)) or ["Problems: none"])
     return "\n\n".join("\n".join(map(printable, part)) for part in parts) + "\n"
 
@@ -70,17 +73,22 @@ def _tables(
     simulation: Simulation, units: Sequence[UnitUsage], width: int | None
 ) -> Iterator[list[str]]:
     labels = list(dict.fromkeys(lane.label for lane in simulation.lanes))
-    first = ["Pipeline", *labels]
     columns = [
         [f"{simulation.lanes[0].unit_kind}-{core}", *(str(busy[label]) for label in labels)]
         for core, busy in enumerate(core_usage(list(units)))
     ]
-    left, each = max(map(len, first)), 2 + max(len(cell) for column in columns for cell in column)
-    fit = len(columns) if width is None else max(1, (width - left) // each)
+    left = max(_LABEL_WIDTH, *map(len, labels))
+    each = max(_CELL_WIDTH, *(len(cell) for column in columns for cell in column))
+    fit = max(1, ((width or _PROSE_WIDTH) - left - 2) // (each + 3))
     for at in range(0, len(columns), fit):
-        rows = zip(first, *columns[at : at + fit], strict=True)
+        names, *rows = zip(*columns[at : at + fit], strict=True)
         yield [
-            name.ljust(left) + "".join(cell.rjust(each) for cell in cells) for name, *cells in rows
+            f"{'Pipeline':<{left}} |" + "".join(f" {name:<{each}} |" for name in names),
+            "-" * (left + 1) + "+" + ("-" * (each + 2) + "+") * len(names),
+            *(
+                f"{label:>{left}} |" + "".join(f" {cell:>{each}} |" for cell in cells)
+                for label, cells in zip(labels, rows, strict=True)
+            ),
         ]
 
 

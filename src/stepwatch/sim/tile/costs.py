@@ -19,6 +19,7 @@ class Cost(NamedTuple):
     work: int = 0  # with padding
     peak: int = 0  # what the useful part would take at the pipe's full rate
     global_bytes: int = 0  # if not 0, `work` is its least time, and the memory system decides
+    rows: int = 0  # of a strided move to or from global memory
 
 
 def cost_of(form: Form, machine: Machine) -> Cost:
@@ -45,9 +46,11 @@ def _cost(form: Form, machine: Machine) -> Cost:
         return _vector_work(form, pipe, pipe.bytes_per_cycle)
     moved = form.global_accesses or form.writes or form.reads or [_from_shape(form)]
     padded = sum(each.rows * _round_up(each.size, machine.memory.burst_bytes) for each in moved)
-    useful, rate = sum(each.rows * each.size for each in moved), pipe.bytes_per_cycle
+    useful, target = sum(each.rows * each.size for each in moved), (form.writes or moved)[0].space
+    rate = pipe.bytes_per_cycle_to.get(target, pipe.bytes_per_cycle)
     shared = padded if form.global_accesses else 0
-    return Cost(pipe.startup_cycles, ceil(padded / rate), ceil(useful / rate), shared)
+    rows = sum(each.rows for each in form.global_accesses if each.rows > 1)
+    return Cost(pipe.startup_cycles, ceil(padded / rate), ceil(useful / rate), shared, rows)
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -82,7 +85,7 @@ def _vector_work(form: Form, pipe: Pipe, width: float) -> Cost:
     repeats = max(each.rows * ceil(each.size / width) for each in operands)
     if len(form.shape) == 2 and form.op.startswith(("TROW", "TCOL")):  # these go row by row
         repeats = form.shape[0] * ceil(size / form.shape[0] / width)
-    passes = pipe.passes.get(form.op, 1)
+    passes = pipe.passes.get(f"{form.op}.{form.dtype}", pipe.passes.get(form.op, 1))
     return Cost(pipe.startup_cycles, ceil(passes * repeats), ceil(passes * size / width))
 
 

@@ -1,4 +1,4 @@
-"""Deadlocks, overflows and misused flags. Each comes with how often it happens."""
+"""Deadlocks, overflows, reads of nothing and misused flags, each with how often it happens."""
 
 from __future__ import annotations
 
@@ -7,13 +7,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch.analysis.scheduler import NEVER, Schedule
-from stepwatch.sim.machine import GLOBAL, Machine
+from stepwatch.sim.machine import ALL_CORES, GLOBAL, Machine
 from stepwatch.sim.simulation import Problem, Role
+from stepwatch.sim.tile.footprints import Footprints
 from stepwatch.sim.tile.lowering import Lowered, rank_in_core
 from stepwatch.sim.tile.ordering import Ordering
-from stepwatch.sim.tile.program import BARRIER, SET_CROSS, SET_FLAG, WAIT_CROSS, WAIT_FLAG, Program
+from stepwatch.sim.tile.program import (
+    BARRIER,
+    SET_CROSS,
+    SET_FLAG,
+    WAIT_CROSS,
+    WAIT_FLAG,
+    Program,
+    ragged_range,
+)
 
 Found = Iterator[tuple[Problem, int]]
+_MOST_LOOKED_AT = 2_000
 
 
 def _named(program: Program, row: int) -> str:
@@ -39,6 +49,31 @@ def overflows(program: Program, machine: Machine) -> Found:
             f"{end:,}, and {space} holds {capacity:,}. Use smaller tiles or fewer buffers"
         )
         yield Problem("overflow", message, (program.source_of(row),)), 1
+
+
+def unwritten_reads(program: Program, accesses: Footprints) -> Found:
+    """Of a buffer. Work on a whole tile that is only partly loaded is usual, and passes."""
+    if not len(accesses.row):
+        return
+    # Only the first use on each core counts, and it is enough to look at each distinct one.
+    core = program.core[accesses.row].astype(np.int64)
+    uses = (core * len(accesses.shapes) + accesses.footprint) * 2 + accesses.is_write
+    first = np.unique(uses, return_index=True)[1]
+    use, nth = ragged_range(np.diff(accesses.first_cell)[accesses.footprint[first]])
+    cell = accesses.cells[accesses.first_cell[accesses.footprint[first]][use] + nth]
+    place = np.unique(core[first][use] * len(accesses.cell_bytes) + cell, return_inverse=True)[1]
+    row, is_write = accesses.row[first][use], accesses.is_write[first][use]
+    written_at = np.full(len(place), len(program))
+    np.minimum.at(written_at, place[is_write], row[is_write])
+    is_fed = np.bincount(use, written_at[place] < row, len(first)) > 0
+    for access in np.sort(first[~is_fed & ~accesses.is_write[first]])[:_MOST_LOOKED_AT].tolist():
+        at, read = int(accesses.row[access]), accesses.access(access)
+        if program.form_at(at).source:  # a stream need not list every write
+            message = (
+                f"{_named(program, at)} reads {read.space}, bytes {read.offset:,} to {read.end:,}, "
+                "which nothing before it has written. Load or fill that tile first"
+            )
+            yield Problem("unwritten", message, (program.source_of(at),)), 1
 
 
 def illegal_sync(program: Program, machine: Machine) -> Found:
@@ -69,7 +104,7 @@ def misused_flags(
         room = 1 if signal.pipes else machine.sync.cross_flag_count
         nth = rank_in_core(core[sets], program.cores)[0]
         unread = []
-        for receiver in [signal.unit] if signal.pipes else machine.peers(signal.unit):
+        for receiver in [signal.unit] if signal.pipes else machine.peers(signal.unit, signal.scope):
             waits = lowered.waits.get((signal, receiver), no_tasks)
             starts = rank_in_core(core[waits], program.cores)[1]
             first, count = starts[core[sets]], np.diff(starts)[core[sets]]
@@ -137,7 +172,8 @@ def _awaited(lowered: Lowered, schedule: Schedule, head: int) -> int:
     if awaited < len(lowered.step) or signal is None:
         return awaited
     sets = lowered.sets[signal]  # a token stands for whichever of these would fire next
-    return int(sets[(schedule.end[sets] < 0) & (lowered.core[sets] == lowered.core[head])][0])
+    is_near = (lowered.core[sets] == lowered.core[head]) | (signal.scope == ALL_CORES)
+    return int(sets[(schedule.end[sets] < 0) & is_near][0])
 
 
 def _never_set(program: Program, lowered: Lowered, wait: int) -> Problem:
@@ -151,6 +187,11 @@ def _never_set(program: Program, lowered: Lowered, wait: int) -> Problem:
         if sets
         else f"{setter} never sets it"
     )
+    if lowered.steps[lowered.step[wait]].is_for_all_cores:
+        by_core = np.bincount(lowered.core[lowered.sets[signal]], minlength=program.cores)
+        count = (
+            f"core {by_core.argmin()} {setter} sets it {by_core.min():,} times for {waits:,} waits"
+        )
     message = f"{_named(program, row)} waits for a flag that nothing sets: {count}"
     return Problem("deadlock", message, (program.source_of(row),))
 

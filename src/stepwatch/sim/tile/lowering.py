@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwatch.analysis.scheduler import IN_TURN, NEVER, NOTHING, Edge, Tasks
 from stepwatch.recording.timeline import Column
-from stepwatch.sim.machine import ALL, Machine
+from stepwatch.sim.machine import ALL, ALL_CORES, Machine
 from stepwatch.sim.simulation import Role
 from stepwatch.sim.tile.costs import Cost, cost_of
 from stepwatch.sim.tile.program import (
@@ -32,6 +32,7 @@ class Signal(NamedTuple):
     unit: str
     id: int
     pipes: tuple[str, ...] = ()  # from and to. A cross flag has none
+    scope: str = ""
 
 
 class Step(NamedTuple):
@@ -43,6 +44,7 @@ class Step(NamedTuple):
     drains: int = -1  # the lane that a barrier waits for
     lag: int = 0
     cost: Cost = Cost()
+    is_for_all_cores: bool = False  # a wait for the others' sets of its signal
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Lowered:
     lane: Column
     sets: dict[Signal, Column]  # tasks, by core and then in program order
     waits: dict[tuple[Signal, str], Column]  # by the unit that waits
+    chip_waits: Column  # those that are for other cores
 
     def column(self, values: list[int], dtype: type = np.int32) -> Column:
         """For each task, its step's value."""
@@ -83,11 +86,15 @@ def _steps(form: Form, machine: Machine) -> list[Step]:
         signal = Signal(unit.name, form.id, (form.pipe, form.to))
         return [Step(lane(form.to), Role.WAIT, signal, lag=sync.flag_cycles)]
     if form.op == SET_CROSS:
-        return [Step(lane(form.pipe), Role.SET, Signal(unit.name, form.id))]
+        return [Step(lane(form.pipe), Role.SET, Signal(unit.name, form.id, (), form.scope))]
     if form.op == WAIT_CROSS:
-        signals = [Signal(peer, form.id) for peer in machine.peers(unit.name)]
-        lag = sync.cross_flag_cycles
-        return [Step(lane(unit.dispatcher), Role.WAIT, each, lag=lag) for each in signals]
+        signals = [Signal(p, form.id, (), form.scope) for p in machine.peers(unit.name, form.scope)]
+        waits = [
+            Step(lane(unit.dispatcher), Role.WAIT, s, lag=sync.cross_flag_cycles) for s in signals
+        ]
+        return waits + [
+            each._replace(is_for_all_cores=True) for each in waits if form.scope == ALL_CORES
+        ]
     if form.op == BARRIER:
         held, drained = (
             (unit.dispatcher, unit.pipes) if form.pipe == ALL else (form.pipe, [form.pipe])
@@ -131,19 +138,14 @@ def lower(program: Program, machine: Machine) -> Lowered:
         if s
     }
     step, row, core, lane = step[order], row[order], core[order], lane[order]
-    keys = [
-        (s.signal, machine.lanes[s.lane].unit) if s.signal and s.role is Role.WAIT else None
-        for s in steps
-    ]
-    channels = {key: i for i, key in enumerate(dict.fromkeys(filter(None, keys)))}
-    waiting = table(channels[key] if key else -1 for key in keys)[step]
-    waits = dict(zip(channels, _grouped(waiting, len(channels)), strict=True))
+    waits, chip_waits = (_waits(machine, steps, step, each) for each in (False, True))
 
     costs = (IN_TURN if s.cost.global_bytes else s.cost.startup + s.cost.work for s in steps)
     duration = table(costs, np.int64)[step]
     after = np.full(len(step), NOTHING, np.int32)
     _link_barriers(after, table(each.drains for each in steps)[step], lane, core, row)
     tokens, counters = _link_flags(after, sets, waits, lane, core, program.cores)
+    tokens = _link_cores(after, sets, chip_waits, core, program.cores, tokens, counters)
     duration[list(counters)] = IN_TURN
     role = table((each.role for each in steps), np.int8)[step]
     latency = _latency(machine, lane, core, role, after, counters)
@@ -154,7 +156,23 @@ def lower(program: Program, machine: Machine) -> Lowered:
     )
     queue = core.astype(np.int32) * len(machine.lanes) + lane
     tasks = Tasks(queue, duration, edges, tokens=tokens, counters=counters)
-    return Lowered(tasks, steps, step, row, core, lane, sets, waits)
+    across = np.concatenate([np.zeros(0, np.int32), *chip_waits.values()])
+    return Lowered(tasks, steps, step, row, core, lane, sets, waits, across)
+
+
+def _waits(
+    machine: Machine, steps: list[Step], step: Column, for_all_cores: bool
+) -> dict[tuple[Signal, str], Column]:
+    keys = [
+        (s.signal, machine.lanes[s.lane].unit)
+        if s.signal and s.role is Role.WAIT and s.is_for_all_cores == for_all_cores
+        else None
+        for s in steps
+    ]
+    if not (channels := {key: i for i, key in enumerate(dict.fromkeys(filter(None, keys)))}):
+        return {}
+    waiting = table(channels[key] if key else -1 for key in keys)[step]
+    return dict(zip(channels, _grouped(waiting, len(channels)), strict=True))
 
 
 def _dispatch(machine: Machine, lane: Column, core: Column, row: Column) -> tuple[Column, Column]:
@@ -223,7 +241,11 @@ def _link_flags(
     tokens, releases = 0, {}
     for signal, tasks in sets.items():
         starts = core[tasks].searchsorted(np.arange(cores + 1, dtype=core.dtype))
-        if len(tasks) and not signal.pipes and (lane[tasks] != lane[tasks[0]]).any():
+        if (
+            len(tasks)
+            and not (signal.pipes or signal.scope)
+            and (lane[tasks] != lane[tasks[0]]).any()
+        ):
             first_token = len(after) + tokens
             counters |= dict(
                 zip(tasks.tolist(), (first_token + starts[core[tasks]]).tolist(), strict=True)
@@ -236,3 +258,26 @@ def _link_flags(
         nth = starts[on_core] + rank_in_core(on_core, cores)[0]
         after[tasks] = release[np.where(nth < starts[1:][on_core], nth, -1)]
     return tokens, counters
+
+
+def _link_cores(
+    after: Column,
+    sets: dict[Signal, Column],
+    waits: dict[tuple[Signal, str], Column],
+    core: Column,
+    cores: int,
+    tokens: int,
+    counters: dict[int, int],
+) -> int:
+    """All cores add to one counter, and the nth wait is for n rounds. Returns the tokens in use."""
+    first_tokens = {}
+    for signal, tasks in sets.items():
+        if signal.scope == ALL_CORES:
+            first_tokens[signal] = len(after) + tokens
+            counters |= dict.fromkeys(tasks.tolist(), first_tokens[signal])
+            tokens += len(tasks)
+    for (signal, _), tasks in waits.items():
+        needed = (rank_in_core(core[tasks], cores)[0] + 1) * cores
+        last_token = first_tokens.get(signal, 0) + needed - 1
+        after[tasks] = np.where(needed <= len(sets.get(signal, ())), last_token, NEVER)
+    return tokens

@@ -70,10 +70,12 @@ class GlobalMemory:
         first, last = accesses.row.searchsorted(row), accesses.row.searchsorted(row, "right")
         offset, _, _, pitch = accesses.shapes[accesses.footprint[first]].T
         share = alignment_share(offset | pitch, memory)
-        startup, work, _, size = np.array(costs, np.int64).reshape(-1, 4)[step].T
+        startup, work, _, size, rows = np.array(costs, np.int64).reshape(-1, 5)[step].T
         self._misaligned_share = float(size[share < 1].sum() / max(1, size.sum()))
         from_hbm = np.maximum(work, size / memory.hbm_bytes_per_cycle_a_pipe)
-        columns = (startup + work / share, (from_hbm - work) / share / size, size, first, last)
+        on_a_hit, a_missed_byte = startup + work / share, (from_hbm - work) / share / size
+        a_byte_of_hbm = (1 + rows * memory.row_overhead_bytes / size) / self._hbm_rate
+        columns = (on_a_hit, a_missed_byte, a_byte_of_hbm, size, first, last)
         self._columns = [np.ascontiguousarray(column).data for column in columns]
         index = np.zeros(len(lowered.step), np.int32)
         index[self.tasks] = np.arange(len(self.tasks))
@@ -84,11 +86,14 @@ class GlobalMemory:
 
     def restart(self) -> None:
         """Begins a launch. The cache keeps what it holds."""
-        self._hbm_free = self._l2_free = 0.0
+        self._hbm_free = self._l2_free = self._hbm_cycles = 0.0
         self._moved = self._hbm_bytes = 0
 
     def serve(self, task: int, start: int) -> int:
-        i, (on_a_hit, a_missed_byte, sizes, first, last) = self._index[task], self._columns
+        i, (on_a_hit, a_missed_byte, a_byte_of_hbm, sizes, first, last) = (
+            self._index[task],
+            self._columns,
+        )
         size = missed = to_hbm = sizes[i]
         queued = 0.0
         if self._cache:
@@ -100,7 +105,11 @@ class GlobalMemory:
                 missed, to_hbm = missed + fetched, to_hbm + fetched + evicted
             queued = self._l2_free = max(self._l2_free, start) + size / self._l2_rate
         if to_hbm:
-            self._hbm_free = max(self._hbm_free, start) + to_hbm / self._hbm_rate
+            cycles = to_hbm * a_byte_of_hbm[i]
+            self._hbm_free, self._hbm_cycles = (
+                max(self._hbm_free, start) + cycles,
+                self._hbm_cycles + cycles,
+            )
             queued = max(queued, self._hbm_free)
         self._moved += size
         self._hbm_bytes += to_hbm
@@ -115,7 +124,7 @@ class GlobalMemory:
             moved_bytes=self._moved,
             distinct_bytes=distinct,
             hbm_bytes=self._hbm_bytes,
-            hbm_cycles=self._hbm_bytes / self._hbm_rate,
+            hbm_cycles=self._hbm_cycles,
             least_hbm_cycles=min(distinct, self._hbm_bytes) / self._hbm_rate,
             l2_cycles=self._moved / self._l2_rate if self._cache else 0,
             has_cache=self._cache is not None,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.analysis.scheduler import Schedule
+from stepwatch.analysis.scheduler import NOTHING, Schedule
 from stepwatch.recording.timeline import Column
-from stepwatch.sim.machine import Machine
+from stepwatch.sim.machine import ALL_CORES, Machine
 from stepwatch.sim.tile.lowering import Lowered
 
 
@@ -34,11 +36,19 @@ class Ordering:
         # The latest row of its own unit that each task follows. It never falls along a chain.
         self.row_reached = np.zeros(count, np.int32)
         rows = np.append(lowered.row, -1)
-        links = self._links(schedule.after)
-        as_written = (lowered.tasks.edges[0].after, schedule.after[1])
+        self._chip_flags = [
+            (lowered.sets[signal], waits)
+            for (signal, _), waits in lowered.waits.items()
+            if signal.scope == ALL_CORES
+        ]
+        as_run, as_written = (
+            (_within_cores(flags, lowered), schedule.after[1])
+            for flags in (schedule.after[0], lowered.tasks.edges[0].after)
+        )
+        links = self._links(as_run)
         for lane, span in self._spans.items():
             clock = self._spread(span, links, np.full(lowered.tasks.tokens, -1, np.int32))
-            after = schedule.after
+            after = as_run
             if lowered.tasks.tokens:
                 after, tokens = as_written, self._sure_of_tokens(clock)
                 clock = self._spread(span, self._links(after), tokens)
@@ -52,6 +62,8 @@ class Ordering:
             if machine.pipes[machine.lanes[lane].pipe].needs_barriers:
                 known = np.maximum(clock[after[0][span]], clock[after[1][span]])
                 self._finished[span] = np.maximum.accumulate(known)
+        # A rank knows only its own core, and time rises along every chain too.
+        self.across_cores = [schedule.start] if self._chip_flags else []
 
     def _links(self, after: tuple[Column, Column]) -> list[tuple[slice, Column, Column]]:
         """For each lane and edge, the tasks at which it brings something new, and from where."""
@@ -94,4 +106,40 @@ class Ordering:
         for number, clock in self._clocks.items():
             chosen = np.flatnonzero(elsewhere & (lanes == number))
             known[chosen] = clock[later[chosen]]
-        return np.asarray((known >= earlier) & (core[earlier] == core[later]))
+        is_ordered = np.asarray((known >= earlier) & (core[earlier] == core[later]))
+        apart = np.flatnonzero(core[earlier] != core[later])
+        for sets, waits in self._chip_flags:
+            rounds_before = self._count(sets, earlier[apart], lambda t, s: ~self._leads_to(t, s))
+            rounds_awaited = self._count(waits, later[apart], lambda t, w: self._leads_to(w, t))
+            is_ordered[apart] |= rounds_before < rounds_awaited
+        return is_ordered
+
+    def _leads_to(self, earlier: Column, later: Column) -> NDArray[np.bool_]:
+        """Of tasks on one core."""
+        lanes, known = self._lowered.lane[earlier], np.empty(len(later), np.int32)
+        for number, clock in self._clocks.items():
+            known[lanes == number] = clock[later[lanes == number]]
+        return np.asarray(known >= earlier)
+
+    def _count(
+        self, flags: Column, tasks: Column, holds: Callable[[Column, Column], NDArray[np.bool_]]
+    ) -> Column:
+        """For each task, of how many of its core's first flags that holds. A binary search."""
+        core = self._lowered.core
+        first, high = (core[flags].searchsorted(core[tasks], side) for side in ("left", "right"))
+        low = first.copy()
+        while (open_ := np.flatnonzero(low < high)).size:
+            middle = (low[open_] + high[open_]) // 2
+            is_beyond = holds(tasks[open_], flags[middle])
+            low[open_[is_beyond]], high[open_[~is_beyond]] = (
+                middle[is_beyond] + 1,
+                middle[~is_beyond],
+            )
+        return np.asarray(low - first)
+
+
+def _within_cores(after: Column, lowered: Lowered) -> Column:
+    if len(lowered.chip_waits):
+        after = after.copy()
+        after[lowered.chip_waits] = NOTHING
+    return after

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.recording.timeline import Column
-from stepwatch.sim.machine import ALL, GLOBAL, Machine
+from stepwatch.sim.machine import ALL, ALL_CORES, GLOBAL, SAME_CORE, Machine
 
 SET_FLAG, WAIT_FLAG, BARRIER = "set_flag", "wait_flag", "barrier"
 SET_CROSS, WAIT_CROSS = "set_cross", "wait_cross"
@@ -48,6 +48,8 @@ class Form(NamedTuple):
     reads: tuple[Access, ...] = ()
     writes: tuple[Access, ...] = ()
     source: str = ""
+    scope: str = ""  # a cross flag's, unless it is for the other kind of unit
+    atomic: bool = False  # its writes add to what is there
 
     @property
     def is_sync(self) -> bool:
@@ -58,12 +60,13 @@ class Form(NamedTuple):
         return [each for each in self.reads + self.writes if each.space == GLOBAL]
 
     def __str__(self) -> str:
+        scope = f", {self.scope!r}" if self.scope else ""
         arguments = {
             SET_FLAG: f"({self.pipe}, {self.to}, {self.id})",
             WAIT_FLAG: f"({self.pipe}, {self.to}, {self.id})",
             BARRIER: f"({self.pipe})",
-            SET_CROSS: f"({self.pipe}, {self.id})",
-            WAIT_CROSS: f"({self.id})",
+            SET_CROSS: f"({self.pipe}, {self.id}{scope})",
+            WAIT_CROSS: f"({self.id}{scope})",
         }
         return self.op + arguments.get(self.op, "")
 
@@ -89,6 +92,7 @@ class Program:
     regions: Sequence[Region] = ()
     file: str = ""  # a stream's, and then `line` gives each row's
     line: Column | None = None
+    notes: Sequence[str] = ()  # what had to be assumed
 
     def __len__(self) -> int:
         return len(self.form)
@@ -125,9 +129,11 @@ class Program:
         )
 
     def source_numbers(self) -> Column:
-        """The same number for rows with the same `source_of`."""
-        numbers: dict[str, int] = {"": 0}
-        named = self.column(lambda form: numbers.setdefault(form.source, len(numbers)))
+        """The same number for rows with the same `source_of` and instruction."""
+        numbers: dict[tuple[str, str], int] = {}
+        named = self.column(
+            lambda f: numbers.setdefault((f.source, f.op), 1 + len(numbers)) if f.source else 0
+        )
         return named if self.line is None else np.where(named, -named, self.line)
 
     def place_of(self, row: int) -> str:
@@ -156,7 +162,9 @@ def check_form(form: Form, machine: Machine) -> None:
     for pipe in [] if form.op == WAIT_CROSS or (form.op, form.pipe) == (BARRIER, ALL) else pipes:
         if pipe not in unit.pipes:
             raise ValueError(f"{unit.name} has no pipe {pipe!r}: it has {', '.join(unit.pipes)}")
-    if form.op in (SET_CROSS, WAIT_CROSS) and not machine.peers(form.unit):
+    if form.scope not in ("", SAME_CORE, ALL_CORES):
+        raise ValueError(f"a scope is {SAME_CORE!r} or {ALL_CORES!r}, not {form.scope!r}")
+    if form.op in (SET_CROSS, WAIT_CROSS) and not machine.peers(form.unit, form.scope):
         raise ValueError(f"{machine.name} has only one kind of unit, so it has no cross flags")
     for access in form.reads + form.writes:
         if access.space != GLOBAL and access.space not in unit.capacity:

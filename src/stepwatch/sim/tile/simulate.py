@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 
 from stepwatch.analysis.scheduler import Schedule, schedule
-from stepwatch.recording.timeline import Timeline
+from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.sim.machine import GLOBAL, Machine
 from stepwatch.sim.simulation import Problem, Role, Simulation
 from stepwatch.sim.tile import faults
@@ -58,7 +58,17 @@ def simulate(
         traffic=memory.traffic(),
         problems=problems,
         source_of=program.source_of,
+        issue_cycles=_issue_cycles(program, machine),
+        notes=program.notes,
     )
+
+
+def _issue_cycles(program: Program, machine: Machine) -> Column:
+    """Each unit's scalar pipe hands every instruction and flag on."""
+    lanes = program.column(lambda f: machine.lane_of[f.unit, machine.core[f.unit].dispatcher])
+    tracks = program.core.astype(np.int64) * len(machine.lanes) + lanes
+    counts = np.bincount(tracks, minlength=program.cores * len(machine.lanes))
+    return counts * machine.sync.dispatch_cycles
 
 
 def _diagnose(
@@ -70,14 +80,10 @@ def _diagnose(
         found.insert(0, faults.deadlocks(program, machine, lowered, timed))
     else:
         ordering = Ordering(machine, lowered, timed)
-        spaces = (
-            footprints(program, *each) if each[1] else in_global for each in spaces_used(program)
-        )
-        found.append(
-            chain.from_iterable(
-                races(program, machine, lowered, timed, ordering, s) for s in spaces
-            )
-        )
+        for space, unit in spaces_used(program):
+            accesses = footprints(program, space, unit) if unit else in_global
+            found.append(iter(list(races(program, machine, lowered, timed, ordering, accesses))))
+            found += [iter(list(faults.unwritten_reads(program, accesses)))] if unit else []
         found.append(faults.misused_flags(program, machine, lowered, ordering))
     return _without_repeats(chain(*found), machine)
 

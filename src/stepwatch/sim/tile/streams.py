@@ -81,6 +81,8 @@ class _Line(Struct):
     reads: tuple[_Access, ...] = ()
     writes: tuple[_Access, ...] = ()
     source: Annotated[str, Meta(max_length=4096)] = ""
+    scope: str = ""
+    atomic: bool = False
 
 
 _FIELDS = frozenset(field.encode_name for field in msgspec.structs.fields(_Line))
@@ -89,7 +91,7 @@ _FIELDS = frozenset(field.encode_name for field in msgspec.structs.fields(_Line)
 @lru_cache(_MOST_FIELDS)
 def _fields_like(name: str) -> list[str]:
     """Other tools may add fields, but a misspelt `writes` would hide a race."""
-    return get_close_matches(name.lower(), _FIELDS, 1, 0.8)
+    return get_close_matches(name.lower(), _FIELDS - {"scope", "atomic"}, 1, 0.8)
 
 
 def _line(text: str) -> _Line:
@@ -144,6 +146,8 @@ def _form(line: _Line) -> tuple[Form, int]:
         tuple(_access(each, base) for each in line.reads),
         tuple(_access(each, base) for each in line.writes),
         line.source,
+        line.scope if line.op in (SET_CROSS, WAIT_CROSS) else "",
+        line.atomic,
     )
     return form, base
 
@@ -237,6 +241,8 @@ def _fields(form: Form, core: int, base: int) -> dict[str, Any]:
         "reads": listed(form.reads),
         "writes": listed(form.writes),
         "source": form.source,
+        "scope": form.scope,
+        "atomic": form.atomic,
     }
     return {
         **({"core": core} if core else {}),

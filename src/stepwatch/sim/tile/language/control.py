@@ -19,8 +19,10 @@ def _whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _sync(recording: Recording, op: str, pipe: str, to: str, id: int) -> Form:
-    form = Form(recording.unit.name, op, pipe, to, _whole("a flag's id", id, -_LARGEST))
+def sync_form(recording: Recording, op: str, pipe: str, to: str, id: int, scope: str = "") -> Form:
+    form = Form(
+        recording.unit.name, op, pipe, to, _whole("a flag's id", id, -_LARGEST), scope=scope
+    )
     if any(
         each in recording.machine.pipes and each not in recording.unit.pipes for each in (pipe, to)
     ):
@@ -30,27 +32,30 @@ def _sync(recording: Recording, op: str, pipe: str, to: str, id: int) -> Form:
 
 def set_flag(from_pipe: str, to_pipe: str, id: int = 0) -> None:
     """Fires once the earlier work on `from_pipe` is done."""
-    issue(_sync, SET_FLAG, from_pipe, to_pipe, id)
+    issue(sync_form, SET_FLAG, from_pipe, to_pipe, id)
 
 
 def wait_flag(from_pipe: str, to_pipe: str, id: int = 0) -> None:
     """Holds `to_pipe` until that flag fires, and clears it."""
-    issue(_sync, WAIT_FLAG, from_pipe, to_pipe, id)
+    issue(sync_form, WAIT_FLAG, from_pipe, to_pipe, id)
 
 
 def barrier(pipe: str) -> None:
     """Orders one pipe's accesses or, with ALL, holds dispatch until the unit's pipes are empty."""
-    issue(_sync, BARRIER, pipe, "", 0)
+    issue(sync_form, BARRIER, pipe, "", 0)
 
 
-def set_cross(pipe: str, id: int = 0) -> None:
-    """Once the earlier work on `pipe` is done, signals the core's units of the other kind."""
-    issue(_sync, SET_CROSS, pipe, "", id)
+def set_cross(pipe: str, id: int = 0, scope: str = "") -> None:
+    """Once the earlier work on `pipe` is done, signals the core's units of the other kind.
+
+    With the scope "core" or "chip", it signals the units of its own kind there instead.
+    """
+    issue(sync_form, SET_CROSS, pipe, "", id, scope)
 
 
-def wait_cross(id: int = 0) -> None:
-    """Holds dispatch until each of the core's units of the other kind has set this flag."""
-    issue(_sync, WAIT_CROSS, "", "", id)
+def wait_cross(id: int = 0, scope: str = "") -> None:
+    """Holds dispatch until each unit that `set_cross` would signal has set this flag."""
+    issue(sync_form, WAIT_CROSS, "", "", id, scope)
 
 
 def _scalar(

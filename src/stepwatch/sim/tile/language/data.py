@@ -10,8 +10,15 @@ from typing import Any, NamedTuple
 
 from stepwatch.errors import BadArgumentError
 from stepwatch.sim.machine import GLOBAL, ITEM_BYTES
-from stepwatch.sim.tile.language.recording import Storage, current, current_or_none
-from stepwatch.sim.tile.program import LARGEST_ADDRESS, Access
+from stepwatch.sim.tile.language.recording import (
+    Recording,
+    Storage,
+    current,
+    current_or_none,
+    issue,
+)
+from stepwatch.sim.tile.language.unknown import Unknown
+from stepwatch.sim.tile.program import LARGEST_ADDRESS, Access, Form
 
 _TYPE_NAMES = {
     "float16": "f16",
@@ -25,6 +32,10 @@ _TYPE_NAMES = {
     "uint8": "u8",
     "int16": "i16",
     "int32": "i32",
+    "uint16": "u16",
+    "uint32": "u32",
+    "int64": "i64",
+    "uint64": "u64",
 }
 
 
@@ -74,6 +85,13 @@ def _shape(shape: int | Sequence[int]) -> tuple[int, ...]:
 def _address(address: Any) -> int:
     if not hasattr(address, "__index__") or not 0 <= address < LARGEST_ADDRESS // 2:
         raise BadArgumentError(f"an address is a number of bytes from 0 up, not {address!r}")
+    return index(address)
+
+
+def aligned(address: Any, burst: int = 0) -> int:
+    """A tile's."""
+    if _address(address) % (burst := burst or current().machine.memory.burst_bytes):
+        raise ValueError(f"a tile must be aligned to {burst} bytes, and address {address:,} is not")
     return index(address)
 
 
@@ -194,7 +212,7 @@ class Tile:
             raise ValueError(f"a tile has two dimensions at most, not {sizes}")
         rows, columns = (1, *sizes)[-2:]
         pitch, burst = columns * ITEM_BYTES[name], machine.memory.burst_bytes
-        start = recording.used_bytes[space] if address is None else _address(address)
+        start = recording.used_bytes[space] if address is None else aligned(address)
         end = -(-(start + rows * pitch) // burst) * burst
         recording.used_bytes[space] = max(recording.used_bytes[space], end)
         self.operand = operand_for(Block(space, start, rows, columns, pitch, name))
@@ -243,8 +261,40 @@ class Tile:
         view.operand = whole.parts[key]
         return view
 
+    def GetValue(self, index: int) -> Unknown:
+        """Reads an element on the scalar pipe. Elements are counted row by row."""
+        recording = issue(scalar_access, "GetValue", self.operand, self._offset(index))
+        return Unknown(recording.forms[recording.issued[-1]].source)
+
+    def SetValue(self, index: int, value: object) -> None:
+        issue(scalar_access, "SetValue", self.operand, self._offset(index))
+
+    def _offset(self, element: int) -> int:
+        block = self.operand.block
+        row, column = divmod(_cut(index(element), block.rows * block.columns)[0], block.columns)
+        return row * block.pitch + column * ITEM_BYTES[block.dtype]
+
     def __repr__(self) -> str:
         return f"Tile({self.space!r}, {self.shape}, {self.dtype!r}, address={self.address})"
+
+
+def scalar_access(recording: Recording, op: str, tile: Operand, offset: int) -> Form:
+    block, unit = tile.block, recording.unit
+    element = (Access(block.space, block.address + offset, ITEM_BYTES[block.dtype]),)
+    reads, writes = (element, ()) if op == "GetValue" else ((), element)
+    cycles = recording.machine.pipes[unit.dispatcher].startup_cycles
+    return Form(unit.name, op, unit.dispatcher, cycles=cycles, reads=reads, writes=writes)
+
+
+def TRESHAPE(dst: Tile, src: Tile) -> None:
+    """Makes `dst` another view of the bytes of `src`. It takes no time."""
+    own, other = dst.operand.block, src.operand.block
+    if (
+        own.space != other.space
+        or own.access().end - own.address != other.access().end - other.address
+    ):
+        raise ValueError(f"TRESHAPE cannot view {other} as {own}: they differ in space or size")
+    dst.operand = operand_for(own._replace(address=other.address))
 
 
 def part_of(block: Block, rows: tuple[int, int], columns: tuple[int, int]) -> Block:
@@ -255,4 +305,4 @@ def part_of(block: Block, rows: tuple[int, int], columns: tuple[int, int]) -> Bl
 
 def TASSIGN(tile: Tile, address: int) -> None:
     """Moves a tile to another address in its buffer. It takes no time."""
-    tile.operand = operand_for(tile.operand.block._replace(address=_address(address)))
+    tile.operand = operand_for(tile.operand.block._replace(address=aligned(address)))

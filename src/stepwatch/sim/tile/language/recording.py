@@ -30,6 +30,10 @@ class OutsideKernelError(KernelError):
     """A tile instruction was called where no tile kernel is being recorded."""
 
 
+class WrongUnitError(ValueError):
+    """An instruction was issued on a unit that lacks its pipe or its buffer."""
+
+
 class Storage:
     """A tensor's bytes. They get their address in each launch that uses them."""
 
@@ -45,6 +49,7 @@ class Recording:
         self.addresses: dict[Storage, int] = {}
         self.storages: dict[Hashable, Storage] = {}  # those that the kernel itself makes
         self.tiles: dict[Hashable, Any] = {}
+        self.notes: dict[str, None] = {}
         self._free_address = 0
         self._known: dict[str, dict[Hashable, int]] = {unit: {} for unit in machine.core}
         self._code: list[CodeType] = []  # kept, so that no other code gets its id
@@ -155,4 +160,6 @@ def record(kernel: Callable[[], object], name: str, machine: Machine, cores: int
     )
     core_column = np.arange(cores, dtype=np.int16).repeat(np.diff(ends, prepend=0))
     regions = [Region(each.name, at, each.size) for each, at in recording.addresses.items()]
-    return Program(name, cores, recording.forms, form, core_column, base, regions)
+    return Program(
+        name, cores, recording.forms, form, core_column, base, regions, notes=[*recording.notes]
+    )

@@ -1,0 +1,1 @@
+"""Builds and records tile kernels that are written in C++."""

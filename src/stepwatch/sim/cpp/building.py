@@ -1,0 +1,177 @@
+"""Builds a C++ file into a program and its cube library, once for each distinct source."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from stepwatch.collect.native.build import cache_folder, output_folder
+from stepwatch.errors import BadArgumentError, StepwatchError
+from stepwatch.files.writing import write_whole
+from stepwatch.sim.cpp import entries
+from stepwatch.sim.cpp.compiling import (
+    CUBE,
+    PACKAGE,
+    VECTOR,
+    checked,
+    compiled,
+    preprocessed,
+    run_compiler,
+)
+from stepwatch.sim.cpp.entries import CppKernel, Entry
+
+_MOST_BUILDS = 200
+_STAND_IN = PACKAGE / "without_gtest"
+
+
+def _compiler() -> list[str]:
+    if sys.platform != "linux":
+        raise StepwatchError("C++ kernels are simulated only on Linux")
+    named = shlex.split(os.environ.get("CXX", ""))
+    for choice in [named] if named else [["g++"], ["clang++"], ["c++"]]:
+        if shutil.which(choice[0]):
+            return [*choice, "-std=gnu++17", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    raise StepwatchError("there is no C++ compiler: install g++ or clang++, or name one in CXX")
+
+
+@cache
+def _identity(*compiler: str) -> str:
+    """Of all that a build depends on, beyond its own source."""
+    ours = sorted(
+        path for path in PACKAGE.rglob("*") if path.suffix in (".cpp", ".hpp", ".h", ".py")
+    )
+    version = run_compiler([*compiler, "--version"]).stdout
+    return _digest(version, *compiler, *(path.read_text("utf-8") for path in ours))
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:24]
+
+
+def _in_parallel(tasks: Iterable[Callable[[], Any]]) -> list[Any]:
+    with ThreadPoolExecutor() as pool:
+        return [each.result() for each in [pool.submit(task) for task in tasks]]
+
+
+def _cached(name: str, make: Callable[[Path], object]) -> Path:
+    """A folder, which appears whole. Those unused for longest make room."""
+    builds = output_folder() / "kernels"
+    if not (folder := builds / name).is_dir():
+        builds.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=builds, prefix=".") as scratch:
+            (draft := Path(scratch) / name).mkdir()
+            make(draft)
+            with suppress(OSError):  # another process has built the same
+                draft.rename(folder)
+        with suppress(OSError):
+            for old in sorted(builds.iterdir(), key=os.path.getmtime)[:-_MOST_BUILDS]:
+                shutil.rmtree(old)
+    with suppress(OSError):
+        folder.touch()
+    return folder
+
+
+def _runtime(compiler: Sequence[str]) -> Path:
+    def build(folder: Path, source: Path) -> None:
+        flags = ["-O1", "-fPIC", "-w", "-I", PACKAGE / "include", "-I", _STAND_IN]
+        checked(
+            run_compiler([*compiler, *flags, "-c", source, "-o", folder / f"{source.stem}.o"]),
+            source,
+        )
+
+    sources = [*PACKAGE.glob("runtime/*.cpp"), _STAND_IN / "gtest_main.cpp"]
+    name = f"runtime-{_identity(*compiler)}"
+    return _cached(name, lambda folder: _in_parallel(partial(build, folder, s) for s in sources))
+
+
+def _make(
+    compiler: Sequence[str], texts: Mapping[str, str], source: Path, has_entry: bool, folder: Path
+) -> None:
+    def build(unit: str) -> None:
+        checked(compiled(compiler, texts[unit], folder / unit), source)
+
+    runtime = _in_parallel(
+        [partial(build, VECTOR), partial(build, CUBE), partial(_runtime, compiler)]
+    )[-1]
+    has_gtest = "RUN_ALL_TESTS" in texts[VECTOR] and str(_STAND_IN) not in texts[VECTOR]
+    stands_in = not has_gtest and not has_entry
+    objects = [each for each in runtime.iterdir() if each.stem != "gtest_main" or stands_in]
+    libraries = ["-lgtest_main", "-lgtest"] * has_gtest + ["-Wl,--wrap=main"] * has_entry
+    libraries += ["-pthread", "-ldl", *shlex.split(os.environ.get("LDFLAGS", ""))]
+    links = (
+        [folder / VECTOR, *objects, "-pie", "-rdynamic", *libraries, "-o", folder / "program"],
+        [folder / CUBE, "-shared", "-Wl,-Bsymbolic", "-o", folder / "program.cube.so"],
+    )
+    for result in _in_parallel(partial(run_compiler, [*compiler, *each]) for each in links):
+        checked(result, source)
+    for unit in texts:
+        (folder / unit).unlink()
+
+
+def _sources(
+    compiler: list[str], kernel: CppKernel, values: Mapping[str, Any]
+) -> tuple[dict[str, str], Entry | None]:
+    """Each unit's text. The names that are not the entry's parameters are macros."""
+
+    def read(macros: Mapping[str, Any]) -> list[Any]:
+        flags = [
+            *(f"-D{name}={entries.literal(v)}" for name, v in macros.items()),
+            "-idirafter",
+            str(_STAND_IN),
+        ]
+        file = kernel.file.absolute()
+        return _in_parallel(
+            partial(preprocessed, [*compiler, *flags], u, file) for u in (VECTOR, CUBE)
+        )
+
+    results = read({})
+    if not values or "fatal error" in results[0].stderr:  # otherwise it may only lack a macro
+        checked(results[0], kernel.file)
+    entry = entries.entry_in(results[0].stdout, kernel)
+    if macros := {name: v for name, v in values.items() if not (entry and name in entry.names)}:
+        entries.check_macros(macros, results[0].stdout, kernel, entry)
+        results = read(macros)
+        for name in macros:
+            if found := re.search(
+                rf"^(\S+:\d+):.*['\"]{name}['\"] (macro )?redefined", results[0].stderr, re.M
+            ):
+                raise BadArgumentError(
+                    f"{found[1]} defines {name} whatever is set: put it under #ifndef {name}"
+                )
+    ending = entries.launching_code(entry, values) if entry else ""
+    return {
+        u: checked(r, kernel.file) + ending for u, r in zip((VECTOR, CUBE), results, strict=True)
+    }, entry
+
+
+def build(kernel: CppKernel, values: Mapping[str, Any]) -> list[str]:
+    """The command that runs it."""
+    compiler = _compiler()
+    texts, entry = _sources(compiler, kernel, values)
+    words = entries.command_line(entry, values) if entry else []
+    words += [f"--gtest_filter={kernel.selector}"] if kernel.selector and not entry else []
+    name = _digest(_identity(*compiler), *texts.values())
+    folder = _cached(name, partial(_make, compiler, texts, kernel.file, entry is not None))
+    return [str(folder / "program"), *words]
+
+
+def cmake_folder() -> Path:
+    """Holds a package for `find_package(stepwatch)`, which knows this Python."""
+    python, functions = sys.executable, PACKAGE / "cmake" / "stepwatch.cmake"
+    folder = cache_folder() / f"cmake-{_digest(python, str(functions))}"
+    folder.mkdir(parents=True, exist_ok=True)
+    text = f'set(STEPWATCH_PYTHON [[{python}]] CACHE INTERNAL "")\ninclude([[{functions}]])\n'
+    if not (config := folder / "stepwatchConfig.cmake").exists():
+        write_whole(config, os.fsencode(text))
+    return folder

@@ -1,0 +1,147 @@
+"""Reads and rewrites preprocessed source, so that an ordinary compiler takes it. No line moves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_NOT_CODE = re.compile(
+    r"""^\#.*|R"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'""", re.M
+)
+_MARKERS = re.compile(r"\b(__gm__|__global__|__aicore__)\b")
+_OPENS, _CLOSES = "(<[{", ")>]}"
+_CALLEE = re.compile(r"(?:(?:\w+\s*)?::\s*)*\w+\s*$")
+_BODY = re.compile(r"\s*(?:const\b\s*|noexcept\b\s*)*\{")
+_KEYWORDS = ("if", "for", "while", "switch", "constexpr", "catch")
+_LONGEST_HEAD = 2_000
+
+
+class Parameter(NamedTuple):
+    name: str
+    is_pointer: bool
+    default: str
+
+
+class Definition(NamedTuple):
+    name: str
+    template: list[Parameter]
+    parameters: list[Parameter]
+    is_entry: bool  # __global__
+    launches: bool  # it is the host's, and has a <<<...>>>
+
+
+def _masked(text: str) -> str:
+    """With strings and directives blanked, at the same length."""
+    return _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
+
+
+def _matching(code: str, at: int, pair: str) -> int:
+    """The other end of the bracket at `at`, forwards or backwards. -1 if there is none."""
+    depth, step = 0, 1 if code[at] == pair[0] else -1
+    for index in range(at, len(code) if step > 0 else -1, step):
+        depth += (code[index] == pair[0]) - (code[index] == pair[1])
+        if not depth:
+            return index
+    return -1
+
+
+def _parameters(listed: str) -> list[Parameter]:
+    parts, depth = [""], 0
+    for letter in listed.replace("<<", "\0"):
+        depth += (letter in _OPENS) - (letter in _CLOSES)
+        if letter == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    found = []
+    for number, part in enumerate(p for p in parts if p.strip() not in ("", "void")):
+        declared, _, default = part.replace("\0", "<<").partition("=")
+        named = re.search(r"[\w>*&]\s*(?<!\w)(?<!::)([A-Za-z_]\w*)\s*(\[.*\]\s*)?$", declared, re.S)
+        is_pointer = bool(re.search(r"[*[]|__gm__", declared))
+        found.append(Parameter(named[1] if named else f"arg{number}", is_pointer, default.strip()))
+    return found
+
+
+def _head(code: str, at: int) -> str:
+    """What stands before a function's name."""
+    return re.split(r"[;{}]", code[max(0, at - _LONGEST_HEAD) : at])[-1]
+
+
+def definitions(text: str, name: str = r"\w+") -> Iterator[Definition]:
+    """The functions with that name or, with none, the kernels' entries."""
+    code = _masked(text)
+    pattern = rf"\b({name})\s*\(" if name.isidentifier() else r"__global__[^;{}()]*?\b(\w+)\s*\("
+    for found in re.finditer(pattern, code):
+        end = _matching(code, found.end() - 1, "()")
+        if not (body := _BODY.match(code, end + 1)):
+            continue
+        head = _head(code, found.start(1))
+        template = re.search(r"\btemplate\s*<", head)
+        listed = (
+            head[template.end() : _matching(head, template.end() - 1, "<>")] if template else ""
+        )
+        inside = code[body.end() : _matching(code, body.end() - 1, "{}")]
+        yield Definition(
+            found[1],
+            _parameters(listed),
+            _parameters(code[found.end() : end]),
+            "__global__" in head,
+            "<<<" in inside and not re.search("__global__|__aicore__", head),
+        )
+
+
+def _null_checks(code: str) -> Iterator[tuple[int, int, str]]:
+    """Each function's null __gm__ parameters can be given tensors of their own."""
+    done = 0
+    for marker in re.finditer(r"\b__gm__\b", code):
+        statement = marker.start() - len(_head(code, marker.start()))
+        depth, start = 0, marker.start()
+        while start > max(statement, done) and depth >= 0:
+            start -= 1
+            depth += (code[start] == ")") - (code[start] == "(")
+        if depth >= 0 or not (body := _BODY.match(code, (end := _matching(code, start, "()")) + 1)):
+            continue
+        head, done = _head(code, start), end
+        function = re.search(r"(\w+)\s*$", head)
+        if not function or function[1] in _KEYWORDS or "constexpr" in head:
+            continue
+        listed = code[start + 1 : end]
+        names = [
+            p.name
+            for p in _parameters(listed)
+            if p.is_pointer and re.search(rf"\b{p.name}\b", listed)
+        ]
+        calls = (f'::stepwatch::detail::name_if_null({n}, "{n} of {function[1]}");' for n in names)
+        yield body.end(), body.end(), "".join(calls)
+
+
+def forwarding_to(function: str) -> str:
+    return f"[](auto &...stepwatch_arguments) {{ {function}(stepwatch_arguments...); }}"
+
+
+def _launches(text: str, code: str) -> Iterator[tuple[int, int, str]]:
+    """`kernel<<<grid>>>` becomes a launcher, and the arguments after it stay as they are."""
+    for found in re.finditer(r"(?<!operator)<<<([^;]*?)>>>(?=\s*\()", code):
+        end = len(code[: found.start()].rstrip())
+        end = _matching(code, end - 1, "<>") if code[end - 1] == ">" else end
+        if callee := _CALLEE.search(code, max(0, end - _LONGEST_HEAD), max(0, end)):
+            start, name = callee.start(), callee[0].split("::")[-1].strip()
+            call = forwarding_to(text[start : found.start()])
+            grid = text[found.start(1) : found.end(1)]
+            yield (
+                start,
+                found.end(),
+                (
+                    f'::stepwatch::detail::launcher<0>("{name}", {call}, '
+                    f"::stepwatch::detail::Grid({grid}))"
+                ),
+            )
+
+
+def rewritten(text: str) -> str:
+    code, pieces, at = _masked(text), [], 0
+    for start, end, new in sorted([*_null_checks(code), *_launches(text, code)]):
+        pieces += [text[at:start], new]
+        at = end
+    return _MARKERS.sub("", "".join([*pieces, text[at:]]))
