@@ -32,7 +32,12 @@ def test_the_report_the_csv_and_the_trace_of_a_stream(capsys):
         "===== Perf-Sim Report: handoff =====\nCores        : 1\nInstructions : 12\n"
         "Sync events  : 18\nTotal cycles : 2100\n"
     )
-    assert " ".join(report.split("\n\n")[1].split()) == (
+    assert report.split("\n\n")[1].splitlines()[:3] == [
+        "Pipeline     | AIC-0  |",
+        "-------------+--------+",
+        "      Scalar |      0 |",
+    ]
+    assert " ".join(re.findall(r"\w[\w()-]*", report.split("\n\n")[1])) == (
         "Pipeline AIC-0 Scalar 0 MTE2(AIC) 0 MTE1 0 CUBE 0 FIXP 2000 MTE2(AIV) 800 VEC 0 MTE3 0"
     )
     assert "Limiting pipe : FIXP, busy 95%" in report and "overlap for 75%" in report
@@ -114,7 +119,7 @@ def test_a_machine_of_another_shape_names_its_own_pipes():
         aligned_bytes = 32\nmisaligned_share = 1"""
     )
     result = sim.launch(lambda: sim.TLOAD(sim.Tile("SRAM", 64), sim.Tensor(64)), machine="m.toml")
-    assert (result.total_cycles, result.pipes) == (17, [{"ISSUE": 0, "DMA": 16}])
+    assert (result.total_cycles, result.pipes) == (17, [{"ISSUE": 1, "DMA": 16}])
 
 
 @pytest.mark.parametrize(

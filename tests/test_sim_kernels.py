@@ -113,15 +113,15 @@ def test_a_product_costs_by_padded_shape_and_type(shape, dtype, cycles):
 @pytest.mark.parametrize(
     ("body", "cycles"),
     [
-        (lambda x: sim.TADD(x, x, x), 64),
-        (lambda x: sim.TEXP(x, x), 256),
+        (lambda x: sim.TADD(x, x, x), 128),
+        (lambda x: sim.TEXP(x, x), 128),
         (lambda x: sim.TABS(x[:, :8], x[:, :8]), 32),
         (lambda x: sim.TCVT(Tile(UB, (32, 128), "f16"), x), 64),
         (lambda x: sim.TROWSUM(Tile(UB, (32, 1), "f32"), x), 192),
     ],
 )
 def test_vector_work_costs_by_bytes_rows_and_instruction(body, cycles):
-    assert busy("VEC", lambda: body(Tile(UB, (32, 128), "f32"))) == 35 + cycles
+    assert busy("VEC", lambda: body(Tile(UB, (32, 128), "f32"))) == 2 + cycles
 
 
 def test_every_instruction_has_a_cost():
@@ -202,7 +202,7 @@ def test_tensors_can_be_passed_in_and_races_name_them_and_both_lines():
             sim.TSTORE(target[:4, 8 * sim.get_subblockid() :][:, :16], tile)
 
     result = launch(store, Tensor((8, 64), name="result"))
-    (problem,) = result.problems
+    (problem,) = (each for each in result.problems if each.kind == "race")
     assert "result in GM, from byte 16" in problem.message
     assert {each.rsplit("/")[-1] for each in problem.sources} == {
         f"{Path(__file__).name}:{store.__code__.co_firstlineno + 4}"
@@ -254,7 +254,7 @@ def test_tensors_from_two_calls_are_one_only_if_they_have_one_name(name, expecte
         else:
             sim.TLOAD(Tile(UB, (16, 16), "f32"), new_tensor()[:, ...])
 
-    assert kinds(launch(kernel)) == expected
+    assert kinds(launch(kernel)) - {"unwritten"} == expected
 
 
 def test_only_a_flag_behind_a_transfer_pays_its_latency():

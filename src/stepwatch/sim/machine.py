@@ -38,6 +38,7 @@ class Sync(Table, frozen=True):
     flag_ids: Count
     cross_flag_ids: Count
     cross_flag_count: Count
+    flags_queue: bool = False  # a set may overtake the wait before it in the program
 
 
 class Memory(Table, frozen=True):

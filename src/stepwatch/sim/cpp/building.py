@@ -22,7 +22,6 @@ from stepwatch.files.writing import write_whole
 from stepwatch.sim.cpp import entries
 from stepwatch.sim.cpp.compiling import (
     CUBE,
-    PACKAGE,
     VECTOR,
     checked,
     compiled,
@@ -30,6 +29,8 @@ from stepwatch.sim.cpp.compiling import (
     run_compiler,
 )
 from stepwatch.sim.cpp.entries import CppKernel, Entry
+from stepwatch.sim.cpp.headers import folder_of_missing_header
+from stepwatch.sim.cpp.rewriting import PACKAGE
 
 _MOST_BUILDS = 200
 _STAND_IN = PACKAGE / "without_gtest"
@@ -104,7 +105,7 @@ def _make(
     runtime = _in_parallel(
         [partial(build, VECTOR), partial(build, CUBE), partial(_runtime, compiler)]
     )[-1]
-    has_gtest = "RUN_ALL_TESTS" in texts[VECTOR] and str(_STAND_IN) not in texts[VECTOR]
+    has_gtest = "RUN_ALL_TESTS" in texts[VECTOR] and "internal::run_all()" not in texts[VECTOR]
     stands_in = not has_gtest and not has_entry
     objects = [each for each in runtime.iterdir() if each.stem != "gtest_main" or stands_in]
     libraries = ["-lgtest_main", "-lgtest"] * has_gtest + ["-Wl,--wrap=main"] * has_entry
@@ -127,6 +128,7 @@ def _sources(
     def read(macros: Mapping[str, Any]) -> list[Any]:
         flags = [
             *(f"-D{name}={entries.literal(v)}" for name, v in macros.items()),
+            *(f"-I{each}" for each in folders),
             "-idirafter",
             str(_STAND_IN),
         ]
@@ -135,7 +137,14 @@ def _sources(
             partial(preprocessed, [*compiler, *flags], u, file) for u in (VECTOR, CUBE)
         )
 
-    results = read({})
+    folders: list[str] = []
+
+    while folder := folder_of_missing_header(
+        (results := read({}))[0].stderr + results[1].stderr, kernel.file
+    ):
+        if folder in folders:
+            break
+        folders.append(folder)
     if not values or "fatal error" in results[0].stderr:  # otherwise it may only lack a macro
         checked(results[0], kernel.file)
     entry = entries.entry_in(results[0].stdout, kernel)

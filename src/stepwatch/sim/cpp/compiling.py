@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepwatch.errors import KernelError
-from stepwatch.sim.cpp.rewriting import rewritten
+from stepwatch.sim.cpp.rewriting import PACKAGE, is_a_librarys, rewritten
 from stepwatch.sim.tile.language.recording import shown_path
 
-PACKAGE = Path(__file__).parent
 CUBE, VECTOR = "cube", "vector"
 _MACROS = ("__COSTMODEL", "__NPU_ARCH__=2201", "PTO_COMM_NOT_SUPPORTED", "__CCE_AICORE__=220")
 _UNIT_MACROS = {
@@ -29,6 +28,10 @@ _UNDECLARED = re.compile(
     r"'(\w+)' (?:was not declared|is not a member)|undeclared identifier '(\w+)'"
     r"|no member named '(\w+)' in namespace|no arguments to '(\w+)' that depend"
 )
+
+
+MISSING = re.compile(r"([^ ']+)(?:: No such file or directory|' file not found)")
+_MISSING_HEADER = ". Name its folder with CXXFLAGS=-IFOLDER"
 
 
 def run_compiler(
@@ -72,8 +75,8 @@ def checked(result: subprocess.CompletedProcess[str], source: Path) -> str:
         reason = next((line for line in lines if re.search("undefined|error", line)), lines[-1])
         raise KernelError(f"{source} cannot be built: {reason.split('): ')[-1].strip()}")
     nearest_first = sorted(complaints, key=lambda each: abs(each.start() - first.start()))
-    own = next((c for c in nearest_first if not c[1].startswith((str(PACKAGE), "/usr/"))), first)
-    message = first[3]
+    own = next((c for c in nearest_first if not is_a_librarys(c[1])), first)
+    message = first[3] + (_MISSING_HEADER if MISSING.search(first[3]) else "")
     if undeclared := _UNDECLARED.search(message):
         name = next(filter(None, undeclared.groups()))
         if re.fullmatch("[TM][A-Z0-9_]{2,}", name) and _is_called(name, own[1], int(own[2])):

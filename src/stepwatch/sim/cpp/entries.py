@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwatch.errors import BadArgumentError
-from stepwatch.sim.cpp.rewriting import Definition, Parameter, definitions, forwarding_to
+from stepwatch.sim.cpp.rewriting import (
+    Definition,
+    Parameter,
+    definitions,
+    forwarding_to,
+    is_a_librarys,
+)
 from stepwatch.words import first_few
 
 _SPECIFIER = re.compile(r"(.*?\.(?:cpp|cc|cxx|cce|hpp|C))(?::(.*))?", re.S)
@@ -114,9 +120,7 @@ def check_macros(
 ) -> None:
     """A misspelt name would quietly change nothing."""
     files = {Path(each) for each in re.findall(r'^# \d+ "([^<"][^"]*)"(?: [12])?$', text, re.M)}
-    sources = b" ".join(
-        f.read_bytes() for f in files if f.is_file() and Path(__file__).parent not in f.parents
-    )
+    sources = b" ".join(f.read_bytes() for f in files if f.is_file() and not is_a_librarys(str(f)))
     code = re.sub(rb"//.*|/\*(?s:.*?)\*/", b"", sources)
     words = {each.decode() for each in re.findall(rb"\b[A-Za-z_]\w*", code)}
     tested = {

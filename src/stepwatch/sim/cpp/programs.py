@@ -17,6 +17,8 @@ from stepwatch.sim.tile.language.recording import Recording, WrongUnitError
 from stepwatch.sim.tile.program import (
     BARRIER,
     LARGEST_ADDRESS,
+    SET_CROSS,
+    WAIT_CROSS,
     Form,
     Program,
     Region,
@@ -71,6 +73,18 @@ def _forms(
     return found
 
 
+def _kinds_with_no_part(forms: Sequence[Form], machine: Machine) -> set[str]:
+    """Without its macros, a kernel for one kind of unit leaves the other only its flags."""
+    working = {machine.core[form.unit].kind for form in forms if not form.is_sync}
+    theirs = {(f.source, f.op, f.id) for f in forms if machine.core[f.unit].kind in working}
+    signalling = {
+        machine.core[f.unit].kind
+        for f in forms
+        if f.op in (SET_CROSS, WAIT_CROSS) and not (f.scope and (f.source, f.op, f.id) in theirs)
+    }
+    return set(machine.units) - working - signalling if working else set()
+
+
 def forms_by_row(
     recorded: Recorded, blocks: Sequence[Block], machine: Machine
 ) -> tuple[list[Form], Column]:
@@ -82,15 +96,10 @@ def forms_by_row(
     pair = recorded.call * len(units) + unit
     pairs = np.flatnonzero(np.bincount(pair))
     forms, numbers = _forms(recorded.calls, pairs, units, machine), dict[Form, int]()
-    # Without its macros, a kernel for one kind of unit leaves the other only its flags.
-    working = {form.unit for form in forms if form and not form.is_sync}
-    crossing = {form.unit for form in forms if form and form.op.endswith("_cross")}
-    kinds = {machine.core[name].kind for name in working | crossing}
+    idle = _kinds_with_no_part(list(filter(None, forms)), machine)
     by_pair = np.full(len(recorded.calls) * len(units), -1, np.int32)
     by_pair[pairs] = [
-        numbers.setdefault(f, len(numbers))
-        if f and (not working or machine.core[f.unit].kind in kinds)
-        else -1
+        numbers.setdefault(f, len(numbers)) if f and machine.core[f.unit].kind not in idle else -1
         for f in forms
     ]
     return list(numbers), by_pair[pair]

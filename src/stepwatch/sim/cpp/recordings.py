@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.recording.timeline import Column
-from stepwatch.sim.cpp.compiling import PACKAGE
+from stepwatch.sim.cpp.rewriting import is_a_librarys
 from stepwatch.sim.tile.language.recording import shown_path
 from stepwatch.sim.tile.program import MOST_INSTRUCTIONS
 
@@ -95,8 +95,6 @@ def users_line(frames: Sequence[str], program: str) -> str:
             command = ["addr2line", "-e", module or program, address]
             result = subprocess.run(command, capture_output=True, check=False)
             line = os.fsdecode(result.stdout).strip().partition(" (")[0]
-            if line.rpartition(":")[2].isdigit() and not line.startswith(
-                ("?", "/usr/", str(PACKAGE))
-            ):
+            if line.rpartition(":")[2].isdigit() and not (line[0] == "?" or is_a_librarys(line)):
                 return shown_path(line)
     return ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 _NOT_CODE = re.compile(
@@ -15,6 +16,7 @@ _CALLEE = re.compile(r"(?:(?:\w+\s*)?::\s*)*\w+\s*$")
 _BODY = re.compile(r"\s*(?:const\b\s*|noexcept\b\s*)*\{")
 _KEYWORDS = ("if", "for", "while", "switch", "constexpr", "catch")
 _LONGEST_HEAD = 2_000
+PACKAGE = Path(__file__).parent
 
 
 class Parameter(NamedTuple):
@@ -34,6 +36,17 @@ class Definition(NamedTuple):
 def _masked(text: str) -> str:
     """With strings and directives blanked, at the same length."""
     return _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
+
+
+def users_part(text: str) -> str:
+    """Without what came from our headers and the system's."""
+    _, *parts = re.split(r'(?m)^# \d+ "(.*)".*$', text)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return "".join(code for file, code in pairs if not is_a_librarys(file))
+
+
+def is_a_librarys(file: str) -> bool:
+    return file.startswith((str(PACKAGE), "/usr/include", "/usr/lib", "/usr/bin", "<"))
 
 
 def _matching(code: str, at: int, pair: str) -> int:
@@ -70,7 +83,7 @@ def _head(code: str, at: int) -> str:
 
 def definitions(text: str, name: str = r"\w+") -> Iterator[Definition]:
     """The functions with that name or, with none, the kernels' entries."""
-    code = _masked(text)
+    code = _masked(users_part(text))
     pattern = rf"\b({name})\s*\(" if name.isidentifier() else r"__global__[^;{}()]*?\b(\w+)\s*\("
     for found in re.finditer(pattern, code):
         end = _matching(code, found.end() - 1, "()")

@@ -110,10 +110,14 @@ def misused_flags(
             first, count = starts[core[sets]], np.diff(starts)[core[sets]]
             crowded = np.flatnonzero((nth >= room) & (nth - room < count))
             clearing = waits[first[crowded] + nth[crowded] - room]
-            early = ~ordering.holds(clearing, sets[crowded])
+            is_queued = bool(signal.pipes) and machine.sync.flags_queue
+            if is_queued:
+                early = lowered.row[clearing] > lowered.row[sets[crowded]]
+            else:
+                early = ~ordering.holds(clearing, sets[crowded])
             if early.any():
                 rows = [int(lowered.row[each[early][0]]) for each in (sets[crowded], clearing)]
-                yield _set_too_soon(program, rows[0], rows[1], room), int(early.sum())
+                yield _set_too_soon(program, rows[0], rows[1], room, is_queued), int(early.sum())
             if (left := sets[nth >= count]).size:
                 unread.append((receiver, left))
         if unread:
@@ -122,13 +126,14 @@ def misused_flags(
             yield _left_set(program, int(lowered.row[left[0]]), receivers, times, room), 1
 
 
-def _set_too_soon(program: Program, row: int, wait: int, room: int) -> Problem:
+def _set_too_soon(program: Program, row: int, wait: int, room: int, is_queued: bool) -> Problem:
     form = program.form_at(row)
     if form.op == SET_FLAG:
         fault = "can fire while the flag is still set"
         cure = (
             f"Use another id, or order it behind the wait with a flag from {form.to} to {form.pipe}"
         )
+        cure = "Use another id, or wait first" if is_queued else cure
     else:
         fault, cure = f"can take its flag's count past {room}", "Add a flag in the other direction"
     message = (

@@ -105,7 +105,9 @@ def races(
         )
         kinds = program.form[rows[:, 0]].astype(np.int64) << 32 | program.form[rows[:, 1]]
         _, chosen, counts = np.unique(kinds, return_index=True, return_counts=True)
-        for i in np.lexsort((-rows[chosen, 0], rows[chosen, 1]))[:_MOST_DESCRIBED]:
+        # Those within one pipe come last: they are many, and seldom the ones that bite.
+        in_one_pipe = np.equal(*lowered.lane[task[np.array([first, second])[:, example[chosen]]]])
+        for i in np.lexsort((-rows[chosen, 0], rows[chosen, 1], in_one_pipe))[:_MOST_DESCRIBED]:
             at = example[chosen[i]]
             yield (
                 _describe(program, machine, accesses, first[at], second[at], cell[at]),
