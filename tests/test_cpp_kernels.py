@@ -23,7 +23,8 @@ using Row = Tile<TileType::Vec, float, 1, 64>;
 using Line = GlobalTensor<float, Shape<1, 1, 1, 1, 64>, Stride<1, 1, 1, 64, 1>>;
 """
 COPY = """
-template <int Rounds> AICORE void copy(__gm__ float *from, __gm__ float *to, __gm__ float *mask) {
+template <int Rounds, class = void>
+AICORE void copy(__gm__ float *from, __gm__ float *to, __gm__ float *mask) {
     Row row;
     TASSIGN(row, 0);
     for (int i = 0; i < Rounds * (mask ? 2 : 1); i++) {
@@ -60,7 +61,7 @@ TEST(Mine, Small) {
 }
 TEST(Mine, InPlace) {
     static float x[1024];
-    LAUNCH_KERNEL(copy, <2>, (1, x, nullptr), x, x, nullptr);
+    LAUNCH_KERNEL(copy, <2, int>, (1, x, nullptr), x, x, nullptr);
     ASSERT_EQ(stepwatch::last_launch().problems.at(0).kind, "race");
 }
 TEST(Mine, Variables) {

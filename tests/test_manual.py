@@ -130,6 +130,8 @@ def users_files(tmp_path, monkeypatch):
         "train.py": "",
         "package/module.py": "",
         "solver": '#!/bin/sh\n[ "$1" != --old ] || sleep 0.05\n',
+        "scale.cpp": blocks("perf-sim", "cpp")[0],
+        "main.cpp": blocks("perf-sim", "cpp")[1],
         "exp.py": blocks("tutorial", "python")[0].partition("single =")[0],
         "kernels.py": "from stepwatch.sim.examples.triton_kernels import triton_gemm as softmax",
     }

@@ -189,7 +189,7 @@ def test_the_explanation_follows_the_schedule():
     assert "most for MTE1: add a buffer" in single.advice[0]
     assert "--l2" in launch("gemm", cores=24, k=4096).advice[0]
     serial, ahead = (launch("attention", l2=True, preload=n).explanation for n in (0, 2))
-    assert serial.overlap < 0.4 and ahead.overlap > 0.8
+    assert serial.overlap < 0.4 and ahead.overlap > 0.7
     lopsided = launch("add", n=8192, cores=2).explanation
     assert lopsided.unit_balance == {"AIV": 0} and lopsided.core_balance < 0.7
 

@@ -105,7 +105,8 @@ def test_dispatch_and_latency_change_no_finding_and_every_cycle_is_accounted_for
     for seed in range(100):
         ops = random_stream(Random(seed))
         ideal, real = simulate(ops), simulate(ops, "ascend910b")
-        assert kinds(real) == kinds(ideal) and (real.total_cycles or 0) >= (ideal.total_cycles or 0)
+        assert kinds(real) - {"flag"} == kinds(ideal) - {"flag"}  # only the real one's queue
+        assert (real.total_cycles or 0) >= (ideal.total_cycles or 0)
         if found := real.explanation:
             assert sum(found.critical_path.values()) == real.total_cycles
             core = found.core_cycles.index(real.total_cycles)

@@ -27,6 +27,7 @@ _COMPLAINT = re.compile(
 _UNDECLARED = re.compile(
     r"'(\w+)' (?:was not declared|is not a member)|undeclared identifier '(\w+)'"
     r"|no member named '(\w+)' in namespace|no arguments to '(\w+)' that depend"
+    r"|deleted function '(?:void pto::)?(\w+)"
 )
 
 
@@ -79,6 +80,10 @@ def checked(result: subprocess.CompletedProcess[str], source: Path) -> str:
     message = first[3] + (_MISSING_HEADER if MISSING.search(first[3]) else "")
     if undeclared := _UNDECLARED.search(message):
         name = next(filter(None, undeclared.groups()))
+        if name == "__launch__":
+            message = (
+                "write LAUNCH_KERNEL(function, <template arguments>, (blocks, l2, stream), ...)"
+            )
         if re.fullmatch("[TM][A-Z0-9_]{2,}", name) and _is_called(name, own[1], int(own[2])):
             message = f"{name} is not an instruction that stepwatch knows"
     raise KernelError(f"{shown_path(own[1])}:{own[2]}: {message}")

@@ -15,6 +15,12 @@ _OPENS, _CLOSES = "(<[{", ")>]}"
 _CALLEE = re.compile(r"(?:(?:\w+\s*)?::\s*)*\w+\s*$")
 _BODY = re.compile(r"\s*(?:const\b\s*|noexcept\b\s*)*\{")
 _KEYWORDS = ("if", "for", "while", "switch", "constexpr", "catch")
+_LAUNCH = re.compile(
+    r"(?P<function>[\w:\s]+(?:<[^;()]*?>\s*)??),\s*(?P<template><.*?>|\(.*?\))?\s*(?P<comma>,)\s*\(",
+    re.S,
+)
+_OURS = "::stepwatch::detail::"
+_FORWARDS = "[](auto &...stepwatch_arguments) { ", "(stepwatch_arguments...); }"
 _LONGEST_HEAD = 2_000
 PACKAGE = Path(__file__).parent
 
@@ -125,12 +131,12 @@ def _null_checks(code: str) -> Iterator[tuple[int, int, str]]:
             for p in _parameters(listed)
             if p.is_pointer and re.search(rf"\b{p.name}\b", listed)
         ]
-        calls = (f'::stepwatch::detail::name_if_null({n}, "{n} of {function[1]}");' for n in names)
+        calls = (f'{_OURS}name_if_null({n}, "{n} of {function[1]}");' for n in names)
         yield body.end(), body.end(), "".join(calls)
 
 
 def forwarding_to(function: str) -> str:
-    return f"[](auto &...stepwatch_arguments) {{ {function}(stepwatch_arguments...); }}"
+    return function.join(_FORWARDS)
 
 
 def _launches(text: str, code: str) -> Iterator[tuple[int, int, str]]:
@@ -145,16 +151,33 @@ def _launches(text: str, code: str) -> Iterator[tuple[int, int, str]]:
             yield (
                 start,
                 found.end(),
-                (
-                    f'::stepwatch::detail::launcher<0>("{name}", {call}, '
-                    f"::stepwatch::detail::Grid({grid}))"
-                ),
+                (f'{_OURS}launcher<0>("{name}", {call}, {_OURS}Grid({grid}))'),
             )
+
+
+def _macro_launches(code: str) -> Iterator[tuple[int, int, str]]:
+    """LAUNCH_KERNEL's. Template arguments may be `<1, 2>`, `(<1, 2>)`, `(1, 2)` or nothing."""
+    for found in re.finditer(r"__launch__\s*<\s*(\d+)\s*>\s*\(", code):
+        end = _matching(code, found.end() - 1, "()")
+        if not (parts := _LAUNCH.match(code, found.end(), end + 1)):
+            continue  # the compiler then complains, at its line
+        name, grid_end = "".join(parts["function"].split()), _matching(code, parts.end() - 1, "()")
+        yield found.start(), found.end(), f'{_OURS}launcher<{found[1]}>("{name}", {_FORWARDS[0]}'
+        yield parts.end("function"), parts.end("function") + 1, ""
+        if (given := parts["template"] or "").startswith("("):
+            brackets = "  " if given.strip("( ")[:1] in "<)" else "<>"
+            yield parts.start("template"), parts.start("template") + 1, brackets[0]
+            yield parts.end("template") - 1, parts.end("template"), brackets[1]
+        yield *parts.span("comma"), f"{_FORWARDS[1]}, {_OURS}Grid"
+        comma = code.find(",", grid_end, end)
+        yield (end, end, ")(") if comma < 0 else (comma, comma + 1, ")(")
 
 
 def rewritten(text: str) -> str:
     code, pieces, at = _masked(text), [], 0
-    for start, end, new in sorted([*_null_checks(code), *_launches(text, code)]):
+    for start, end, new in sorted(
+        [*_null_checks(code), *_launches(text, code), *_macro_launches(code)]
+    ):
         pieces += [text[at:start], new]
         at = end
     return _MARKERS.sub("", "".join([*pieces, text[at:]]))

@@ -21,6 +21,7 @@ from stepwatch.sim.tile.memory import GlobalMemory
 from stepwatch.sim.tile.ordering import Ordering
 from stepwatch.sim.tile.program import Program, table
 from stepwatch.sim.tile.races import races
+from stepwatch.sim.tile.spelling import as_its_author_writes
 
 _MOST_OF_A_KIND = 20
 
@@ -106,7 +107,9 @@ def _without_repeats(found: Iterable[tuple[Problem, int]], machine: Machine) -> 
         if listed[problem.kind] == _MOST_OF_A_KIND < of_kind[problem.kind]:
             ending += " More of this kind are not listed."
         if listed[problem.kind] <= _MOST_OF_A_KIND:
-            problems.append(problem._replace(message=problem.message + ending))
+            problems.append(
+                as_its_author_writes(problem._replace(message=problem.message + ending))
+            )
     return problems
 
 

@@ -77,8 +77,6 @@ template <int Line, class Function> auto launcher(const char *name, Function fun
 
 }  // namespace stepwatch::detail
 
-#define LAUNCH_KERNEL(function, template_arguments, grid, ...)                                                          \
-    ::stepwatch::detail::launcher<__LINE__>(                                                                            \
-        #function, [](auto &...stepwatch_arguments) { STEPWATCH_CALLEE(function, template_arguments)(stepwatch_arguments...); }, \
-        ::stepwatch::detail::Grid grid)(__VA_ARGS__)
-#define STEPWATCH_CALLEE(function, ...) function __VA_ARGS__
+// (function, template arguments, (blocks, l2, stream), arguments...). A macro would split the template
+// arguments at their commas, so rewriting.py takes this apart.
+#define LAUNCH_KERNEL(...) __launch__<__LINE__>(__VA_ARGS__)
