@@ -279,3 +279,21 @@ def test_cores_meet_at_a_flag_for_all_and_a_projects_header_is_found(tmp_path, m
     ):
         result = sim.launch(path, meets=meets, adds=adds, cores=30, out=None)
         assert {each.kind for each in result.problems} == kinds
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_a_folders_name_and_a_templates_defaults_are_no_obstacle(compiler, tmp_path, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    monkeypatch.setenv("CXX", compiler)
+    (folder := tmp_path / "算子 é").mkdir()
+    code = """
+    template <int Rounds, int Twice = 2 * Rounds>
+    __global__ AICORE void fill() {
+        Row row;
+        TASSIGN(row, 0);
+        for (int i = 0; i < Twice + EXTRA; i++) { TEXPANDS(row, 0.f); pipe_barrier(PIPE_V); }
+    }
+    """
+    result = sim.launch(source(folder, code), Rounds=3, EXTRA=1, out=None)
+    assert (result.instructions, result.problems) == (7, [])

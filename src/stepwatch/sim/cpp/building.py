@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Any
 
 from stepwatch.collect.native.build import cache_folder, output_folder
@@ -33,6 +34,7 @@ from stepwatch.sim.cpp.headers import folder_of_missing_header
 from stepwatch.sim.cpp.rewriting import PACKAGE
 
 _MOST_BUILDS = 200
+_UNITS = (VECTOR, CUBE)
 _STAND_IN = PACKAGE / "without_gtest"
 
 
@@ -120,48 +122,49 @@ def _make(
         (folder / unit).unlink()
 
 
+def _preprocess(compiler: Sequence[str], file: Path) -> dict[str, CompletedProcess[str]]:
+    command = [*compiler, "-idirafter", str(_STAND_IN)]
+    tasks = (partial(preprocessed, command, unit, file.absolute()) for unit in _UNITS)
+    return dict(zip(_UNITS, _in_parallel(tasks), strict=True))
+
+
+def _find_headers(
+    compiler: list[str], file: Path
+) -> tuple[list[str], dict[str, CompletedProcess[str]]]:
+    """The compiler with the folders that the file needs, and what it makes of the file."""
+    while True:
+        results = _preprocess(compiler, file)
+        folder = folder_of_missing_header("".join(r.stderr for r in results.values()), file)
+        if not folder or f"-I{folder}" in compiler:
+            return compiler, results
+        compiler = [*compiler, f"-I{folder}"]
+
+
+def _refuse_redefined(macros: Iterable[str], warnings: str) -> None:
+    for name in macros:
+        pattern = rf"^(.+?:\d+):.*['\"]{name}['\"] (macro )?redefined"
+        if found := re.search(pattern, warnings, re.M):
+            raise BadArgumentError(
+                f"{found[1]} defines {name} whatever is set: put it under #ifndef {name}"
+            )
+
+
 def _sources(
     compiler: list[str], kernel: CppKernel, values: Mapping[str, Any]
 ) -> tuple[dict[str, str], Entry | None]:
     """Each unit's text. The names that are not the entry's parameters are macros."""
-
-    def read(macros: Mapping[str, Any]) -> list[Any]:
-        flags = [
-            *(f"-D{name}={entries.literal(v)}" for name, v in macros.items()),
-            *(f"-I{each}" for each in folders),
-            "-idirafter",
-            str(_STAND_IN),
-        ]
-        file = kernel.file.absolute()
-        return _in_parallel(
-            partial(preprocessed, [*compiler, *flags], u, file) for u in (VECTOR, CUBE)
-        )
-
-    folders: list[str] = []
-
-    while folder := folder_of_missing_header(
-        (results := read({}))[0].stderr + results[1].stderr, kernel.file
-    ):
-        if folder in folders:
-            break
-        folders.append(folder)
-    if not values or "fatal error" in results[0].stderr:  # otherwise it may only lack a macro
-        checked(results[0], kernel.file)
-    entry = entries.entry_in(results[0].stdout, kernel)
+    compiler, results = _find_headers(compiler, kernel.file)
+    plain = results[VECTOR]
+    if not values or "fatal error" in plain.stderr:  # otherwise it may only lack a macro
+        checked(plain, kernel.file)
+    entry = entries.entry_in(plain.stdout, kernel)
     if macros := {name: v for name, v in values.items() if not (entry and name in entry.names)}:
-        entries.check_macros(macros, results[0].stdout, kernel, entry)
-        results = read(macros)
-        for name in macros:
-            if found := re.search(
-                rf"^(\S+:\d+):.*['\"]{name}['\"] (macro )?redefined", results[0].stderr, re.M
-            ):
-                raise BadArgumentError(
-                    f"{found[1]} defines {name} whatever is set: put it under #ifndef {name}"
-                )
+        entries.check_macros(macros, plain.stdout, kernel, entry)
+        defined = [f"-D{name}={entries.literal(value)}" for name, value in macros.items()]
+        _, results = _find_headers([*compiler, *defined], kernel.file)
+        _refuse_redefined(macros, results[VECTOR].stderr)
     ending = entries.launching_code(entry, values) if entry else ""
-    return {
-        u: checked(r, kernel.file) + ending for u, r in zip((VECTOR, CUBE), results, strict=True)
-    }, entry
+    return {unit: checked(each, kernel.file) + ending for unit, each in results.items()}, entry
 
 
 def build(kernel: CppKernel, values: Mapping[str, Any]) -> list[str]:

@@ -14,7 +14,7 @@ from stepwatch.sim.cpp.rewriting import (
     Parameter,
     definitions,
     forwarding_to,
-    is_a_librarys,
+    users_pieces,
 )
 from stepwatch.words import first_few
 
@@ -80,12 +80,19 @@ def _values_of(parameters: list[Parameter], values: Mapping[str, Any], entry: st
     return found
 
 
+def _template_arguments(definition: Definition, values: Mapping[str, Any]) -> str:
+    """The last defaults are left to the compiler: they may use the arguments before them."""
+    needed = list(definition.template)
+    while needed and needed[-1].default and needed[-1].name not in values:
+        needed.pop()
+    return f"<{', '.join(map(literal, _values_of(needed, values, definition.name)))}>"
+
+
 def launching_code(entry: Entry, values: Mapping[str, Any]) -> str:
     """It stands in for `main`. Arguments come on the command line, and so need no new build."""
     name, given = entry.definition.name, entry.template_arguments
     if entry.definition.template and not given:
-        chosen = _values_of(entry.definition.template, values, name)
-        given = f"<{', '.join(map(literal, chosen))}>"
+        given = _template_arguments(entry.definition, values)
     function, ours, made = f"{entry.scope}{name}{given}", "stepwatch::detail::", []
     for n, parameter in enumerate(entry.definition.parameters):
         read = f'{ours}argument<{n}>(&{function}, "{parameter.name}", w[{n}] + 1)'
@@ -119,8 +126,8 @@ def check_macros(
     macros: Mapping[str, Any], text: str, kernel: CppKernel, entry: Entry | None
 ) -> None:
     """A misspelt name would quietly change nothing."""
-    files = {Path(each) for each in re.findall(r'^# \d+ "([^<"][^"]*)"(?: [12])?$', text, re.M)}
-    sources = b" ".join(f.read_bytes() for f in files if f.is_file() and not is_a_librarys(str(f)))
+    files = {file for file, _ in users_pieces(text)}
+    sources = b" ".join(each.read_bytes() for each in files if each.is_file())
     code = re.sub(rb"//.*|/\*(?s:.*?)\*/", b"", sources)
     words = {each.decode() for each in re.findall(rb"\b[A-Za-z_]\w*", code)}
     tested = {

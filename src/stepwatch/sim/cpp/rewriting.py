@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import NamedTuple
 _NOT_CODE = re.compile(
     r"""^\#.*|R"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'""", re.M
 )
+_LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.M)
 _MARKERS = re.compile(r"\b(__gm__|__global__|__aicore__)\b")
 _OPENS, _CLOSES = "(<[{", ")>]}"
 _CALLEE = re.compile(r"(?:(?:\w+\s*)?::\s*)*\w+\s*$")
@@ -44,11 +46,17 @@ def _masked(text: str) -> str:
     return _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
 
 
-def users_part(text: str) -> str:
-    """Without what came from our headers and the system's."""
-    _, *parts = re.split(r'(?m)^# \d+ "(.*)".*$', text)
-    pairs = zip(parts[::2], parts[1::2], strict=True)
-    return "".join(code for file, code in pairs if not is_a_librarys(file))
+def users_pieces(text: str) -> list[tuple[Path, str]]:
+    """Each stretch with its file, without what came from our headers and the system's."""
+    _, *parts = _LINE_MARKER.split(text)
+    pieces = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+    systems = {file for file, flags, _ in pieces if flags.startswith(" 1 3")}
+    named = ((_unescaped(file), code) for file, _, code in pieces if file not in systems)
+    return [(Path(file), code) for file, code in named if not is_a_librarys(file)]
+
+
+def _unescaped(literal: str) -> str:
+    return os.fsdecode(os.fsencode(literal).decode("unicode_escape").encode("latin-1"))
 
 
 def is_a_librarys(file: str) -> bool:
@@ -89,7 +97,7 @@ def _head(code: str, at: int) -> str:
 
 def definitions(text: str, name: str = r"\w+") -> Iterator[Definition]:
     """The functions with that name or, with none, the kernels' entries."""
-    code = _masked(users_part(text))
+    code = _masked("".join(piece for _, piece in users_pieces(text)))
     pattern = rf"\b({name})\s*\(" if name.isidentifier() else r"__global__[^;{}()]*?\b(\w+)\s*\("
     for found in re.finditer(pattern, code):
         end = _matching(code, found.end() - 1, "()")
