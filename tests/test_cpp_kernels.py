@@ -297,3 +297,57 @@ def test_a_folders_name_and_a_templates_defaults_are_no_obstacle(compiler, tmp_p
     """
     result = sim.launch(source(folder, code), Rounds=3, EXTRA=1, out=None)
     assert (result.instructions, result.problems) == (7, [])
+
+
+HOST_CODE = """
+#include <acl/acl.h>
+#include <gtest/gtest.h>
+void fill(__gm__ float *x, int n);
+void with_acl() {
+    void *x;
+    aclrtMalloc(&x, 1 << 20, ACL_MEM_MALLOC_HUGE_FIRST);
+    fill(static_cast<float *>(x), M);
+    aclrtFree(x);
+}
+void with_new() { fill(new float[4096], 1); }
+void launching(int count) { while (count--) fill<<<8, nullptr, nullptr>>>(nullptr, 1); }
+TEST(Host, Allocates) {
+    EXPECT_EQ(LAUNCH_KERNEL(with_acl, , (4, nullptr, nullptr)).problems.at(0).kind, "race");
+    EXPECT_EQ(LAUNCH_KERNEL(with_new, , (4, nullptr, nullptr)).problems.at(0).kind, "race");
+}
+TEST(Host, Throws) {
+    for (int count : {0, 2}) {
+        try { LAUNCH_KERNEL(launching, , (1, nullptr, nullptr), count); }
+        catch (const std::exception &error) { printf("caught %s\\n", error.what()); }
+    }
+}
+struct Sizes : testing::TestWithParam<int> {};
+TEST_P(Sizes, Run) { LAUNCH_KERNEL(launching, , (GetParam(), nullptr, nullptr), 1); }
+INSTANTIATE_TEST_SUITE_P(All, Sizes, testing::Values(1, 8));
+const char *name_of_half = typeid(half).name();
+#ifdef BROKEN
+#error
+#endif
+"""
+
+
+def test_host_code_in_a_case_with_its_kernel_beside_it(tmp_path):
+    (case := tmp_path / "mine").mkdir()
+    source(case, HOST_CODE, "main.cpp")
+    code = """
+        AICORE void fill(__gm__ float *x, int n) {
+            Row row;
+            TASSIGN(row, 0), TEXPANDS(row, 0), pipe_barrier(PIPE_ALL);
+            while (n--) TSTORE(Line(x), row);
+        }
+    """
+    source(case, code, "mine_kernel.cpp")
+    options = ("--set", "M=3", "--set", "BROKEN=false", "--json")
+    printed = execute(*STEPWATCH, "sim", "main.cpp", *options, cwd=case, status=1)
+    assert "FAILED" not in printed.stderr
+    empty, two = re.findall("caught (.*)", printed.stderr)
+    assert "issued nothing" in empty and "several launches" in two
+    acl, _, one, eight = launches = json.loads(printed.stdout)["launches"]
+    assert acl["instructions"] == 4 * 4 and "1 of 1048576 bytes" in acl["problems"][0]["message"]
+    assert ["<<<" in " ".join(each["notes"]) for each in (one, eight)] == [True, False]
+    assert len(list(case.glob("perf_sim_output/*.json"))) == len(launches)

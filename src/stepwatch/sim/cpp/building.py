@@ -31,10 +31,11 @@ from stepwatch.sim.cpp.compiling import (
 )
 from stepwatch.sim.cpp.entries import CppKernel, Entry
 from stepwatch.sim.cpp.headers import folder_of_missing_header
-from stepwatch.sim.cpp.rewriting import PACKAGE
+from stepwatch.sim.cpp.rewriting import PACKAGE, users_pieces
 
 _MOST_BUILDS = 200
 _UNITS = (VECTOR, CUBE)
+Texts = dict[str, str]  # a file as each unit's compiler sees it
 _STAND_IN = PACKAGE / "without_gtest"
 
 
@@ -45,6 +46,8 @@ def _compiler() -> list[str]:
     for choice in [named] if named else [["g++"], ["clang++"], ["c++"]]:
         if shutil.which(choice[0]):
             return [*choice, "-std=gnu++17", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    if named:
+        raise StepwatchError(f"CXX names {named[0]}, which cannot be found")
     raise StepwatchError("there is no C++ compiler: install g++ or clang++, or name one in CXX")
 
 
@@ -99,41 +102,44 @@ def _runtime(compiler: Sequence[str]) -> Path:
 
 
 def _make(
-    compiler: Sequence[str], texts: Mapping[str, str], source: Path, has_entry: bool, folder: Path
+    compiler: Sequence[str], files: Sequence[Texts], source: Path, has_entry: bool, folder: Path
 ) -> None:
-    def build(unit: str) -> None:
-        checked(compiled(compiler, texts[unit], folder / unit), source)
+    own = {unit: [folder / f"{unit}{n}.o" for n in range(len(files))] for unit in _UNITS}
 
-    runtime = _in_parallel(
-        [partial(build, VECTOR), partial(build, CUBE), partial(_runtime, compiler)]
-    )[-1]
-    has_gtest = "RUN_ALL_TESTS" in texts[VECTOR] and "internal::run_all()" not in texts[VECTOR]
+    def build(unit: str, number: int) -> None:
+        checked(compiled(compiler, unit, files[number][unit], own[unit][number]), source)
+
+    builds = [partial(build, unit, n) for n in range(len(files)) for unit in _UNITS]
+    runtime, text = _in_parallel([*builds, partial(_runtime, compiler)])[-1], files[0][VECTOR]
+    has_gtest = "RUN_ALL_TESTS" in text and "internal::run_all()" not in text
     stands_in = not has_gtest and not has_entry
     objects = [each for each in runtime.iterdir() if each.stem != "gtest_main" or stands_in]
     libraries = ["-lgtest_main", "-lgtest"] * has_gtest + ["-Wl,--wrap=main"] * has_entry
     libraries += ["-pthread", "-ldl", *shlex.split(os.environ.get("LDFLAGS", ""))]
     links = (
-        [folder / VECTOR, *objects, "-pie", "-rdynamic", *libraries, "-o", folder / "program"],
-        [folder / CUBE, "-shared", "-Wl,-Bsymbolic", "-o", folder / "program.cube.so"],
+        [*own[VECTOR], *objects, "-pie", "-rdynamic", *libraries, "-o", folder / "program"],
+        [*own[CUBE], "-shared", "-Wl,-Bsymbolic", "-o", folder / "program.cube.so"],
     )
     for result in _in_parallel(partial(run_compiler, [*compiler, *each]) for each in links):
         checked(result, source)
-    for unit in texts:
-        (folder / unit).unlink()
+    for each in folder.glob("*.o"):
+        each.unlink()
 
 
-def _preprocess(compiler: Sequence[str], file: Path) -> dict[str, CompletedProcess[str]]:
+def _preprocess(
+    compiler: Sequence[str], file: Path, opening: str
+) -> dict[str, CompletedProcess[str]]:
     command = [*compiler, "-idirafter", str(_STAND_IN)]
-    tasks = (partial(preprocessed, command, unit, file.absolute()) for unit in _UNITS)
+    tasks = (partial(preprocessed, command, unit, file.absolute(), opening) for unit in _UNITS)
     return dict(zip(_UNITS, _in_parallel(tasks), strict=True))
 
 
 def _find_headers(
-    compiler: list[str], file: Path
+    compiler: list[str], file: Path, opening: str = ""
 ) -> tuple[list[str], dict[str, CompletedProcess[str]]]:
     """The compiler with the folders that the file needs, and what it makes of the file."""
     while True:
-        results = _preprocess(compiler, file)
+        results = _preprocess(compiler, file, opening)
         folder = folder_of_missing_header("".join(r.stderr for r in results.values()), file)
         if not folder or f"-I{folder}" in compiler:
             return compiler, results
@@ -149,32 +155,45 @@ def _refuse_redefined(macros: Iterable[str], warnings: str) -> None:
             )
 
 
+def _kernel_beside(file: Path, text: str) -> Path | None:
+    """A Perf-Sim case is NAME/main.cpp and NAME/NAME_kernel.cpp, which it may have included."""
+    beside = file.with_name(f"{file.absolute().parent.name}_kernel.cpp")
+    if file.name != "main.cpp" or not beside.is_file():
+        return None
+    return None if any(path.name == beside.name for path, _ in users_pieces(text)) else beside
+
+
 def _sources(
     compiler: list[str], kernel: CppKernel, values: Mapping[str, Any]
-) -> tuple[dict[str, str], Entry | None]:
-    """Each unit's text. The names that are not the entry's parameters are macros."""
+) -> tuple[list[Texts], Entry | None]:
+    """The names that are not the entry's parameters are macros."""
     compiler, results = _find_headers(compiler, kernel.file)
     plain = results[VECTOR]
     if not values or "fatal error" in plain.stderr:  # otherwise it may only lack a macro
         checked(plain, kernel.file)
     entry = entries.entry_in(plain.stdout, kernel)
-    if macros := {name: v for name, v in values.items() if not (entry and name in entry.names)}:
-        entries.check_macros(macros, plain.stdout, kernel, entry)
-        defined = [f"-D{name}={entries.literal(value)}" for name, value in macros.items()]
-        _, results = _find_headers([*compiler, *defined], kernel.file)
+    macros = {name: v for name, v in values.items() if not (entry and name in entry.names)}
+    opening = entries.definitions_of(macros, plain.stdout, kernel, entry) if macros else ""
+    if opening:
+        gtest = "#include <gtest/gtest.h>\n" * ("RUN_ALL_TESTS" in plain.stdout)
+        _, results = _find_headers(compiler, kernel.file, gtest + opening)
         _refuse_redefined(macros, results[VECTOR].stderr)
     ending = entries.launching_code(entry, values) if entry else ""
-    return {unit: checked(each, kernel.file) + ending for unit, each in results.items()}, entry
+    files = [{unit: checked(each, kernel.file) + ending for unit, each in results.items()}]
+    if beside := _kernel_beside(kernel.file, plain.stdout):
+        results = _find_headers(compiler, beside, opening)[1]
+        files.append({unit: checked(each, beside) for unit, each in results.items()})
+    return files, entry
 
 
 def build(kernel: CppKernel, values: Mapping[str, Any]) -> list[str]:
     """The command that runs it."""
     compiler = _compiler()
-    texts, entry = _sources(compiler, kernel, values)
+    files, entry = _sources(compiler, kernel, values)
     words = entries.command_line(entry, values) if entry else []
     words += [f"--gtest_filter={kernel.selector}"] if kernel.selector and not entry else []
-    name = _digest(_identity(*compiler), *texts.values())
-    folder = _cached(name, partial(_make, compiler, texts, kernel.file, entry is not None))
+    name = _digest(_identity(*compiler), *(text for each in files for text in each.values()))
+    folder = _cached(name, partial(_make, compiler, files, kernel.file, entry is not None))
     return [str(folder / "program"), *words]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepwatch.errors import KernelError
-from stepwatch.sim.cpp.rewriting import PACKAGE, is_a_librarys, rewritten
+from stepwatch.sim.cpp.rewriting import PACKAGE, is_a_librarys, rewritten, with_tests_apart
 from stepwatch.sim.tile.language.recording import shown_path
 
 CUBE, VECTOR = "cube", "vector"
@@ -32,7 +32,8 @@ _UNDECLARED = re.compile(
 
 
 MISSING = re.compile(r"([^ ']+)(?:: No such file or directory|' file not found)")
-_MISSING_HEADER = ". Name its folder with CXXFLAGS=-IFOLDER"
+_MISSING_HEADER = ". The project has none or several: name its folder with CXXFLAGS=-IFOLDER"
+_UNDEFINED = ". Include the file that has it, name its library in LDFLAGS, or build with CMake"
 
 
 def run_compiler(
@@ -51,19 +52,25 @@ def run_compiler(
 
 
 def preprocessed(
-    compiler: Sequence[str], unit: str, source: Path
+    compiler: Sequence[str], unit: str, source: Path, opening: str = ""
 ) -> subprocess.CompletedProcess[str]:
-    """`compiler` has the user's flags too. Our stubs come before their folders."""
+    """`compiler` has the user's flags too. Our stubs come before their folders.
+
+    Our headers are read first, so that a macro such as M, in `opening` or the file, leaves them be.
+    """
     macros = [f"-D{each}" for each in (*_MACROS, *_UNIT_MACROS[unit])]
     first = ["-I", PACKAGE / "include", "-include", "stepwatch/entry.hpp"]
+    first += ["-include", "pto/pto-inst.hpp", *["-include", "/dev/stdin"] * bool(opening)]
     split = next((at for at, word in enumerate(compiler) if word.startswith("-")), len(compiler))
     command = [*compiler[:split], *first, *compiler[split:], *macros, "-E", "-x", "c++", source]
-    return run_compiler(command)
+    return run_compiler(command, opening)
 
 
-def compiled(compiler: Sequence[str], text: str, output: Path) -> subprocess.CompletedProcess[str]:
+def compiled(
+    compiler: Sequence[str], unit: str, text: str, output: Path
+) -> subprocess.CompletedProcess[str]:
     command = [*compiler, *_CODE_FLAGS, "-x", "c++-cpp-output", "-c", "-", "-o", output]
-    return run_compiler(command, rewritten(text))
+    return run_compiler(command, rewritten(with_tests_apart(text) if unit == CUBE else text))
 
 
 def checked(result: subprocess.CompletedProcess[str], source: Path) -> str:
@@ -74,7 +81,8 @@ def checked(result: subprocess.CompletedProcess[str], source: Path) -> str:
     if not (first := next((each for each in complaints if each[3]), None)):
         lines = result.stderr.splitlines() or [f"the compiler ended with {result.returncode}"]
         reason = next((line for line in lines if re.search("undefined|error", line)), lines[-1])
-        raise KernelError(f"{source} cannot be built: {reason.split('): ')[-1].strip()}")
+        hint = _UNDEFINED if "undefined reference" in reason else ""
+        raise KernelError(f"{source} cannot be built: {reason.split('): ')[-1].strip()}{hint}")
     nearest_first = sorted(complaints, key=lambda each: abs(each.start() - first.start()))
     own = next((c for c in nearest_first if not is_a_librarys(c[1])), first)
     message = first[3] + (_MISSING_HEADER if MISSING.search(first[3]) else "")

@@ -122,10 +122,10 @@ def command_line(entry: Entry, values: Mapping[str, Any]) -> list[str]:
     return list(map(word, parameters, _values_of(parameters, values, entry.definition.name)))
 
 
-def check_macros(
+def definitions_of(
     macros: Mapping[str, Any], text: str, kernel: CppKernel, entry: Entry | None
-) -> None:
-    """A misspelt name would quietly change nothing."""
+) -> str:
+    """A misspelt name would quietly change nothing, and so would false under an #ifdef."""
     files = {file for file, _ in users_pieces(text)}
     sources = b" ".join(each.read_bytes() for each in files if each.is_file())
     code = re.sub(rb"//.*|/\*(?s:.*?)\*/", b"", sources)
@@ -141,3 +141,11 @@ def check_macros(
                 f"did you mean {close[0]}?" if close else f"it takes {', '.join(known) or 'none'}"
             )
             raise BadArgumentError(f"{kernel.file} has no parameter or macro {name}: {hint}")
+    switches = {
+        each.decode() for each in re.findall(rb"(?:#\s*ifdef|#\s*if\s+defined)\W+(\w+)", code)
+    }
+    return "".join(
+        f"#define {name} {literal(value)}\n"
+        for name, value in macros.items()
+        if not (value is False and name in switches)
+    )

@@ -13,6 +13,7 @@ from stepwatch.sim.cpp.recordings import Recorded, users_line
 from stepwatch.sim.machine import Machine
 from stepwatch.sim.tile.language.unknown import ASSUMED, steering_note
 from stepwatch.sim.tile.program import MOST_INSTRUCTIONS, Program
+from stepwatch.words import counted
 
 _OTHER_VALUES, _EVERY_NULL = (0, 100), "*"
 _SILENCE_MS, _SILENCE_IN_A_TRIAL_MS, MOST_BLOCKS = 2_000, 300, 1 << 16
@@ -73,6 +74,11 @@ class Launch:
                 f"{self._name} has no work for the cube units and never asks get_subblockid(), so "
                 "each block is one vector unit, as in a build for those alone. "
                 f"{units} blocks fill the chip"
+            )
+        if recorded.inner_grid not in (None, count):
+            notes.append(
+                f"{self._name} runs on its launch's {counted(count, 'block')}, and not on the "
+                f"{recorded.inner_grid} of the <<<...>>> inside it"
             )
         notes += [*self._scalar_accesses(recorded), *self._steering(order, recorded)]
         program = program_of(self._name, recorded, order.blocks, self._machine, notes)

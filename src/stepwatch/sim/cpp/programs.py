@@ -117,8 +117,8 @@ def _placed(
         for n, at in zip(recorded.tensors, starts.tolist(), strict=True)
     ]
     if is_null := np.flatnonzero(is_moving & (np.abs(base) < _NEAR_NULL)).tolist():
-        lines: dict[str, int] = {}
-        slot = table((lines.setdefault(f.source, len(lines)) for f in forms), np.int64)
+        lines: dict[tuple[str, str], int] = {}
+        slot = table((lines.setdefault((f.source, f.op), len(lines)) for f in forms), np.int64)
         base[is_null] += (
             FIRST_SLOT
             + SLOT_BYTES // 2

@@ -41,6 +41,7 @@ class Recorded:
     touched: dict[int, list[str]] = field(
         default_factory=dict
     )  # by slot, scalar code's first stack
+    inner_grid: int | None = None  # of a <<<...>>> in the launched function
     failure: tuple[str, list[str]] | None = ("the kernel ended the process, or was killed", [])
 
     def is_like(self, other: Recorded) -> bool:
@@ -77,6 +78,8 @@ def read_recorded(stem: Path) -> Recorded:
             found.asked_subblock.append(fields[1] == "1")
         elif kind in ("tensor", "null"):
             (found.tensors if kind == "tensor" else found.nulls).append(fields[0])
+        elif kind == "inner grid":
+            found.inner_grid = int(fields[0])
         elif kind == "touched":
             found.touched[int(fields[0])] = fields[1:]
         else:

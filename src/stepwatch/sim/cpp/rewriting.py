@@ -21,6 +21,7 @@ _LAUNCH = re.compile(
     r"(?P<function>[\w:\s]+(?:<[^;()]*?>\s*)??),\s*(?P<template><.*?>|\(.*?\))?\s*(?P<comma>,)\s*\(",
     re.S,
 )
+_REGISTRY = re.compile(r"::testing::UnitTest::GetInstance\(\) *->parameterized_test_registry\(\)")
 _OURS = "::stepwatch::detail::"
 _FORWARDS = "[](auto &...stepwatch_arguments) { ", "(stepwatch_arguments...); }"
 _LONGEST_HEAD = 2_000
@@ -60,7 +61,7 @@ def _unescaped(literal: str) -> str:
 
 
 def is_a_librarys(file: str) -> bool:
-    return file.startswith((str(PACKAGE), "/usr/include", "/usr/lib", "/usr/bin", "<"))
+    return file.startswith((str(PACKAGE), "/usr/include", "/usr/lib", "/usr/bin", "/dev/", "<"))
 
 
 def _matching(code: str, at: int, pair: str) -> int:
@@ -179,6 +180,11 @@ def _macro_launches(code: str) -> Iterator[tuple[int, int, str]]:
         yield *parts.span("comma"), f"{_FORWARDS[1]}, {_OURS}Grid"
         comma = code.find(",", grid_end, end)
         yield (end, end, ")(") if comma < 0 else (comma, comma + 1, ")(")
+
+
+def with_tests_apart(text: str) -> str:
+    """gtest aborts if a suite of TEST_Ps is registered twice, so the second build has its own."""
+    return _REGISTRY.sub("(*new ::testing::internal::ParameterizedTestSuiteRegistry)", text)
 
 
 def rewritten(text: str) -> str:

@@ -31,8 +31,9 @@ def run_file(
     blocks: int | None,
     simulate: Simulate,
 ) -> Launches:
-    """What the program prints goes to standard error. The first malformed launch ends it."""
+    """What the program prints goes to standard error. A malformed launch throws in it."""
     command, (ours, theirs), results = build(kernel, values), socket.socketpair(), []
+    errors: list[StepwatchError] = []
     with ours, theirs:
         environment = os.environ | {"STEPWATCH_SIM_CHANNEL": str(theirs.fileno())}
         with subprocess.Popen(
@@ -46,11 +47,15 @@ def run_file(
             try:
                 for outcome in served(ours, command[0], machine, blocks, simulate):
                     if isinstance(outcome, StepwatchError):
-                        raise outcome
-                    results.append(outcome)
+                        errors.append(outcome)
+                    else:
+                        results.append(outcome)
             except BaseException:
                 program.kill()
                 raise
+    # Otherwise a test has caught it, and has passed or said why not.
+    if errors and (not results or program.returncode < 0):
+        raise errors[-1 if results else 0]
     if program.returncode < 0:
         raise KernelError(
             f"{kernel.file} crashed outside a launch: {signal.strsignal(-program.returncode)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import BufferedIOBase
@@ -50,12 +51,14 @@ def served(
         tempfile.TemporaryDirectory(prefix="stepwatch-") as folder,
     ):
         record = partial(_record, channel, Path(folder) / "launch")
+        earlier = Counter[str]()
         while request := os.fsdecode(channel.readline()).removesuffix("\n"):
             name, *fields = request.split("\t")
             try:
                 if not name:
                     raise BadArgumentError(fields[0])
-                count = blocks or int(fields[0])
+                count, earlier[name] = blocks or int(fields[0]), earlier[name] + 1
+                name += f"-{earlier[name]}" * (earlier[name] > 1)  # each has files of its own
                 result = simulate(
                     Launch(name, machine, record, program).program(count), fields[1] == "1"
                 )

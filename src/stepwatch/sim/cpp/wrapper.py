@@ -23,7 +23,7 @@ def main(unit: str, *command: str) -> int:
     for flag in ("-MT", "-MF"):  # or the list of headers would be replaced by an empty one
         if flag in words:
             _take(words, flag)
-    result = compiled([w for w in words if w not in ("-MD", "-MMD")], result.stdout, output)
+    result = compiled([w for w in words if w not in ("-MD", "-MMD")], unit, result.stdout, output)
     sys.stderr.write(result.stderr)
     return result.returncode
 

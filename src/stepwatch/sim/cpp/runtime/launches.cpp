@@ -52,6 +52,12 @@ std::vector<std::string> ask(std::string line) {
 
 }  // namespace
 
+// The C++ library of g++ 12 lacks this, which a typed test of `half` needs.
+struct TypeOfHalf : std::type_info {
+    TypeOfHalf() : type_info("DF16_") {}
+};
+[[gnu::weak, gnu::visibility("default"), gnu::init_priority(101)]] TypeOfHalf type_of_half asm("_ZTIDF16_");
+
 const Result &last_launch() { return latest; }
 
 namespace detail {
@@ -67,7 +73,7 @@ std::vector<std::string> split(const std::string &text, char separator) {
 }
 
 const Result &launch(const Launch &launch) {
-    if (is_recording) return launch.call(launch.function, launch.arguments), latest;  // the outer launch's grid holds
+    if (is_recording) return record_inner_launch(launch), latest;
     std::cout.flush();
     fflush(nullptr);
     auto order = ask(std::string(launch.name) + '\t' + std::to_string(launch.blocks) + '\t' + std::to_string(launch.has_l2));

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <stdexcept>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
@@ -27,7 +28,7 @@ namespace {
 int facts;  // a file of lines, each of fields with tabs between them
 FILE *rows;
 volatile int64_t issued;
-int64_t most_rows, subblock, subblocks = 1;
+int64_t most_rows, inner_launches, subblock, subblocks = 1;
 double value_of_unknowns;
 bool asked_subblock;
 std::vector<std::string> named_nulls, seen_nulls;
@@ -90,7 +91,10 @@ void run_unit(const Launch &launch, Call on_cube, const std::string &unit) {
     sscanf(unit.c_str(), "%d,%ld,%ld,%ld,%ld", &is_cube, &block_idx, &block_num, &subblock, &subblocks);
     asked_subblock = stores_are_atomic = false;
     for (auto &scopes : awaited_scopes) scopes.clear();
+    inner_launches = 0, begin_allocations_of_a_unit();
+    notes_allocations = true;
     (is_cube ? on_cube : launch.call)(launch.function, launch.arguments);
+    notes_allocations = false;
     dprintf(facts, "unit\t%ld\t%d\n", issued, asked_subblock);
 }
 
@@ -101,7 +105,8 @@ void record(const char *op, Where where, const Words &words) {
         fprintf(stderr, "stepwatch: %s:%d: %s was called outside a launch: use LAUNCH_KERNEL\n", where.file, where.line, op);
         exit(2);
     }
-    int64_t row[] = {form_of(op, where, words), static_cast<int64_t>(in_the_program(words.base))};
+    OurOwnAllocations ours;
+    int64_t row[] = {form_of(op, where, words), static_cast<int64_t>(on_every_unit(in_the_program(words.base)))};
     fwrite_unlocked(row, sizeof row, 1, rows);
     if ((issued = issued + 1) <= most_rows) return;
     dprintf(facts, "too long\t%s:%d\n", where.file, where.line);
@@ -109,6 +114,7 @@ void record(const char *op, Where where, const Words &words) {
 }
 
 void signal_others(int pipe, int scope, int id, Where where) {
+    OurOwnAllocations ours;
     if (scope < OTHER_KIND) awaited_scopes[id].push_back(scope);
     issue("set_cross", where, pipe, scope, id);
 }
@@ -126,9 +132,18 @@ double unknown_value() { return value_of_unknowns; }
 
 uintptr_t in_place_of_null(const char *name) {
     if (!is_recording) return 0;
+    OurOwnAllocations ours;
     if (!std::count(seen_nulls.begin(), seen_nulls.end(), name)) seen_nulls.push_back(name), dprintf(facts, "null\t%s\n", name);
     bool is_named = std::any_of(named_nulls.begin(), named_nulls.end(), [&](auto &each) { return each == name || each == "*"; });
     return is_named ? own_tensor(name) : 0;
+}
+
+// The outer launch's grid holds.
+void record_inner_launch(const Launch &launch) {
+    if (inner_launches++)
+        throw std::runtime_error("it makes several launches: call it without LAUNCH_KERNEL, and each gets a report of its own");
+    if (!block_idx) dprintf(facts, "inner grid\t%ld\n", launch.blocks);
+    launch.call(launch.function, launch.arguments);
 }
 
 // The order is: record, a path, what unknown values are, the most rows, the longest silence, nulls to name, and units.

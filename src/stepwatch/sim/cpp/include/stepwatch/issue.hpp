@@ -15,7 +15,7 @@ struct Where {
     static constexpr Where here(const char *file = __builtin_FILE(), int line = __builtin_LINE()) { return {file, line}; }
 };
 
-enum Tag { NUMBER, TILE, TENSOR };
+enum Tag { A_NUMBER, A_TILE, A_TENSOR };
 enum Scope { ALL_CORES, SAME_CORE, OTHER_KIND };  // the modes of ffts_cross_core_sync
 
 struct Words {
@@ -44,7 +44,7 @@ template <class T> void describe(Words &words, const T &operand) {
     if constexpr (std::is_class_v<T>)
         operand.describe(words);
     else
-        words.add(NUMBER, operand);
+        words.add(A_NUMBER, operand);
 }
 
 template <class... T> void issue(const char *op, Where where, const T &...operands) {

@@ -82,7 +82,7 @@ template <class T, class Shape_, class Stride_, Layout Order = Layout::ND> class
     void assign(const void *data) { data_ = static_cast<T *>(const_cast<void *>(data)); }
 
     void describe(stepwatch::detail::Words &words) const {
-        words.add(stepwatch::detail::TENSOR, stepwatch::detail::type_code<T>(), Order);
+        words.add(stepwatch::detail::A_TENSOR, stepwatch::detail::type_code<T>(), Order);
         for (int64_t size : shape_.shape) words.add(size);
         for (int64_t size : stride_.stride) words.add(size);
         words.base = reinterpret_cast<uintptr_t>(data_);
@@ -127,7 +127,7 @@ class Tile {
     void SetValue(int64_t index, T, STEPWATCH_HERE) const { stepwatch::detail::issue("SetValue", where, *this, index); }
 
     void describe(stepwatch::detail::Words &words) const {
-        words.add(stepwatch::detail::TILE, stepwatch::detail::type_code<T>(), Space, Outer, Inner, Rows, Cols, GetValidRow(), GetValidCol(), address_);
+        words.add(stepwatch::detail::A_TILE, stepwatch::detail::type_code<T>(), Space, Outer, Inner, Rows, Cols, GetValidRow(), GetValidCol(), address_);
     }
 
   private:
