@@ -3,11 +3,13 @@
 import pytest
 
 from stepwatch import sim
-from stepwatch.sim.triton.capturing import capture
+from stepwatch.sim.machine import load_gpu
+from stepwatch.sim.triton.launcher.capturing import capture
 from stepwatch.sim.triton.records import ops_in
 
 triton = pytest.importorskip("triton")
 tl = triton.language
+libdevice = pytest.importorskip("triton.language.extra.libdevice")
 N, BLOCK = 1 << 22, 1024
 
 
@@ -68,8 +70,14 @@ def variant(x, y, n, HOW: tl.constexpr, B: tl.constexpr):
         i = 1
         while i < n:  # doubling
             i *= 2
-    elif HOW == "sort":
-        tl.sort(tl.load(x + at))  # sort
+    elif HOW == "unknown":
+        tl.map_elementwise(doubled, at)  # unknown
+
+
+def line_of(comment):
+    with open(__file__) as file:
+        line = next(n for n, text in enumerate(file, 1) if text.endswith(f"  # {comment}\n"))
+    return f"test_triton_front_end.py:{line}"
 
 
 def launcher(how, n=N):
@@ -77,7 +85,7 @@ def launcher(how, n=N):
 
 
 def accesses(how, n=N):
-    (launch,) = capture(lambda: launcher(how, n))
+    (launch,) = capture(lambda: launcher(how, n), load_gpu("h100")).launches
     return launch, [op for op in ops_in(launch.body) if op.access]
 
 
@@ -111,18 +119,64 @@ def test_how_a_load_lies_in_memory(how, n, vector_bytes, waste):
 @pytest.mark.parametrize(
     ("how", "words"),
     [
-        ("gather", "address depends on the tensor values"),
         ("loaded bound", "length depends on the tensor values"),
-        ("loaded branch", "condition depends on the tensor values"),
         ("doubling", "does not move in equal steps"),
-        ("sort", "`sort` is not known"),
+        ("unknown", "`map_elementwise` is not known"),
     ],
 )
 def test_what_cannot_be_known_is_refused_with_its_line(how, words):
-    with open(__file__) as file:
-        line = next(n for n, text in enumerate(file, 1) if text.endswith(f"  # {how}\n"))
-    with pytest.raises(sim.KernelError, match=f"test_triton_front_end.py:{line}: .*{words}"):
+    with pytest.raises(sim.KernelError, match=f"{line_of(how)}: .*{words}"):
         sim.launch(launcher, how, out=None)
+
+
+@pytest.mark.parametrize(
+    ("how", "words", "tiles"),
+    [("gather", "this load's address", 2), ("loaded branch", "this condition", 2)],
+)
+def test_what_is_assumed_is_said_with_its_line(how, words, tiles):
+    launch, ops = accesses(how)
+    (note,) = launch.notes
+    assert f"{line_of(how)}: {words} depends on the tensor values" in note
+    assert sum(op.passed for op in ops) == pytest.approx(tiles)
+
+
+@triton.jit
+def pairs(a, b, c, d):
+    return a * c, b * c + d
+
+
+@triton.jit
+def rest_of_the_language(x, n, HOW: tl.constexpr):
+    at = tl.program_id(0) * 4096 + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    value = tl.load(x + at)
+    if HOW == "sort":
+        value = tl.sort(value)
+    elif HOW == "associative_scan":
+        value, _ = tl.associative_scan((value, value), 1, pairs)
+    elif HOW == "gather":
+        value = tl.gather(value, at % 64, 1)
+    elif HOW == "tanh":
+        value = libdevice.asin(value)
+    elif HOW == "dot":
+        value = tl.dot_scaled(
+            value.to(tl.float8e5), None, "e5m2", value.to(tl.bfloat16), None, "bf16"
+        )
+    elif HOW == "store":
+        tiles = tl.make_tensor_descriptor(x, (n, 64), (64, 1), (64, 64))
+        tiles.store((0, 0), tiles.load((64 * tl.program_id(0), 0)))
+    tl.store(x + at, value)
+
+
+@pytest.mark.parametrize("how", ["sort", "associative_scan", "gather", "tanh", "dot", "store"])
+def test_the_rest_of_the_language_takes_time(how, monkeypatch):
+    monkeypatch.setenv("STEPWATCH_COMPILE", "0")
+
+    def go(how):
+        rest_of_the_language[(64,)](sim.empty(4096, 64), 4096, how, launch_pdl=True)
+
+    (launch,) = capture(lambda: go(how), load_gpu("h100")).launches
+    assert how in [op.name for op in ops_in(launch.body)][:-1]
+    assert sim.launch(go, how, out=None).time_us > sim.launch(go, "", out=None).time_us
 
 
 @triton.jit

@@ -114,8 +114,9 @@ FILE = """
 """
 
 
-def test_a_file_gives_the_same_with_and_without_triton_installed(tmp_path):
+def test_a_file_gives_the_same_with_and_without_triton_installed(tmp_path, monkeypatch):
     pytest.importorskip("triton")
+    monkeypatch.setenv("STEPWATCH_COMPILE", "0")
     arguments = ["sim", f"{script(tmp_path, FILE)}:twice", "--out", str(tmp_path), "--json"]
     run = f"from stepwatch.cli.app import main; main({arguments})"
     hide = (

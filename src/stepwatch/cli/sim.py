@@ -117,7 +117,7 @@ def sim(
     if several := [name for name, values in given.items() if len(values) > 1]:
         raise BadArgumentError(f"{several[0]} has several values: use `stepwatch sweep` for that")
     with redirect_stdout(sys.stderr):  # a kernel's own prints are no part of the report
-        found = find(kernel)
+        found = find(kernel, machine, cores)
         settings = launching.settings_for(found, machine, cores, l2, warm, auto_sync)
         inputs = [Path(kernel), Path(kernel.rpartition(":")[0]), Path(machine or "")]
         destinations(None, None, html, inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 from stepwatch.errors import KernelError
@@ -12,12 +11,11 @@ from stepwatch.sim.analysis.explanation import Explanation
 from stepwatch.sim.analysis.gpu_explanation import advise_gpu, busy_cycles, explain_gpu
 from stepwatch.sim.analysis.pipe_usage import UnitUsage
 from stepwatch.sim.gpu.machine import Gpu
-from stepwatch.sim.gpu.simulate import predicted_us, simulate_gpu
+from stepwatch.sim.gpu.simulate import simulate_gpu
 from stepwatch.sim.result import Result
 from stepwatch.sim.simulation import Simulation
 from stepwatch.sim.tile.language.recording import OutsideKernelError, failure
-from stepwatch.sim.triton.capturing import capture
-from stepwatch.sim.triton.records import Launch
+from stepwatch.sim.triton.launcher.capturing import capture
 
 
 class GpuResult(Result):
@@ -44,22 +42,11 @@ class GpuResult(Result):
         return super().to_dict() | {"launches": [each._asdict() for each in self.launches]}
 
 
-def run_triton(launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: bool) -> GpuResult:
-    def best(launches: list[Launch]) -> int:
-        return int(predicted_us(launches, gpu, is_warm).argmin())
-
-    properties = SimpleNamespace(
-        name=gpu.name,
-        major=9,
-        minor=0,
-        warp_size=32,
-        multi_processor_count=gpu.cores,
-        regs_per_multiprocessor=gpu.limits.registers,
-        shared_memory_per_multiprocessor=gpu.limits.shared_bytes,
-        max_threads_per_multi_processor=32 * gpu.limits.warps,
-    )
+def run_triton(
+    launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: bool, compiles: bool
+) -> GpuResult:
     try:
-        launches = capture(launcher, best, properties)
+        launches, notes = capture(launcher, gpu, is_warm, compiles)
     except OutsideKernelError:
         raise KernelError(
             f"{name} is a tile kernel, and {gpu.name} is a GPU: use a machine such as ascend910b"
@@ -70,4 +57,4 @@ def run_triton(launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: boo
         raise failure(error, name) from error
     if not launches:
         raise KernelError(f"{name} launches no Triton kernel, and {gpu.name} runs only those")
-    return GpuResult(simulate_gpu(name, launches, gpu, is_warm), gpu.cores)
+    return GpuResult(simulate_gpu(name, launches, gpu, is_warm, notes), gpu.cores)

@@ -7,26 +7,39 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec import structs
+
 from stepwatch.errors import BadArgumentError, KernelError
 from stepwatch.sim.cpp.entries import CppKernel, cpp_kernel
+from stepwatch.sim.gpu.machine import Gpu
+from stepwatch.sim.machine import Machine, load_gpu, load_machine
 from stepwatch.sim.tile.language.recording import failure
+from stepwatch.sim.triton.launcher.capturing import reading_a_file
+from stepwatch.sim.triton.launcher.recognising import is_of_tile_kernels
 from stepwatch.sim.triton.launches import is_kernel
-from stepwatch.sim.triton.stand_in import standing_in
 
 Function = Callable[..., object]
 Kernel = Function | str | os.PathLike[str]
+MachineGiven = Machine | Gpu | str | os.PathLike[str] | None
 Found = Function | Path | CppKernel
 BUILT_IN = {name: name for name in ("add", "softmax", "gemm", "attention")}  # each with its module
 BUILT_IN |= dict.fromkeys(("triton_gemm", "triton_attention"), "triton_kernels")
 
 
-def find(kernel: Kernel) -> Found:
-    """A function, a stream's path, or a C++ file."""
+def _gpu_to_show(machine: MachineGiven, cores: int | None) -> Gpu:
+    found = load_machine(machine) if isinstance(machine, str | os.PathLike) else machine
+    gpu = found if isinstance(found, Gpu) else load_gpu("h100")
+    return structs.replace(gpu, cores=cores or gpu.cores)
+
+
+def find(kernel: Kernel, machine: MachineGiven = None, cores: int | None = None) -> Found:
+    """A function, a stream's path, or a C++ file. A Python file may ask about the machine."""
     if callable(kernel) or is_kernel(kernel):
         return _checked(kernel)
     if not isinstance(kernel, str | os.PathLike):
@@ -38,7 +51,7 @@ def find(kernel: Kernel) -> Found:
         return in_cpp
     file, _, name = words.rpartition(":")
     if file.endswith(".py"):
-        return _checked(_function_in(Path(file), name))
+        return _checked(_function_in(Path(file), name, _gpu_to_show(machine, cores)))
     if words.endswith(".py"):
         raise BadArgumentError(f"name the function too, as in {words}:my_kernel")
     if not os.path.exists(words):
@@ -48,14 +61,14 @@ def find(kernel: Kernel) -> Found:
     return Path(words)
 
 
-def _function_in(path: Path, name: str) -> Function:
+def _function_in(path: Path, name: str, gpu: Gpu) -> Function:
     if not path.is_file():
         raise BadArgumentError(f"there is no file {path}")
     folder = str(path.resolve().parent)
     if folder not in sys.path:
         sys.path.insert(0, folder)  # as for a script, so that it can import its neighbours
     try:
-        with standing_in():
+        with nullcontext() if is_of_tile_kernels(path) else reading_a_file(gpu):
             names = runpy.run_path(str(path), run_name=path.stem)
     except SyntaxError as error:
         raise KernelError(f"{error.filename}:{error.lineno}: {error.msg}") from error

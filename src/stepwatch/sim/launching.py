@@ -35,7 +35,7 @@ from stepwatch.sim.tile.language.recording import record
 from stepwatch.sim.tile.program import Program
 from stepwatch.sim.tile.simulate import simulate
 from stepwatch.sim.tile.streams import read_stream
-from stepwatch.sim.triton.launches import is_triton
+from stepwatch.sim.triton.launcher.recognising import is_triton
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Settings:
     l2: bool = False
     warm: bool = False
     auto_sync: bool = False
+    compiles: bool = False  # Triton kernels, for their resources
 
 
 def settings_for(
@@ -54,6 +55,7 @@ def settings_for(
     l2: bool,
     warm: bool,
     auto_sync: bool,
+    is_sweep: bool = False,
 ) -> Settings:
     found = _machine_for(kernel, machine)
     # A C++ launch may have a block for each vector unit, or blocks that take turns.
@@ -61,7 +63,8 @@ def settings_for(
     if cores is not None and not (isinstance(cores, Integral) and 1 <= cores <= most):
         whose = "" if isinstance(kernel, CppKernel) else f"{found.name}'s "
         raise BadArgumentError(f"cores must be from 1 to {whose}{most}, not {cores!r}")
-    return Settings(found, cores, l2, warm, auto_sync)
+    compiles = os.environ.get("STEPWATCH_COMPILE", "0" if is_sweep else "1") != "0"
+    return Settings(found, cores, l2, warm, auto_sync, compiles)
 
 
 def _machine_for(kernel: Found, given: str | os.PathLike[str] | None) -> Machine | Gpu:
@@ -101,7 +104,11 @@ def run(
             raise BadArgumentError(f"{machine.name} runs Triton kernels, with no streams or flags")
         gpu = structs.replace(machine, cores=cores or machine.cores)
         return run_triton(
-            partial(kernel, *arguments, **values), name_of(kernel), gpu, settings.warm
+            partial(kernel, *arguments, **values),
+            name_of(kernel),
+            gpu,
+            settings.warm,
+            settings.compiles,
         )
     if isinstance(kernel, Path):
         program = read_stream(kernel, machine)
@@ -142,7 +149,7 @@ def launch(
         auto_sync: Insert the flags and barriers that each unit's data dependencies need.
         out: The folder for the trace and the summary CSV. None writes nothing.
     """
-    found = find(kernel)
+    found = find(kernel, machine, cores)
     settings = settings_for(found, machine, cores, l2, warm, auto_sync)
     given = {"machine": machine not in (None, "ascend910b"), "cores": cores, "l2": l2, "warm": warm}
     given |= {"auto_sync": auto_sync, "out": out not in (None, OUTPUT_FOLDER)}

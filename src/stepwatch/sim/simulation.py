@@ -60,7 +60,7 @@ class Traffic(NamedTuple):
 
 
 class GpuLaunch(NamedTuple):
-    """How a Triton launch sits on a GPU. Registers and spills are estimates, for one thread."""
+    """How a Triton launch sits on a GPU. Registers and spills are one thread's."""
 
     name: str
     blocks: int
@@ -76,6 +76,7 @@ class GpuLaunch(NamedTuple):
     time_us: float | None
     tail_share: float  # of its cycles, in which the busiest SM is not full
     busy: dict[str, float]  # the share of its cycles, for each pipe of the busiest SM, and HBM
+    compiled: bool  # otherwise registers, spills and shared memory are estimates
 
 
 @dataclass(frozen=True)

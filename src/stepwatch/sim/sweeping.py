@@ -35,8 +35,8 @@ def sweep(
     `jobs` is the number of local processes, or `scheduler` a Dask cluster's address.
     `on_progress` gets how many are done, and of how many.
     """
-    found = find(kernel)
-    settings = settings_for(found, machine, cores, l2, warm, auto_sync)
+    found = find(kernel, machine, cores)
+    settings = settings_for(found, machine, cores, l2, warm, auto_sync, is_sweep=True)
     axes = {
         name: list(values)
         if isinstance(values, Iterable) and not isinstance(values, str)

@@ -17,6 +17,7 @@ from typing import Any
 from stepwatch.cluster import dask_client
 from stepwatch.errors import StepwatchError
 from stepwatch.host import usable_cores
+from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.kernel_files import BUILT_IN, Found, Function, Kernel, find
 from stepwatch.sim.launching import Settings, run
 from stepwatch.sim.simulation import Problem, Trial
@@ -42,7 +43,7 @@ def _start_worker(kernel: Kernel, settings: Settings) -> None:
     global _job
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
     sys.stdout = sys.stderr
-    _job = (find(kernel), settings)
+    _job = (find(kernel, settings.machine, settings.cores), settings)
 
 
 def _work(params: dict[str, Any]) -> Trial:
@@ -53,7 +54,7 @@ def locally(
     kernel: Kernel, settings: Settings, grid: Grid, jobs: int | None
 ) -> Iterator[tuple[int, Trial]]:
     if (jobs := min(len(grid), jobs or usable_cores())) == 1:
-        found = find(kernel)
+        found = find(kernel, settings.machine, settings.cores)
         for number, params in enumerate(grid):
             with redirect_stdout(sys.stderr):
                 trial = _trial(found, settings, params)
@@ -74,13 +75,14 @@ def locally(
 
 
 @lru_cache(maxsize=4)
-def _found_in(sweep: str, kernel: str) -> Found:
+def _found_in(sweep: str, kernel: str, gpu: Gpu | None, cores: int | None) -> Found:
     """Once a sweep, since the file may have changed before the next."""
-    return find(kernel)
+    return find(kernel, gpu, cores)
 
 
 def _on_a_worker(sweep: str, kernel: Function | str, settings: Settings, part: Grid) -> list[Trial]:
-    found = _found_in(sweep, kernel) if isinstance(kernel, str) else kernel
+    gpu = settings.machine if isinstance(settings.machine, Gpu) else None
+    found = _found_in(sweep, kernel, gpu, settings.cores) if isinstance(kernel, str) else kernel
     return [_trial(found, settings, params) for params in part]
 
 

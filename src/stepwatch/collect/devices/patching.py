@@ -149,7 +149,7 @@ def stand_in_class(real: type, construct: Callable[..., Any]) -> type:
     body = {
         "__module__": real.__module__,
         "__doc__": real.__doc__,
-        "__init__": vars(real)["__init__"],
+        "__init__": next(vars(c)["__init__"] for c in real.__mro__ if "__init__" in vars(c)),
     }
     stand_in: type = StandIn(real.__name__, (), body)
     return stand_in

@@ -15,11 +15,11 @@ from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.timing import Batch
 from stepwatch.sim.gpu.workload import Workload, workload
 from stepwatch.sim.machine import load_gpu
-from stepwatch.sim.triton.capturing import capture
+from stepwatch.sim.triton.launcher.capturing import capture
 
 
 def workload_of(case: Case, gpu: Gpu) -> Workload:
-    return workload(capture(case.launch)[0], gpu)
+    return workload(capture(case.launch, gpu).launches[0], gpu)
 
 
 def described(properties: Any) -> Gpu:

@@ -14,7 +14,7 @@ from stepwatch.errors import DeviceUnavailableError
 from stepwatch.host import usable_cores
 from stepwatch.sim.calibration.kernels import Case
 from stepwatch.sim.triton import stand_in
-from stepwatch.sim.triton.capturing import replaced
+from stepwatch.sim.triton.launcher.replacing import replaced
 
 _MOST_COMPILERS = 14
 

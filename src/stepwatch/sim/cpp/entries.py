@@ -18,7 +18,7 @@ from stepwatch.sim.cpp.rewriting import (
 )
 from stepwatch.words import first_few
 
-_SPECIFIER = re.compile(r"(.*?\.(?:cpp|cc|cxx|cce|hpp|C))(?::(.*))?", re.S)
+_SPECIFIER = re.compile(r"(.*?\.(?:(?i:cpp|cc|cxx|cce|hpp)|C))(?::(.*))?", re.S)
 _ENTRY = re.compile(r"((?:\w+::)*)([A-Za-z_]\w*)(<.*>)?")
 _NULLS = (None, 0, "null", "nullptr", "NULL")
 

@@ -20,6 +20,10 @@ class Limits(Table, frozen=True):
     blocks: Count
     special_lanes: Count
 
+    @property
+    def shared_bytes_a_block(self) -> int:
+        return self.shared_bytes - self.shared_bytes_reserved_a_block
+
 
 class Registers(Table, frozen=True):
     base: Amount

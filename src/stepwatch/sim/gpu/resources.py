@@ -175,6 +175,12 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
     registers = min(most, round(wanted))
     shared = _shared_bytes(launch, ahead, in_shared, dots, looped)
     taken = _REGISTER_UNIT * ceil(min(most, (1 - _SQUEEZE) * wanted) / _REGISTER_UNIT)
+    spills = max(0, round(gpu.registers.base + live - most))
+    if launch.compiled:
+        # A spill's cost was fitted to our count of them, and is far off with the compiler's.
+        registers, shared = launch.compiled.registers, launch.compiled.shared_bytes
+        spills *= launch.compiled.spills > 0
+        taken = _REGISTER_UNIT * ceil(registers / _REGISTER_UNIT)
     room = {
         "shared memory": limits.shared_bytes // (shared + limits.shared_bytes_reserved_a_block),
         "registers": limits.registers // (max(1, taken) * threads),
@@ -182,7 +188,6 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
         "the limit on blocks": limits.blocks,
     }
     tightest = min(room, key=room.__getitem__)
-    spills = max(0, round(gpu.registers.base + live - most))
     spilled = round(accumulator) * (gpu.registers.base + accumulator > most)
     return Resources(
         ahead,

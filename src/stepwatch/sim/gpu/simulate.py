@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepwatch.recording.timeline import Floats
+from stepwatch.sim.gpu.cautions import cautions
 from stepwatch.sim.gpu.drawing import LANES, drawn
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.timing import PIPES, Batch
@@ -23,8 +24,8 @@ def predicted_us(launches: Sequence[Launch], gpu: Gpu, is_warm: bool = False) ->
 
 
 def _overflow(work: Workload, gpu: Gpu) -> Problem:
-    found, limits = work.resources, gpu.limits
-    needed, room = found.shared_bytes, limits.shared_bytes - limits.shared_bytes_reserved_a_block
+    found = work.resources
+    needed, room = found.shared_bytes, gpu.limits.shared_bytes_a_block
     words = (
         f"needs {needed:,} bytes of shared memory, and a block can have {room:,}: use fewer "
         "stages or smaller tiles"
@@ -37,7 +38,9 @@ def _overflow(work: Workload, gpu: Gpu) -> Problem:
     return Problem("overflow", f"{work.launch.name} {words}", sources)
 
 
-def simulate_gpu(name: str, launches: Sequence[Launch], gpu: Gpu, is_warm: bool) -> Simulation:
+def simulate_gpu(
+    name: str, launches: Sequence[Launch], gpu: Gpu, is_warm: bool, notes: Sequence[str]
+) -> Simulation:
     works, t = [workload(each, gpu) for each in launches], gpu.timing
     timed = Batch(works, gpu).time(t, is_warm)
     cycles, cycles_a_us = np.ceil(timed.total).astype(np.int64).tolist(), 1e3 * gpu.clock_ghz
@@ -48,7 +51,7 @@ def simulate_gpu(name: str, launches: Sequence[Launch], gpu: Gpu, is_warm: bool)
             launch.warps,
             launch.stages,
             found.registers,
-            found.spills,
+            launch.compiled.spills if launch.compiled else found.spills,
             found.shared_bytes,
             found.resident,
             found.limited_by,
@@ -57,6 +60,7 @@ def simulate_gpu(name: str, launches: Sequence[Launch], gpu: Gpu, is_warm: bool)
             t.launch_us + cycles[i] / cycles_a_us if found.resident else None,
             float(timed.last_round[i]),
             dict(zip(PIPES, np.clip(timed.busy[i] / cycles[i], 0, 1).tolist(), strict=True)),
+            launch.compiled is not None,
         )
         for i, (launch, found) in enumerate((each.launch, each.resources) for each in works)
     ]
@@ -93,4 +97,5 @@ def simulate_gpu(name: str, launches: Sequence[Launch], gpu: Gpu, is_warm: bool)
         [_overflow(each, gpu) for each in works if not each.resources.resident],
         sources.__getitem__,
         facts,
+        notes=[*notes, *cautions(launches)],
     )

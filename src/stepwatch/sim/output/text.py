@@ -55,9 +55,10 @@ def _heading(simulation: Simulation) -> Iterator[str]:
 
 
 def launch_words(launch: GpuLaunch) -> str:
-    spills = f", about {launch.spills} spilled" if launch.spills else ""
+    about = "" if launch.compiled else "about "
+    spills = f", {about}{launch.spills} spilled" if launch.spills else ""
     words = (
-        f"{launch.name}, {launch.blocks:,} blocks of {launch.warps} warps, each with about "
+        f"{launch.name}, {launch.blocks:,} blocks of {launch.warps} warps, each with {about}"
         f"{launch.registers} registers a thread{spills} and {launch.shared_bytes / 1024:g} KiB of "
         "shared memory"
     )

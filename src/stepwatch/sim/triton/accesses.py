@@ -7,14 +7,16 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stepwatch.sim.triton.arithmetic import elementwise
+from stepwatch.sim.triton.arithmetic import elementwise, guessed
 from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.records import Access, Op
 from stepwatch.sim.triton.values import (
+    BOOL,
     INT32,
-    SAMPLES,
     BlockPointer,
+    Descriptor,
     Tile,
     Unsupported,
     as_tile,
@@ -31,9 +33,7 @@ def arange(at: Recorder, start: int, end: int) -> Tile:
         raise Unsupported("arange needs constant bounds")
     if (length := end - start) < 1 or length & (length - 1):
         raise Unsupported(f"arange's length must be a power of 2, not {length}")
-    places = np.zeros((len(at.runs), SAMPLES), np.int64)
-    places[:, 1], places[:, 2] = min(1, length - 1), at.fractions() * length
-    return Tile((length,), INT32, start + places, divisor=divisor_of(start), is_run=True)
+    return Tile((length,), INT32, start + at.places(length), divisor=divisor_of(start), is_run=True)
 
 
 def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> tuple[Tile, Any]:
@@ -59,7 +59,7 @@ def _strides(offsets: Any, shape: tuple[int, ...]) -> dict[int, float]:
         return offsets[(slice(None), *along)] - offsets[(slice(None), *[0] * len(shape))]
 
     return {
-        axis: abs(float(np.median(step(axis, 1))) or 2 * step(axis, 2).mean() / (length - 1))
+        axis: float(np.median(abs(step(axis, 1)))) or 2 * abs(step(axis, 2)).mean() / (length - 1)
         for axis, length in enumerate(shape)
         if offsets.shape[1 + axis] > 1 and length > 1
     }
@@ -96,7 +96,23 @@ def _layout(
     access.distinct = np.maximum(np.cumsum(is_new), 1) / np.maximum(np.cumsum(takes_part), 1)
 
 
-def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) -> Tile:
+def _integers(pointer: Tile, mask: Tile, other: Tile, rank: int) -> NDArray[Any] | None:
+    """What a load finds, if the launcher's values are known."""
+    values, dtype = pointer.buffer.integers if pointer.buffer else None, pointer.dtype.element_ty
+    if values is None or not (
+        values.size and dtype.is_int() and values.itemsize == dtype.item_bytes
+    ):
+        return None
+    if not all(each.is_known for each in (pointer, mask, other)):
+        return None
+    found = values.take(pointer.at_rank(rank), mode="clip").astype(np.int64)
+    found = np.where(mask.at_rank(rank), found, other.at_rank(rank))
+    return found.astype(bool if dtype == BOOL else np.int64)
+
+
+def access(
+    at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None, other: Any = None
+) -> Tile:
     """With a value it is a store. Gives what was in memory."""
     if not (isinstance(pointer, Tile) and pointer.buffer):
         raise Unsupported(f"{name} needs a pointer")
@@ -105,16 +121,36 @@ def access(at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None) 
         [] if value is None else [as_tile(value)],
     )
     shape = broadcast(pointer.shape, mask.shape, *(each.shape for each in stored))
-    pointer.needed(f"this {name}'s address")
-    mask.needed(f"this {name}'s mask")
+    buffer = pointer.buffer
+    if not pointer.is_known:
+        at.assume(f"this {name}'s address", pointer, "each index is taken to be the next one up")
+    if not mask.is_known:
+        at.assume(f"this {name}'s mask", mask, "what is not known of it is taken to be true")
+    pointer, mask = guessed(at, pointer), guessed(at, mask)
     new = Op(name, "store" if stored else "load", at.source, shape, pointer.dtype.item_bytes)
-    new.access = Access(pointer.buffer)
+    new.access = Access(buffer)
     op = at.record(new, stored)
     assert op.access
+    op.inputs.update(dict.fromkeys(pointer.made_by + mask.made_by))
     if at.is_first_iteration or op.access.distinct is None:
         _layout(at, pointer, mask, shape, op.access)
     op.access.is_carried |= pointer.is_carried
     passes = mask.at_rank(len(shape))[(slice(None), *[-1] * len(shape))] != 0
     op.passed += at.programs.mean(at.runs * passes)
-    loaded = Tile(shape, pointer.dtype.element_ty, None, f"the tensor values read at {at.source}")
-    return replace(loaded, made_by=(op,))
+    loaded = Tile(shape, pointer.dtype.element_ty, made_by=(op,))
+    if stored:
+        buffer.integers = None
+    elif (
+        known := _integers(pointer, mask, as_tile(0 if other is None else other), len(shape))
+    ) is not None:
+        return replace(loaded, known=known)
+    return loaded.forgotten(pointer.why_unknown or f"the tensor values read at {at.source}")
+
+
+def through(at: Recorder, name: str, descriptor: Descriptor, offsets: Any, value: Any) -> Tile:
+    """One thread asks the copy engine for the whole tile."""
+    axes = tuple(range(len(descriptor.block_shape)))
+    found = access(at, name, *spread_out(at, descriptor.at(offsets), axes), value)
+    if own := found.made_by[0].access:
+        own.vector_bytes, own.is_descriptor = found.numel * found.dtype.item_bytes, True
+    return found

@@ -93,9 +93,7 @@ def _result_type(name: str, given: tuple[Any, ...]) -> DType:
 def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str, Any]:
     """What the compiler knows of an index, which decides how wide its loads can be."""
     least, runs = min(each.divisor for each in tiles), [each for each in tiles if each.is_run]
-    if name == "mul" and not any(
-        each.known is not None and (each.known == 1).all() for each in tiles
-    ):
+    if name == "mul" and not any(e.is_known and np.all(e.known == 1) for e in tiles):
         return {"divisor": min(ALIGNED, prod(1 if each.is_run else each.divisor for each in tiles))}
     if name == "mul":
         return {"divisor": max(each.divisor for each in tiles), "is_run": bool(runs)}
@@ -113,19 +111,45 @@ def elementwise(at: Recorder, name: str, *given: Any) -> Tile:
     if dtype.is_pointer and len(buffers) > 1:
         raise Unsupported("a pointer into one of two tensors cannot be followed")
     buffer = buffers.pop() if dtype.is_pointer else None
-    is_index = not (shape and dtype.is_floating())
-    if is_index and name in _EXACT and all(each.known is not None for each in tiles):
-        known = _EXACT[name](*(each.at_rank(len(shape)) for each in tiles))
-        return Tile(shape, dtype, known, buffer=buffer, **_provable(name, tiles, shape))
+    why = next((each.why_unknown for each in tiles if each.why_unknown), "")
+    is_index = name in _EXACT and not (shape and dtype.is_floating())
+    if why and (name in COMPARISONS or any(each.dtype.is_floating() for each in tiles)):
+        is_index = False
+    if not is_index:
+        op = _work(at, name, tiles, shape, dtype)
+        return Tile(shape, dtype, None, why or f"{name} at {at.source}", (op,), buffer)
+    known = _EXACT[name](*(guessed(at, each).at_rank(len(shape)) for each in tiles))
+    index = Tile(shape, dtype, known, why, buffer=buffer, **_provable(name, tiles, shape))
+    if not (made_by := tuple(dict.fromkeys(op for each in tiles for op in each.made_by))):
+        return index
+    if not dtype.is_pointer and any(prod(op.shape) >= index.numel for op in made_by):
+        return replace(index, made_by=(_work(at, name, tiles, shape, dtype),))
+    return replace(index, made_by=made_by, put_off=1 + max(each.put_off for each in tiles))
+
+
+def guessed(at: Recorder, tile: Tile) -> Tile:
+    """Unknown conditions hold, and unknown integers count up from one program to the next."""
+    if tile.known is not None:
+        return tile
+    rank = len(tile.shape)
+    if tile.dtype == BOOL:
+        return replace(tile, known=np.ones((1,) * (1 + rank), bool))
+    known = at.programs.ids
+    for length in tile.shape:
+        places = at.places(length).reshape(len(known), *[1] * (known.ndim - 1), -1)
+        known = known[..., None] * length + places
+    return replace(tile, known=known)
+
+
+def _work(at: Recorder, name: str, tiles: list[Tile], shape: tuple[int, ...], dtype: DType) -> Op:
     instructions, special = COSTS.get(name, (1, 0))
     if name in ("truediv", "fdiv") and tiles[1].numel < prod(shape):
         instructions, special = 1, 0  # the reciprocal is taken once
-    instructions += sum(each.known is not None and each.shape == shape != () for each in tiles)
+    instructions += sum(e.is_known and not e.made_by and e.shape == shape != () for e in tiles)
     instructions *= 0.5 if dtype.bits == 16 and not special else 2 if dtype.bits == 64 else 1
     new = Op(name.rstrip("_"), "elementwise", at.source, shape, dtype.item_bytes)
     new.instructions, new.special = instructions, special
-    why = next((each.why_unknown for each in tiles if each.why_unknown), f"{name} at {at.source}")
-    return Tile(shape, dtype, None, why, (at.record(new, tiles),), buffer)
+    return at.record(new, tiles)
 
 
 def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
@@ -134,13 +158,19 @@ def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
         return tile
     if tile.dtype.is_pointer != dtype.is_pointer:
         raise Unsupported("a pointer that is made from a number cannot be followed")
-    if tile.known is not None and not (tile.shape and dtype.is_floating()):
+    if dtype.is_pointer and tile.known is not None:  # its offsets count elements
+        return replace(
+            tile, dtype=dtype, known=tile.known * tile.dtype.item_bytes // dtype.item_bytes
+        )
+    if tile.known is not None and not ((tile.shape or tile.why_unknown) and dtype.is_floating()):
         kind = bool if dtype == BOOL else float if dtype.is_floating() else np.int64
         return replace(tile, dtype=dtype, known=tile.known.astype(kind))
     new = Op("convert", "elementwise", at.source, tile.shape, dtype.item_bytes)
     new.instructions = 0.5 if dtype.bits == 16 else 1
     made_by = (at.record(new, [tile]),)
-    return replace(tile.forgotten(f"a conversion at {at.source}"), dtype=dtype, made_by=made_by)
+    return replace(
+        tile.forgotten(f"a conversion at {at.source}"), dtype=dtype, made_by=made_by, put_off=0
+    )
 
 
 def reduction(

@@ -6,10 +6,9 @@ import ast
 import builtins
 import inspect
 import operator
-import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -18,15 +17,18 @@ import numpy as np
 from stepwatch.errors import KernelError
 from stepwatch.sim.tile.language.recording import shown_path
 from stepwatch.sim.triton import arithmetic, flow
-from stepwatch.sim.triton.language import FUNCTIONS
+from stepwatch.sim.triton.language import FUNCTIONS, from_libdevice
 from stepwatch.sim.triton.recorder import Recorder
+from stepwatch.sim.triton.sources import parsed
 from stepwatch.sim.triton.values import (
     BlockPointer,
+    Descriptor,
     DType,
     Tile,
     Uncompilable,
     UncompilableError,
     Unsupported,
+    as_tile,
     dtype_of,
     indexed,
 )
@@ -65,6 +67,7 @@ class Name(NamedTuple):
     """Something in Triton's own modules. Only its last name matters."""
 
     last: str
+    is_of_libdevice: bool = False
 
 
 class Range(NamedTuple):
@@ -72,18 +75,6 @@ class Range(NamedTuple):
     stop: Any
     step: Any
     stages: int | None
-
-
-@lru_cache(maxsize=256)
-def parsed(function: Callable[..., Any]) -> tuple[ast.FunctionDef, inspect.Signature]:
-    """Its definition, with the file's line numbers."""
-    try:
-        lines, first = inspect.getsourcelines(function)
-    except OSError as error:
-        raise KernelError(f"the source of {function.__name__} cannot be found") from error
-    tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1).body[0]
-    assert isinstance(tree, ast.FunctionDef)
-    return tree, inspect.signature(function)
 
 
 def _is_tritons(value: object) -> bool:
@@ -101,8 +92,21 @@ def constant(value: Any) -> Any:
         return dtype_of(value) or value
     if isinstance(value, ModuleType) or callable(value):
         inner = getattr(value, "fn", value) if not isinstance(value, ModuleType) else value
-        return Name(inner.__name__.rpartition(".")[2]) if _is_tritons(inner) else value
+        if _is_tritons(inner) and hasattr(inner, "__name__"):
+            home = str(getattr(inner, "__module__", ""))
+            return Name(inner.__name__.rpartition(".")[2], home.endswith("libdevice"))
     return value
+
+
+def _is_instance(value: Any, kind: Any) -> bool:
+    if isinstance(kind, Name):
+        ours = {"tensor": Tile, "tensor_descriptor": Descriptor, "dtype": DType, "tuple": tuple}
+        if kind.last == "constexpr":
+            return not isinstance(value, Tile | Descriptor | BlockPointer)
+        return isinstance(value, ours[kind.last])
+    if isinstance(kind, tuple):
+        return any(_is_instance(value, each) for each in kind)
+    return isinstance(value, kind)
 
 
 class Evaluator:
@@ -188,9 +192,10 @@ class Evaluator:
     def _attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.value(node.value), node.attr
         if isinstance(owner, Name):
-            return dtype_of(name) or Name(name)
-        if isinstance(owner, Tile | BlockPointer | int | float):
-            if name in ("dtype", "type", "shape", "numel"):
+            return dtype_of(name) or Name(name, owner.last == "libdevice")
+        if isinstance(owner, Tile | BlockPointer | Descriptor | int | float):
+            if name in ("dtype", "type", "shape", "numel", "block_shape"):
+                owner = as_tile(owner) if isinstance(owner, int | float) else owner
                 return getattr(owner, "dtype" if name == "type" else name)
             if name == "value":
                 return owner
@@ -239,10 +244,13 @@ class Evaluator:
     def _ifexp(self, node: ast.IfExp) -> Any:
         if not isinstance(test := self.value(node.test), Tile):
             return self.value(node.body if test else node.orelse)
-        if test.known is None and not any(isinstance(each, ast.Call) for each in ast.walk(node)):
+        if not test.is_known and not any(isinstance(each, ast.Call) for each in ast.walk(node)):
             return arithmetic.elementwise(
                 self.at, "where", test, *self._values([node.body, node.orelse])
             )
+        if not test.is_known:
+            self.at.assume("this condition", test, "it is taken to be true")
+            return self.value(node.body)
         at, holds = self.at, test.needed("this condition").reshape(-1) != 0
         runs, at.runs = at.runs, at.runs * holds
         taken = self.value(node.body)
@@ -266,13 +274,22 @@ class Evaluator:
         callee, given = self.value(node.func), self._values(node.args)
         options = {each.arg or "": self.value(each.value) for each in node.keywords}
         has_tiles = any(isinstance(each, Tile) for each in given)
+        if isinstance(callee, Name) and callee.is_of_libdevice and callee.last not in FUNCTIONS:
+            return from_libdevice(self.at, callee.last, *given)
+        if callee is isinstance:
+            return _is_instance(*given)
         if isinstance(callee, Name) or callee is range:
             return self._language("range" if callee is range else callee.last, *given, **options)
         if callee in (min, max) and has_tiles:
             return arithmetic.total(self.at, f"{callee.__name__}imum", list(given))
         if callee is print:
             return None
-        if not inspect.isfunction(function := getattr(callee, "fn", None)):
+        while hasattr(getattr(callee, "fn", None), "fn"):  # under heuristics
+            callee = callee.fn
+        function = getattr(callee, "fn", None)
+        if type(callee).__name__ == "ConstexprFunction":
+            callee, function = function, None
+        if not inspect.isfunction(function):
             if has_tiles and not isinstance(callee, partial):
                 raise Unsupported(f"`{ast.unparse(node.func)}` is no Triton function")
             return constant(callee(*given, **options))

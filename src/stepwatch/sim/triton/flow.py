@@ -40,7 +40,14 @@ def _mixed(one: Tile, other: Tile, why: str, mix: Callable[[Any, Any, int], Any]
         mix(one.at_rank(rank), other.at_rank(rank), rank),
         max(one.shape, other.shape, key=len),
     )
-    return replace(other, shape=shape, known=known, divisor=min(one.divisor, other.divisor))
+    return replace(
+        other,
+        shape=shape,
+        known=known,
+        why_unknown=one.why_unknown or other.why_unknown,
+        made_by=tuple(dict.fromkeys(one.made_by + other.made_by)),
+        divisor=min(one.divisor, other.divisor),
+    )
 
 
 def chosen(is_taken: NDArray[Any], why: str, taken: Tile, other: Tile) -> Tile:

@@ -24,6 +24,13 @@ _MOST_DOUBLINGS, _MOST_UNROLLED = 40, 4_096
 _NO_VALUE = object()
 
 
+def _weight(body: list[ast.stmt]) -> int:
+    """Of a branch's two sides, the one that goes on and does more is the safer guess."""
+    if body and isinstance(body[-1], ast.Return) and not body[-1].value:
+        return -1
+    return sum(1 for each in body for _ in ast.walk(each))
+
+
 class Interpreter(Evaluator):
     """One call of one function."""
 
@@ -79,6 +86,10 @@ class Interpreter(Evaluator):
         at, test = self.at, self.value(node.test)
         if not isinstance(test, Tile):
             return self._block(node.body if test else node.orelse)
+        if not test.is_known:
+            enters = _weight(node.body) >= _weight(node.orelse)
+            at.assume("this condition", test, f"it is taken to be {str(enters).lower()}")
+            return self._block(node.body if enters else node.orelse)
         holds = np.broadcast_to(self._scalar(test, "this condition") != 0, at.runs.shape)
         runs, before, ends = at.runs, self.names, []
         for body, where in ((node.body, holds), (node.orelse, ~holds)):
@@ -146,6 +157,10 @@ class Interpreter(Evaluator):
             return np.asarray((last + 1) * enters)
 
         test = node.test
+        if any(getattr(each, "attr", "").startswith("atomic_") for each in ast.walk(test)):
+            self.value(test)
+            self.at.notes[f"{self.at.source}: this lock is taken to be free."] = None
+            return
         if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.NotEq):
             # A search would step over the one value that ends it.
             gap = self._scalar(

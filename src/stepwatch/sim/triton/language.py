@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,10 +13,12 @@ import numpy as np
 
 from stepwatch.sim.triton import accesses, arithmetic
 from stepwatch.sim.triton.arithmetic import elementwise
+from stepwatch.sim.triton.collectives import COLLECTIVES
 from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.values import (
     INT32,
     BlockPointer,
+    Descriptor,
     DType,
     Tile,
     Uncompilable,
@@ -27,7 +30,14 @@ from stepwatch.sim.triton.values import (
     permuted,
 )
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"arange": accesses.arange}
+FUNCTIONS: dict[str, Callable[..., Any]] = {"arange": accesses.arange, **COLLECTIVES}
+_ONE_INSTRUCTION = re.compile(
+    r"(add|sub|mul|fma)_r.|\w+2\w+_r.|\w+_as_\w+|clz|popc|brev|ffs|byte_perm|mul(hi|24)|r?hadd|sad"
+    r"|trunc|nearbyint|llrint|llround|saturatef|signbit|copysign|finitef|isfinited|fdim|f?m(ax|in)"
+)
+_GIVES_AN_INTEGER = re.compile(
+    r"\w+(2|_as_)(u?int|u?ll|longlong)\w*|ll\w+|signbit|\w*finite.|ilogb"
+)
 
 
 def _named(*names: str) -> Callable[[Callable[..., Any]], None]:
@@ -109,6 +119,22 @@ def _join(at: Recorder, a: Tile, b: Tile) -> Tile:
     return replace(joined, shape=(*a.shape, 2), made_by=a.made_by + b.made_by)
 
 
+@_named("interleave")
+def _interleave(at: Recorder, a: Tile, b: Tile) -> Any:
+    return replace(FUNCTIONS["join"](at, a, b), shape=(*a.shape[:-1], 2 * a.shape[-1]))
+
+
+@_named("cat")
+def _cat(at: Recorder, input: Tile, other: Tile, can_reorder: bool = False) -> Any:
+    return FUNCTIONS["interleave"](at, input, other)
+
+
+@_named("broadcast")
+def _broadcast(at: Recorder, input: Tile, other: Tile) -> tuple[Tile, Tile]:
+    shape = broadcast(input.shape, other.shape)
+    return _broadcast_to(at, input, shape), _broadcast_to(at, other, shape)
+
+
 @_named("to", "cast")
 def _cast(
     at: Recorder, input: Any, dtype: DType, fp_downcast_rounding: Any = None, bitcast: bool = False
@@ -151,7 +177,15 @@ def _hint(at: Recorder, input: Any, values: Any = None) -> Any:
     return input
 
 
-@_named("assume", "static_print", "device_assert", "debug_barrier")
+@_named(
+    "assume",
+    "static_print",
+    "device_assert",
+    "debug_barrier",
+    "device_print",
+    "gdc_wait",
+    "gdc_launch_dependents",
+)
 def _no_work(at: Recorder, *_: Any, **__: Any) -> None:
     return None
 
@@ -174,6 +208,18 @@ def _make_block_ptr(
     )
 
 
+@_named("make_tensor_descriptor", "_experimental_make_tensor_descriptor")
+def _make_tensor_descriptor(
+    at: Recorder, base: Tile, shape: Any, strides: Any, block_shape: Any, padding_option: str = ""
+) -> Descriptor:
+    return Descriptor(base, tuple(shape), tuple(strides), _lengths((block_shape,)))
+
+
+@_named("pointer_type")
+def _pointer_type(at: Recorder, element_ty: DType) -> DType:
+    return element_ty._replace(is_pointer=True)
+
+
 @_named("advance")
 def _advance(at: Recorder, base: BlockPointer, offsets: Any) -> BlockPointer:
     steps = offsets if isinstance(offsets, tuple | list) else (offsets,)
@@ -181,15 +227,24 @@ def _advance(at: Recorder, base: BlockPointer, offsets: Any) -> BlockPointer:
 
 
 def _access(
-    at: Recorder, name: str, pointer: Any, mask: Any, checked: Any, value: Any = None
+    at: Recorder,
+    name: str,
+    pointer: Any,
+    mask: Any,
+    checked: Any,
+    value: Any = None,
+    other: Any = None,
 ) -> Tile:
+    if isinstance(pointer, Descriptor):  # whose methods take offsets first, and then any value
+        offsets, stored = (mask, None) if value is None else (value, mask)
+        return accesses.through(at, name, pointer, offsets, stored)
     if isinstance(pointer, BlockPointer):
         axes = (checked,) if isinstance(checked, int) else tuple(checked)
         pointer, mask = accesses.spread_out(at, pointer, axes)
-    return accesses.access(at, name, pointer, mask, value)
+    return accesses.access(at, name, pointer, mask, value, other)
 
 
-@_named("load")
+@_named("load", "load_tensor_descriptor")
 def _load(
     at: Recorder,
     pointer: Any,
@@ -199,10 +254,10 @@ def _load(
     *_: Any,
     **__: Any,
 ) -> Tile:
-    return _access(at, "load", pointer, mask, boundary_check)
+    return _access(at, "load", pointer, mask, boundary_check, None, other)
 
 
-@_named("store")
+@_named("store", "store_tensor_descriptor")
 def _store(
     at: Recorder,
     pointer: Any,
@@ -221,6 +276,11 @@ def _atomic(
     return _access(at, name, pointer, mask, (), val)
 
 
+@_named("atomic_cas")
+def _atomic_cas(at: Recorder, pointer: Any, cmp: Any, val: Any, *_: Any, **__: Any) -> Tile:
+    return _access(at, "atomic_cas", pointer, None, (), val)
+
+
 @_named("dot")
 def _dot(
     at: Recorder,
@@ -234,28 +294,51 @@ def _dot(
     return arithmetic.dot(at, input, other, acc, "ieee" if allow_tf32 is False else input_precision)
 
 
-def _reduce(
-    name: str, at: Recorder, input: Any, axis: int | None = None, *given: Any, **options: Any
+@_named("dot_scaled")
+def _dot_scaled(
+    at: Recorder,
+    lhs: Tile,
+    lhs_scale: Any,
+    lhs_format: str,
+    rhs: Tile,
+    rhs_scale: Any,
+    rhs_format: str,
+    acc: Tile | None = None,
+    **_: Any,
+) -> Tile:
+    """Hopper has no such instruction, so each side is widened to bf16 and scaled first."""
+    sides, place = [], at.place
+    for tile, scale, kind, axis in (
+        (lhs, lhs_scale, lhs_format, 1),
+        (rhs, rhs_scale, rhs_format, 0),
+    ):
+        at.place = (*place, axis)
+        shape = tuple(n * (1 + (kind == "e2m1" and i == axis)) for i, n in enumerate(tile.shape))
+        wide = replace(tile.forgotten(at.source), shape=shape)
+        wide = arithmetic.convert(at, wide, DType("bf", 16))
+        if scale is not None:
+            wide = elementwise(at, "mul", wide, replace(wide, made_by=scale.made_by))
+        sides.append(wide)
+    return arithmetic.dot(at, sides[0], sides[1], acc, None)
+
+
+@_named("inline_asm_elementwise")
+def _inline_asm(
+    at: Recorder, asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int
 ) -> Any:
-    order = {"sum": (), "xor_sum": (), "argmax": ("left",), "argmin": ("left",)}.get(
-        name, ("return_indices", "left")
-    )
-    options |= dict(zip((*order, "keep_dims"), given, strict=False))
-    has_indices, keep_dims = options.get("return_indices", False), options.get("keep_dims", False)
-    cost = 3 if has_indices or name.startswith("arg") else 1
-    found = arithmetic.reduction(at, name, input, axis, keep_dims, cost)
-    return (found, replace(found, dtype=INT32)) if has_indices else found
+    found = elementwise(at, "inline_asm", *args or (0,))
+    found.made_by[0].instructions = max(1, asm.count(";")) / pack
+    if isinstance(dtype, tuple) and not isinstance(dtype, DType):
+        return tuple(replace(found, dtype=each) for each in dtype)
+    return replace(found, dtype=dtype)
 
 
-def _scan(name: str, at: Recorder, input: Tile, axis: int = 0, **_: Any) -> Tile:
-    return replace(arithmetic.reduction(at, name, input, axis, False, 2), shape=input.shape)
-
-
-@_named("softmax")
-def _softmax(at: Recorder, x: Tile, dim: int | None = None, **_: Any) -> Tile:
-    top = arithmetic.reduction(at, "max", x, dim or 0, True)
-    powers = elementwise(at, "exp", elementwise(at, "sub", x, top))
-    return elementwise(at, "fdiv", powers, arithmetic.reduction(at, "sum", powers, dim or 0, True))
+def from_libdevice(at: Recorder, name: str, *given: Any) -> Tile:
+    """One with no cost of its own takes that of its kind."""
+    is_cheap = _ONE_INSTRUCTION.fullmatch(name)
+    like = "fma" if is_cheap else "fast_expf" if name.startswith("fast_") else "tanh"
+    found = elementwise(at, like, *given)
+    return replace(found, dtype=INT32) if _GIVES_AN_INTEGER.fullmatch(name) else found
 
 
 def _elementwise(name: str, at: Recorder, *given: Any, **options: Any) -> Tile:
@@ -268,8 +351,6 @@ def _elementwise(name: str, at: Recorder, *given: Any, **options: Any) -> Tile:
 FUNCTIONS["broadcast_to"] = _broadcast_to
 for _function, _names in (
     (_elementwise, (*arithmetic.COSTS, "where", "minimum", "maximum", "add", "sub", "mul")),
-    (_reduce, ("sum", "max", "min", "argmax", "argmin", "xor_sum")),
-    (_scan, ("cumsum", "cumprod")),
     (_atomic, [f"atomic_{each}" for each in ("add", "max", "min", "and", "or", "xor", "xchg")]),
 ):
     FUNCTIONS.update({name: partial(_function, name) for name in _names})

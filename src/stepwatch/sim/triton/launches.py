@@ -6,30 +6,34 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch.errors import KernelError
-from stepwatch.sim.triton.expressions import constant, parsed
+from stepwatch.sim.triton.expressions import constant
 from stepwatch.sim.triton.interpreter import Interpreter
 from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.records import Buffer, Launch
-from stepwatch.sim.triton.values import ALIGNED, INT32, Tile, UncompilableError, as_tile, dtype_of
-
-KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
-_OPTIONS = (
-    "num_warps",
-    "num_stages",
-    "maxnreg",
-    "num_ctas",
-    "enable_fp_fusion",
-    "debug",
-    "grid",
-    "warmup",
+from stepwatch.sim.triton.sources import parsed
+from stepwatch.sim.triton.values import (
+    ALIGNED,
+    INT32,
+    Descriptor,
+    Tile,
+    UncompilableError,
+    as_tile,
+    dtype_of,
 )
-_TILE_WORDS = {"Tile", "TLOAD", "set_flag", "is_cube", "is_vector"}  # of the other kernel language
+
+_KINDS = ("JITFunction", "Autotuner", "Heuristics", "InterpretedFunction")
+_OPTIONS = {"num_warps", "num_stages", "maxnreg", "num_ctas", "grid", "warmup", "debug"}
+_OPTIONS |= {"enable_fp_fusion", "launch_pdl", "launch_cooperative_grid", "extern_libs"}
+_OPTIONS |= {"ir_override", "ptx_options", "sanitize_overflow", "enable_reflect_ftz"}
+# Triton 3.2 and 3.3 give these to every configuration.
+_OPTIONS |= {"num_buffers_warp_spec", "num_consumer_groups", "reg_dec_producer", "reg_inc_consumer"}
+Integers = Callable[[Any], NDArray[Any] | None]  # a tensor's values, if they are known
 _LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
 
 
@@ -38,29 +42,16 @@ class NoBlocks(Exception):
 
 
 def is_kernel(value: object) -> bool:
-    return any(each.__name__ in KINDS for each in type(value).__mro__)
+    return any(each.__name__ in _KINDS for each in type(value).__mro__)
 
 
-def is_triton(function: Callable[..., Any]) -> bool:
-    """Whether a Triton kernel is in its sight."""
-    function = getattr(function, "func", function)
-    if is_kernel(function) or not inspect.isfunction(function):
-        return is_kernel(function)
-    seen = inspect.getclosurevars(function)
-    own = [*seen.nonlocals.values(), *seen.globals.values()]
-    if any(map(is_kernel, own)):
-        return True
-    if _TILE_WORDS.intersection(function.__code__.co_names):
-        return False
-    everything = [*own, *function.__globals__.values()]
-    modules = [each for each in own if isinstance(each, ModuleType)]
-    everything += [vars(each).get(name) for each in modules for name in function.__code__.co_names]
-    launchers = [each for each in own if inspect.isfunction(each)]
-    everything += [value for each in launchers for value in each.__globals__.values()]
-    return any(map(is_kernel, everything))
+def _is_descriptor(value: object) -> bool:
+    return type(value).__name__ == "TensorDescriptor"
 
 
-def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffer]) -> Any:
+def _argument(
+    name: str, value: Any, is_constant: bool, buffers: dict[int, Buffer], integers: Integers
+) -> Any:
     """Triton compiles for whether an integer is 1, or a multiple of 16."""
     value = constant(value)
     if is_constant or value is None:
@@ -70,22 +61,30 @@ def _argument(name: str, value: Any, is_constant: bool, buffers: dict[int, Buffe
     if isinstance(value, int):
         divisor = 1 if value % ALIGNED else ALIGNED
         return value if value == 1 else Tile((), INT32, np.array([value]), divisor=divisor)
+    if _is_descriptor(value):
+        base, shape, strides = (
+            _argument(name, each, False, buffers, integers)
+            for each in (value.base, tuple(value.shape), tuple(value.strides))
+        )
+        return Descriptor(base, shape, strides, tuple(value.block_shape))
     if dtype := dtype_of(getattr(value, "dtype", None)):
         shape = getattr(value, "shape", None)
         size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
         offset = getattr(value, "storage_offset", int)() * dtype.item_bytes
-        buffer = buffers.setdefault(
-            id(value), Buffer(name, size if size > dtype.item_bytes else None)
-        )
+        if id(value) not in buffers:
+            known = None if dtype.is_floating() else integers(value)
+            buffers[id(value)] = Buffer(
+                name, size if size > dtype.item_bytes else None, value, known
+            )
         return Tile(
             (),
             dtype._replace(is_pointer=True),
             np.zeros(1, int),
-            buffer=buffer,
+            buffer=buffers[id(value)],
             divisor=1 if offset % ALIGNED else ALIGNED,
         )
-    if type(value) in (tuple, list):
-        return tuple(_argument(name, each, False, buffers) for each in value)
+    if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+        return tuple(_argument(name, each, False, buffers, integers) for each in value)
     if callable(value) or isinstance(value, str | tuple):
         return value
     raise KernelError(
@@ -105,7 +104,9 @@ def source_function(kernel: Any) -> Callable[..., Any]:
     return kernel
 
 
-def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> Launch:
+def follow(
+    kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any], integers: Integers
+) -> Launch:
     """`options` has the grid. The kernel may be wrapped in heuristics."""
     function, options = source_function(kernel), dict(options)
     while not inspect.isfunction(kernel):
@@ -150,7 +151,11 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
     at, buffers = Recorder((x, y, z)), dict[int, Buffer]()
     names = {
         name: _argument(
-            name, value, "constexpr" in str(signature.parameters[name].annotation), buffers
+            name,
+            value,
+            "constexpr" in str(signature.parameters[name].annotation),
+            buffers,
+            integers,
         )
         for name, value in bound.arguments.items()
     }
@@ -167,17 +172,26 @@ def follow(kernel: Any, given: tuple[Any, ...], options: Mapping[str, Any]) -> L
         options.get("maxnreg"),
         at.programs,
         at.body,
+        tuple(at.notes),
     )
 
 
 def configurations(
-    kernel: Any, configs: Sequence[Any], given: tuple[Any, ...], options: Mapping[str, Any]
+    kernel: Any,
+    configs: Sequence[Any],
+    given: tuple[Any, ...],
+    options: Mapping[str, Any],
+    integers: Integers = lambda tensor: None,
 ) -> list[tuple[Any, Launch]]:
     """An autotuner's configurations that compile, each with its launch."""
     found, refusal = [], None
     for config in configs:
+        chosen = {**options, **config.all_kwargs()}
+        # A hook gives descriptors their tiles. Other hooks may write to the program's tensors.
+        if any(map(_is_descriptor, (*given, *chosen.values()))) and config.pre_hook:
+            config.pre_hook(named(source_function(kernel), given, chosen))
         try:
-            found.append((config, follow(kernel.fn, given, {**options, **config.all_kwargs()})))
+            found.append((config, follow(kernel.fn, given, chosen, integers)))
         except UncompilableError as error:
             refusal = error
     if refusal and not found:

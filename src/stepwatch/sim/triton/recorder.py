@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stepwatch.recording.timeline import Floats
+from stepwatch.recording.timeline import Column, Floats
 from stepwatch.sim.triton.records import Loop, Op, Programs
-from stepwatch.sim.triton.values import Tile, Uncompilable, Unsupported
+from stepwatch.sim.triton.values import SAMPLES, Tile, Uncompilable, Unsupported
 
 T = TypeVar("T", Op, Loop)
 _MOST_INSTRUCTIONS = 20_000
@@ -27,6 +27,7 @@ class Recorder:
         self.is_first_iteration = True  # of every loop round this place
         self.source = ""
         self.place: tuple[Hashable, ...] = ()
+        self.notes: dict[str, None] = {}
         self._met: dict[Hashable, Any] = {}
         self._dice = np.random.default_rng(0)
 
@@ -34,6 +35,16 @@ class Recorder:
         """One for each program, spread evenly from 0 to 1."""
         count = len(self.programs.ids)
         return np.asarray((self._dice.permutation(count) + 0.5) / count)
+
+    def places(self, length: int) -> Column:
+        """Those that each program samples along an axis."""
+        found = np.zeros((len(self.programs.ids), SAMPLES), np.int64)
+        found[:, 1], found[:, 2] = min(1, length - 1), self.fractions() * length
+        return found
+
+    def assume(self, what: str, unknown: Tile, assumption: str) -> None:
+        words = f"{self.source}: {what} depends on {unknown.why_unknown}, so {assumption}."
+        self.notes[words] = None
 
     def meet(self, new: T, *part: Hashable) -> T:
         found: T = self._met.setdefault((self.place, part), new)
@@ -48,7 +59,18 @@ class Recorder:
             raise Uncompilable(
                 f"Triton allows a tile {_MOST_ELEMENTS:,} elements, and this is {new.shape}"
             )
-        op = self.meet(new, new.name)
+        earlier = [op for at, tile in enumerate(inputs) for op in self._makers(tile, new.name, at)]
+        return self._ran(self.meet(new, new.name), earlier)
+
+    def _makers(self, tile: Tile, *part: Hashable) -> Iterable[Op]:
+        """Integer work that was put off, in case it made an address, is now work on data."""
+        if not tile.put_off:
+            return tile.made_by
+        new = Op("integer work", "elementwise", self.source, tile.shape, tile.dtype.item_bytes)
+        new.instructions = tile.put_off
+        return [self._ran(self.meet(new, *part), tile.made_by)]
+
+    def _ran(self, op: Op, inputs: Iterable[Op]) -> Op:
         op.runs = op.runs + self.runs
-        op.inputs.update(dict.fromkeys(each for tile in inputs for each in tile.made_by))
+        op.inputs.update(dict.fromkeys(inputs))
         return op

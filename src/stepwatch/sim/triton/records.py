@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch.recording.timeline import Column, Floats
 
@@ -43,6 +44,8 @@ class Programs(NamedTuple):
 class Buffer:
     name: str
     size: int | None  # bytes
+    tensor: object = None  # as the launcher gave it
+    integers: NDArray[Any] | None = None  # its values, until the kernel writes to it
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Access:
     row_bytes: int = 0  # that lie together in memory
     waste: float = 1  # bytes moved for each that is wanted, since memory comes in sectors
     vector_bytes: int = 16  # that a thread moves at once
+    is_descriptor: bool = False  # the copy engine works its addresses out
     is_carried: bool = False  # its addresses stay in registers through a loop
     distinct: Floats | None = None  # at n - 1, the share of n programs' tiles that are different
 
@@ -94,6 +98,14 @@ def ops_in(body: list[Op | Loop]) -> Iterator[Op]:
     return (each for each in items_in(body) if isinstance(each, Op))
 
 
+class Compiled(NamedTuple):
+    """As Triton's compiler has them. Registers and spills are one thread's."""
+
+    registers: int
+    spills: int
+    shared_bytes: int
+
+
 @dataclass(frozen=True)
 class Launch:
     name: str
@@ -103,3 +115,5 @@ class Launch:
     most_registers: int | None
     programs: Programs
     body: list[Op | Loop]
+    notes: tuple[str, ...] = ()  # what had to be assumed
+    compiled: Compiled | None = None

@@ -45,6 +45,10 @@ class DType(NamedTuple):
         return max(1, self.bits // 8)
 
     @property
+    def itemsize(self) -> int:
+        return self.item_bytes
+
+    @property
     def element_ty(self) -> DType:
         return self._replace(is_pointer=False)
 
@@ -54,6 +58,12 @@ class DType(NamedTuple):
 
     def is_floating(self) -> bool:
         return self.family != "int" and not self.is_pointer
+
+    def is_int(self) -> bool:
+        return self.family == "int" and not self.is_pointer
+
+    def is_ptr(self) -> bool:
+        return self.is_pointer
 
 
 BOOL, INT32, FP32 = DType("int", 1), DType("int", 32), DType("fp", 32)
@@ -78,7 +88,7 @@ class Tile:
 
     A pointer's are offsets into its buffer. `divisor` is what the compiler can prove its values
     are a multiple of or, for a run of consecutive ones, the first. `ragged` has the lengths of the
-    axes along which a mask may change anywhere.
+    axes along which a mask may change anywhere. With both `known` and `why_unknown`, it is a guess.
     """
 
     shape: tuple[int, ...]
@@ -91,13 +101,18 @@ class Tile:
     is_run: bool = False
     ragged: tuple[int, ...] = ()
     is_carried: bool = False  # from one iteration to the next, so it has to stay in registers
+    put_off: int = 0  # instructions for each element, which an address would not cost
 
     @property
     def numel(self) -> int:
         return prod(self.shape)
 
+    @property
+    def is_known(self) -> bool:
+        return self.known is not None and not self.why_unknown
+
     def needed(self, what: str) -> NDArray[Any]:
-        if self.known is None:
+        if self.known is None or self.why_unknown:
             raise Unsupported(
                 f"{what} depends on {self.why_unknown}, which the simulator cannot follow"
             )
@@ -121,6 +136,21 @@ class BlockPointer(NamedTuple):
     @property
     def dtype(self) -> DType:
         return self.base.dtype
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    base: Tile
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    block_shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.base.dtype.element_ty
+
+    def at(self, offsets: Any) -> BlockPointer:
+        return BlockPointer(self.base, self.shape, self.strides, tuple(offsets), self.block_shape)
 
 
 def divisor_of(number: int) -> int:

@@ -1,0 +1,1 @@
+"""Runs the Python round a Triton kernel, against a GPU that is not there."""

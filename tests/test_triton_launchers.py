@@ -1,0 +1,192 @@
+"""Ordinary launchers: the GPU that they see, their tensors' values, and Triton's compiler."""
+
+import json
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import STEPWATCH, execute
+
+from stepwatch import sim
+from stepwatch.sim.machine import load_gpu
+from stepwatch.sim.triton.launcher.capturing import capture
+from stepwatch.sim.triton.records import ops_in
+
+torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
+tl = triton.language
+ROWS, WIDTH = 4096, 256
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
+
+
+@triton.jit
+def ragged(x, rows, lengths, WIDTH: tl.constexpr):
+    row = tl.load(rows + tl.program_id(0))
+    for _ in range(tl.load(lengths + tl.program_id(0))):
+        tl.load(x + row * WIDTH + tl.arange(0, WIDTH))
+
+
+@triton.jit
+def fill(x, WIDTH: tl.constexpr):
+    tl.store(x + tl.program_id(0) * WIDTH + tl.arange(0, WIDTH), 1)
+
+
+def on_the_gpu(*shape, dtype=torch.float32):
+    return torch.empty(*shape, dtype=dtype, device="cuda")
+
+
+def row_loads(rows, lengths):
+    def launcher():
+        ragged[(ROWS,)](on_the_gpu(ROWS, WIDTH), rows(), lengths(), WIDTH)
+
+    (launch,) = capture(launcher, load_gpu("h100")).launches
+    op = [*ops_in(launch.body)][-1]
+    return op.passed, op.access.distinct[-1], launch.notes
+
+
+def counting():
+    return torch.arange(ROWS, device="cuda")
+
+
+def threes_by_parts():
+    lengths = on_the_gpu(ROWS, dtype=torch.int32)
+    lengths[:7], lengths[7:] = 3, torch.tensor([3] * (ROWS - 7), device="cuda")
+    return lengths
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        lambda: torch.full((ROWS,), 3),
+        lambda: torch.full((ROWS,), 3).numpy(),
+        lambda: torch.randint(0, 7, (ROWS,)).cuda(),
+        lambda: (3 * counting()).diff(prepend=torch.tensor([-3]).to("cuda:0")),
+        lambda: torch.cat([counting(), 0 * counting() + 3])[ROWS:],
+        lambda: torch.rand(ROWS, 7, device="cuda").softmax(1).topk(1).indices,
+        lambda: torch.full_like(on_the_gpu(ROWS), 3, dtype=torch.int8),
+        threes_by_parts,
+    ],
+)
+def test_a_loop_is_as_long_as_the_launchers_integers_say(lengths):
+    assert row_loads(counting, lengths) == (pytest.approx(3, rel=0.1), 1, ())
+
+
+def test_a_gathers_reuse_reaches_the_cache_model():
+    shared = row_loads(lambda: counting() // 8, threes_by_parts)
+    assert shared[1:] == (pytest.approx(1 / 8), ())
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda made: made, "this loop's length depends on the tensor values"),
+        (lambda made: made + 1, "this loop's length depends on the tensor values"),
+        (lambda made: torch.full((ROWS,), made[0].item()), "integers read at .*launchers.py"),
+    ],
+)
+def test_what_a_kernel_has_written_is_no_longer_known(use, words):
+    def lengths():
+        fill[(ROWS // WIDTH,)](made := 0 * counting(), WIDTH)
+        return use(made)
+
+    with pytest.raises(sim.KernelError, match=words):
+        sim.launch(lambda: ragged[(ROWS,)](on_the_gpu(9), counting(), lengths(), WIDTH), out=None)
+
+
+def test_a_launcher_sees_a_gpu_and_nothing_else_does():
+    def questions():
+        return torch.cuda.is_available(), torch.cuda.device_count(), torch.cuda.Stream
+
+    class Fill(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            blocks = torch.cuda.get_device_properties(gradient.device).multi_processor_count
+            fill[(blocks if gradient.device.type == "cuda" else 1,)](gradient, WIDTH)
+            return gradient
+
+    def launcher():
+        driver = triton.runtime.driver.active
+        x = torch.randn(ROWS, WIDTH, device=driver.get_active_torch_device(), requires_grad=True)
+        assert (x.device, x.is_cuda, driver.get_current_target().arch) == (cuda, True, 90)
+        assert questions()[:2] == (True, 1) and other.submit(questions).result()[:2] == before[:2]
+        with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):
+            Fill.apply(x).backward(torch.empty_like(x))
+        torch.cuda.current_stream().synchronize()
+
+    cuda, before, random = torch.device("cuda", 0), questions(), torch.get_rng_state()
+    with ThreadPoolExecutor(1) as other:
+        assert sim.launch(launcher, cores=100, out=None).launches[0].blocks == 100
+    assert questions() == before and torch.equal(torch.get_rng_state(), random)
+    assert not torch.empty(1, device="meta").is_cuda
+
+
+def test_pytorchs_own_work_is_named_and_a_kind_that_was_not_fitted_is_called_rough():
+    def launcher():
+        x = torch.randn(8192, 8192, dtype=torch.float16, device="cuda")
+        fill[(8,)](x @ x, WIDTH)
+
+    left_out, rough = sim.launch(launcher, out=None).notes
+    line = launcher.__code__.co_firstlineno + 2
+    assert " µs or more" in left_out and left_out.endswith(f"launchers.py:{line}.")
+    assert "time of fill is rough" in rough
+    assert sim.launch("triton_gemm", out=None).notes == []
+
+
+def test_a_script_may_try_its_kernel_out_as_it_is_read(tmp_path):
+    script = """
+        import torch, triton, triton.language as tl
+        SMS = triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"]
+
+        @triton.jit
+        def fill(x, B: tl.constexpr):
+            tl.store(x + tl.program_id(0) * B + tl.arange(0, B), 1)
+
+        def filled():
+            x = torch.empty(1 << 22, device="cuda")
+            kernel = fill.warmup(x, B=1024, grid=(1,))
+            kernel._init_handles()
+            assert 0 < kernel.n_regs < 32 and kernel.metadata.shared == 0
+            kernel[(SMS, 1, 1)](x, 1024)
+            return x
+
+        assert torch.allclose(filled(), torch.ones(1 << 22, device="cuda"))
+        print(filled().max().item(), triton.testing.do_bench(filled))
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    (tmp_path / "mine.py").write_text("from script import filled\ndef go(): filled()\n")
+    printed = execute(*STEPWATCH, "sim", "mine.py:go", "--cores", 66, "--json", cwd=tmp_path)
+    assert [(e["blocks"], e["compiled"]) for e in json.loads(printed.stdout)["launches"]] == [
+        (66, True)
+    ]
+
+
+@triton.jit
+def persistent(a, b, c, S, BN: tl.constexpr):
+    r = tl.arange(0, 64)
+    for t in tl.range(tl.program_id(0), (S // 128) * (S // BN), 132, flatten=True):
+        m = t // (S // BN) * 128 + tl.arange(0, 128)[:, None]
+        n = t % (S // BN) * BN + tl.arange(0, BN)[None, :]
+        total = tl.zeros((128, BN), tl.float32)
+        for k in range(0, S, 64):
+            left, right = a + m * S + (k + r)[None, :], b + (k + r)[:, None] * S + n
+            total = tl.dot(tl.load(left), tl.load(right), total)
+        tl.store(c + m * S + n, total.to(tl.float16))
+
+
+def test_a_single_run_takes_the_compilers_verdict_and_a_sweep_the_estimate():
+    def launcher(stages=5):
+        tensors = [sim.empty(4096, 4096, dtype="float16") for _ in "abc"]
+        return persistent[(132,)](*tensors, 4096, 256, num_stages=stages, num_warps=8)
+
+    result = sim.launch(launcher, out=None)
+    assert result.launches[0].compiled and not result.problems
+    assert not any(cache[0] for cache in persistent.device_caches.values())
+    (trial,) = sim.sweep(launcher, {"stages": [5]})
+    assert [each.kind for each in trial.problems] == ["overflow"]
