@@ -3,6 +3,7 @@
 python benchmarks/triton_others.py [MACHINE]
 """
 
+import os
 import statistics
 import sys
 from itertools import product
@@ -62,6 +63,7 @@ TILES = {softmax: [(2,), (4,), (8,), (16,)], layer_norm: list(product((512, 2048
 
 
 def main(machine="h100"):
+    os.environ.setdefault("STEPWATCH_COMPILE", "0")  # as in a sweep
     rows = []
     for make, tiles in TILES.items():
         errors, picks = [], []

@@ -139,6 +139,25 @@ def test_pytorchs_own_work_is_named_and_a_kind_that_was_not_fitted_is_called_rou
     assert sim.launch("triton_gemm", out=None).notes == []
 
 
+def test_a_custom_operators_launches_are_seen_and_autocast_is_noted():
+    @torch.library.custom_op("stepwatch_tests::filled", mutates_args=())
+    def filled(x: torch.Tensor) -> torch.Tensor:
+        fill[(len(x),)](y := torch.empty_like(x), WIDTH)
+        return y
+
+    def launcher():
+        with torch.autocast("cuda"):
+            filled(on_the_gpu(ROWS, WIDTH))
+
+    result = sim.launch(launcher, out=None)
+    assert result.launches[0].blocks == ROWS and "autocast is not applied" in result.notes[0]
+
+
+def test_pytorchs_error_is_at_the_launchers_line():
+    with pytest.raises(sim.KernelError, match=r"launchers.py:\d+: RuntimeError: mat1 and mat2"):
+        sim.launch(lambda: fill[(1,)](on_the_gpu(3, 4) @ on_the_gpu(5, 6), WIDTH), out=None)
+
+
 def test_a_script_may_try_its_kernel_out_as_it_is_read(tmp_path):
     script = """
         import torch, triton, triton.language as tl

@@ -22,7 +22,9 @@ from stepwatch.sim.tile.costs import cost_of
 from stepwatch.sim.tile.program import MOST_INSTRUCTIONS, Form, Program, Region, check_form
 
 _TENSOR_ALIGNMENT = 512
-_SIMULATOR = (str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "machine.py"))
+_SIMULATOR = tuple(
+    str(Path(__file__).parents[2] / each) for each in ("tile", "triton", "machine.py")
+)
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 

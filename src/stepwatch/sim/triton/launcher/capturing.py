@@ -79,7 +79,7 @@ class _Capture:
         try:
             return replace(launch, compiled=binary.resources)
         except Exception as error:  # the compiler's are of many kinds
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+            reason = (str(error).strip(" \n^").splitlines() or [type(error).__name__])[-1].strip()
             words = (
                 f"Triton does not compile {launch.name} ({reason}), so its resources are estimates."
             )
@@ -142,7 +142,7 @@ class _Capture:
     @contextmanager
     def _with_torch(self, torch: Any) -> Iterator[None]:
         self._values = TensorValues(torch, self._work, self._notes)
-        with answering(torch, self._gpu), on_meta(torch, self._values):
+        with answering(torch, self._gpu), on_meta(torch, self._values, self._notes):
             yield
 
     @contextmanager

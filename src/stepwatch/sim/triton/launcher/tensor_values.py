@@ -127,9 +127,8 @@ class TensorValues:
         if name in _OVERWRITING and given[0].nbytes == given[0].untyped_storage().nbytes():
             self._lost.discard(given[0].untyped_storage())
         read = [t for t in inputs if not any(t is each for each in shared)]
-        if multiplications(name, inputs, outputs) <= _MOST_MULTIPLICATIONS and all(
-            self._twin(each) is not None for each in read
-        ):
+        is_quick = multiplications(name, inputs, outputs) <= _MOST_MULTIPLICATIONS
+        if op.namespace == "aten" and is_quick and all(self._twin(t) is not None for t in read):
             for each in outputs:
                 self._give_a_twin(each)
             if all(self._twin(each) is not None for each in outputs):

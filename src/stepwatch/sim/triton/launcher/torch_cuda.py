@@ -79,15 +79,19 @@ def answering(torch: Any, gpu: Gpu) -> Iterator[None]:
             stack.enter_context(replaced(torch.cuda, name, giving(answer), except_in="torch"))
         # These stay classes, since others derive from them and name them in annotations.
         for kind, made in (("Stream", _Idle()), ("Event", _Idle()), ("device", nullcontext())):
-            stack.enter_context(_made_as(torch.cuda, kind, made))
+            stack.enter_context(_made_by(torch.cuda, kind, giving(made)))
+        generator = torch.Generator
+        stack.enter_context(_made_by(torch, "Generator", lambda device=None: generator()))
+        for name in ("range_push", "range_pop", "mark"):
+            stack.enter_context(replaced(torch.cuda.nvtx, name, giving(0)))
         yield
 
 
 @contextmanager
-def _made_as(owner: Any, name: str, made: object) -> Iterator[None]:
+def _made_by(owner: Any, name: str, make: Callable[..., object]) -> Iterator[None]:
     real = getattr(owner, name)
     maker = SimpleNamespace(make=real)
-    with replaced(maker, "make", giving(made)):
+    with replaced(maker, "make", make):
         setattr(owner, name, stand_in_class(real, maker.make))
         try:
             yield

@@ -8,7 +8,9 @@ from typing import Any
 
 from stepwatch.sim.triton.launcher.replacing import replaced
 from stepwatch.sim.triton.launcher.tensor_values import TensorValues
+from stepwatch.sim.triton.launcher.torch_work import callers_line
 
+_ALIGNED = 512
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -33,8 +35,12 @@ def _function_mode(torch: Any) -> Any:
                 return answers[asked]
             if function in (tensor.cuda, tensor.pin_memory):
                 return given[0].to("meta") if name == "cuda" else given[0]
-            if function is tensor.tolist:
-                return given[0].cpu().tolist()
+            if function is tensor.data_ptr and given[0].is_meta:  # each storage has its own
+                return id(given[0].untyped_storage()) * _ALIGNED + function(*given)
+            if function is tensor.tolist or (function is tensor.__format__ and not given[0].ndim):
+                return function(given[0].cpu(), *given[1:])
+            if function is tensor.to and given[1:] and type(given[1]) is int:
+                given = (given[0], "meta", *given[2:])
             options = {key: meta(each) for key, each in options.items() if key != "pin_memory"}
             if isinstance(options.get("device"), int):
                 options["device"] = "meta"
@@ -48,13 +54,16 @@ def _function_mode(torch: Any) -> Any:
     return Mode()
 
 
-def _dispatch_mode(torch: Any, values: TensorValues) -> Any:
+def _dispatch_mode(torch: Any, values: TensorValues, function_mode: Any) -> Any:
     class Mode(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
             return False  # or it is imported, which takes seconds
 
         def __torch_dispatch__(self, op: Any, _: Any, given: Any = (), options: Any = None) -> Any:
+            if custom := torch._library.custom_ops.OPDEFS.get(op._schema.name):
+                with self, function_mode:  # its launches are in its body, and not in its fake
+                    return custom._init_fn(*given, **options or {})
             with torch._C.DisableTorchFunction():
                 return values.run(op, given, options or {})
 
@@ -62,13 +71,27 @@ def _dispatch_mode(torch: Any, values: TensorValues) -> Any:
 
 
 @contextmanager
-def on_meta(torch: Any, values: TensorValues) -> Iterator[None]:
+def on_meta(torch: Any, values: TensorValues, notes: dict[str, None]) -> Iterator[None]:
     """Random values are the same each time, and the program's own generator is left as it was."""
     mode, engine = _function_mode(torch), torch.autograd._engine_run_backward
+
+    autocast = torch.autocast.__init__
 
     def backward(*given: Any, **options: Any) -> Any:
         with mode:  # `backward` itself was called from inside the mode, and so without it
             return engine(*given, **options)
+
+    def casting(
+        self: Any,
+        device_type: str,
+        dtype: Any = None,
+        enabled: bool = True,
+        *rest: Any,
+        **options: Any,
+    ) -> None:
+        if is_skipped := device_type == "cuda" and enabled:
+            notes[f"{callers_line()}: autocast is not applied, so tensors keep their types."] = None
+        autocast(self, device_type, dtype, enabled and not is_skipped, *rest, **options)
 
     def default_to(device: Any) -> None:
         stack.enter_context(torch.device(device or "cpu"))
@@ -76,10 +99,11 @@ def on_meta(torch: Any, values: TensorValues) -> Iterator[None]:
     with (
         torch.random.fork_rng(devices=[]),
         mode,
-        _dispatch_mode(torch, values),
+        _dispatch_mode(torch, values, mode),
         ExitStack() as stack,
     ):
         torch.default_generator.manual_seed(0)
         stack.enter_context(replaced(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(replaced(torch, "set_default_device", default_to))
+        stack.enter_context(replaced(torch.autocast, "__init__", casting))
         yield
