@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import runpy
 import signal
 import sys
@@ -169,3 +170,11 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed():
         )
     assert killed.is_set()
     assert found == sim.sweep("triton_gemm", grid, jobs=1)
+
+
+@pytest.mark.parametrize("size", [256, 4096])
+@pytest.mark.parametrize("tile", [32, 64, 256])
+def test_advice_never_asks_for_both_smaller_and_larger_tiles(size, tile):
+    sizes = {"m": size, "n": size, "block_m": tile, "block_n": tile, "stages": 2, "warps": 4}
+    advice = " ".join(sim.launch("triton_gemm", out=None, **sizes).advice)
+    assert advice and not ("smaller" in advice and re.search("larger|wider|more work", advice))

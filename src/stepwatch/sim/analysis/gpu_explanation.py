@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from stepwatch.sim.analysis.explanation import DISPATCH, LATENCY, Explanation, explain
 from stepwatch.sim.simulation import GpuLaunch, Simulation
@@ -20,6 +21,7 @@ _CURES = {
     "block dispatch": "give each program more work",
     "HBM": "move fewer bytes, by fusing kernels or with a narrower type",
 }
+_CURED_BY_LARGER_TILES = ("LSU", "shared memory", "block dispatch")
 
 
 def busy_cycles(simulation: Simulation) -> Counter[str]:
@@ -58,50 +60,50 @@ def explain_gpu(simulation: Simulation) -> Explanation | None:
     )
 
 
-def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[tuple[float, str]]:
-    pipe = max(launch.busy, key=launch.busy.__getitem__)
+class _Advice(NamedTuple):
+    gain: float
+    words: str
+    tile: int = 0  # -1 for a smaller one, and 1 for a larger
+
+
+def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[_Advice]:
     if launch.spills:
-        yield (
-            1,
-            f"About {launch.spills} registers a thread spill: use more warps or a smaller tile.",
-        )
+        count = launch.spills if launch.compiled else f"About {launch.spills}"
+        yield _Advice(1, f"{count} registers a thread spill: use more warps or a smaller tile.", -1)
     if launch.blocks < sms:
-        yield (
-            1 - launch.blocks / sms,
-            f"Only {launch.blocks} of the {sms} SMs get a block: use smaller tiles, or split the "
-            "work further.",
-        )
+        cure = "use smaller tiles, or split the work further"
+        words = f"Only {launch.blocks} of the {sms} SMs get a block: {cure}."
+        yield _Advice(1 - launch.blocks / sms, words, -1)
     elif launch.waves > 1:
-        yield (
-            launch.tail_share / 2,
-            f"The last wave is not full, and takes {launch.tail_share:.0%} of the time: try a "
-            "tile that fills whole waves.",
-        )
+        words = f"The last wave is not full, and takes {launch.tail_share:.0%} of the time"
+        yield _Advice(launch.tail_share / 2, f"{words}: try a tile that fills whole waves.")
+    pipe = max(launch.busy, key=launch.busy.__getitem__)
     if launch.busy[pipe] >= _BUSY:
-        yield _WORTH_SAYING, f"{pipe} is busy {launch.busy[pipe]:.0%} of the time: {_CURES[pipe]}."
-    else:
-        cure = "raise num_stages, or let" if launch.shared_bytes else "load more at once, or let"
-        yield (
-            latency,
-            (
-                f"No pipe is busy for over {launch.busy[pipe]:.0%} of the time, since blocks wait "
-                "for their "
-                f"data: {cure} more blocks share an SM ({launch.limited_by} allows "
-                f"{launch.blocks_an_sm})."
-            ),
-        )
+        words = f"{pipe} is busy {launch.busy[pipe]:.0%} of the time: {_CURES[pipe]}."
+        yield _Advice(_WORTH_SAYING, words, pipe in _CURED_BY_LARGER_TILES)
+        return
+    cure = "raise num_stages" if launch.shared_bytes else "load more at once"
+    if launch.blocks > sms * launch.blocks_an_sm:  # otherwise they all run at once already
+        limit = f"{launch.limited_by} allows {launch.blocks_an_sm}"
+        cure = f"{cure}, or let more blocks share an SM ({limit})"
+        if launch.limited_by == "shared memory":  # which more stages would take more of
+            cure = f"let more blocks share an SM ({limit})"
+    words = f"No pipe is busy for over {launch.busy[pipe]:.0%} of the time"
+    yield _Advice(
+        latency,
+        f"{words}, since blocks wait for their data: {cure}.",
+        cure.startswith("load more"),
+    )
 
 
 def advise_gpu(simulation: Simulation, found: Explanation, sms: int) -> list[str]:
-    """About the slowest launch, the most promising first."""
+    """About the slowest launch, the most promising first. None goes against an earlier one."""
     slowest = max(simulation.launches, key=lambda each: each.time_us or 0)
     latency = found.critical_path.get("latency", 0) / (simulation.total_cycles or 1)
     candidates = list(_on(slowest, sms, max(latency, _WORTH_SAYING)))
     if (share := simulation.launch_us / (simulation.time_us or 1)) > 0.3:
-        candidates.append(
-            (
-                share / 2,
-                f"Launching is {share:.0%} of the time: fuse this kernel with its neighbours.",
-            )
-        )
-    return [words for gain, words in sorted(candidates, reverse=True) if gain >= _WORTH_SAYING]
+        words = f"Launching is {share:.0%} of the time: fuse this kernel with its neighbours."
+        candidates.append(_Advice(share / 2, words))
+    worthy = [each for each in sorted(candidates, reverse=True) if each.gain >= _WORTH_SAYING]
+    direction = next((each.tile for each in worthy if each.tile), 0)
+    return [each.words for each in worthy if each.tile * direction >= 0]
