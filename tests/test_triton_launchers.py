@@ -43,8 +43,10 @@ def row_loads(rows, lengths):
         ragged[(ROWS,)](on_the_gpu(ROWS, WIDTH), rows(), lengths(), WIDTH)
 
     (launch,) = capture(launcher, load_gpu("h100")).launches
+    (sampling,) = launch.notes
+    assert "a rare long one may be missed" in sampling
     op = [*ops_in(launch.body)][-1]
-    return op.passed, op.access.distinct[-1], launch.notes
+    return op.passed, op.access.distinct[-1]
 
 
 def counting():
@@ -68,15 +70,17 @@ def threes_by_parts():
         lambda: torch.rand(ROWS, 7, device="cuda").softmax(1).topk(1).indices,
         lambda: torch.full_like(on_the_gpu(ROWS), 3, dtype=torch.int8),
         threes_by_parts,
+        torch.inference_mode()(lambda: torch.full((ROWS,), 3).cuda().int().cpu()),
+        lambda: torch.tensor(data=[counting()[3]], device="cuda").repeat(ROWS),
     ],
 )
 def test_a_loop_is_as_long_as_the_launchers_integers_say(lengths):
-    assert row_loads(counting, lengths) == (pytest.approx(3, rel=0.1), 1, ())
+    assert row_loads(counting, lengths) == (pytest.approx(3, rel=0.1), 1)
 
 
 def test_a_gathers_reuse_reaches_the_cache_model():
     shared = row_loads(lambda: counting() // 8, threes_by_parts)
-    assert shared[1:] == (pytest.approx(1 / 8), ())
+    assert shared[1] == pytest.approx(1 / 8)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +98,43 @@ def test_what_a_kernel_has_written_is_no_longer_known(use, words):
 
     with pytest.raises(sim.KernelError, match=words):
         sim.launch(lambda: ragged[(ROWS,)](on_the_gpu(9), counting(), lengths(), WIDTH), out=None)
+
+
+@triton.jit
+def rarely(x):
+    if tl.program_id(0) == 54_321:
+        tl.store(x, 9)
+
+
+def written_in_part():
+    lengths = on_the_gpu(ROWS, dtype=torch.int32)
+    lengths[0] = 5
+    return lengths
+
+
+def written_by_one_program():
+    rarely[(100_000,)](lengths := counting())
+    return lengths
+
+
+def derived_on_the_host():
+    fill[(1,)](triton.reinterpret(lengths := torch.arange(ROWS), tl.uint64), WIDTH)
+    return lengths + 1
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [written_in_part, written_by_one_program, derived_on_the_host, lambda: torch.arange(4)],
+)
+def test_values_that_may_be_stale_or_missing_are_not_used(lengths):
+    with pytest.raises(sim.KernelError, match="this loop's length depends on"):
+        row_loads(counting, lengths)
+
+
+def test_each_run_starts_from_the_tensors_as_they_were_made():
+    made = []
+    capture(lambda: made.append(threes_by_parts()), load_gpu("h100"))
+    assert [row_loads(counting, lambda: made[0].mul_(2))[0] for _ in "ab"] == [pytest.approx(6)] * 2
 
 
 def test_a_launcher_sees_a_gpu_and_nothing_else_does():

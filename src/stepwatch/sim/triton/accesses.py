@@ -7,7 +7,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepwatch.sim.triton.arithmetic import elementwise, guessed
 from stepwatch.sim.triton.recorder import Recorder
@@ -96,18 +95,23 @@ def _layout(
     access.distinct = np.maximum(np.cumsum(is_new), 1) / np.maximum(np.cumsum(takes_part), 1)
 
 
-def _integers(pointer: Tile, mask: Tile, other: Tile, rank: int) -> NDArray[Any] | None:
+def _with_integers(at: Recorder, loaded: Tile, pointer: Tile, mask: Tile, other: Tile) -> Tile:
     """What a load finds, if the launcher's values are known."""
-    values, dtype = pointer.buffer.integers if pointer.buffer else None, pointer.dtype.element_ty
-    if values is None or not (
-        values.size and dtype.is_int() and values.itemsize == dtype.item_bytes
+    buffer, rank, dtype = pointer.buffer, len(loaded.shape), loaded.dtype
+    if (
+        not buffer
+        or (values := buffer.integers) is None
+        or not (values.size and dtype.is_int() and values.itemsize == dtype.item_bytes)
+        or not all(each.is_known for each in (pointer, mask, other))
+        or any(each.memory == buffer.memory for each in at.written)
     ):
-        return None
-    if not all(each.is_known for each in (pointer, mask, other)):
-        return None
-    found = values.take(pointer.at_rank(rank), mode="clip").astype(np.int64)
-    found = np.where(mask.at_rank(rank), found, other.at_rank(rank))
-    return found.astype(bool if dtype == BOOL else np.int64)
+        return loaded.forgotten(pointer.why_unknown or f"the tensor values read at {at.source}")
+    places, passes = pointer.at_rank(rank), mask.at_rank(rank) != 0
+    is_read = passes & (at.runs > 0).reshape(-1, *[1] * rank)
+    if (is_read & ((places < 0) | (places >= values.size))).any():
+        return loaded.forgotten(f"a read outside {buffer.name} at {at.source}")
+    found = np.where(passes, values.take(places, mode="clip").astype(np.int64), other.at_rank(rank))
+    return replace(loaded, known=found.astype(bool if dtype == BOOL else np.int64))
 
 
 def access(
@@ -139,12 +143,8 @@ def access(
     op.passed += at.programs.mean(at.runs * passes)
     loaded = Tile(shape, pointer.dtype.element_ty, made_by=(op,))
     if stored:
-        buffer.integers = None
-    elif (
-        known := _integers(pointer, mask, as_tile(0 if other is None else other), len(shape))
-    ) is not None:
-        return replace(loaded, known=known)
-    return loaded.forgotten(pointer.why_unknown or f"the tensor values read at {at.source}")
+        at.written[buffer] = None
+    return _with_integers(at, loaded, pointer, mask, as_tile(0 if other is None else other))
 
 
 def through(at: Recorder, name: str, descriptor: Descriptor, offsets: Any, value: Any) -> Tile:

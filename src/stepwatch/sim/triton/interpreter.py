@@ -10,6 +10,7 @@ import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ def _weight(body: list[ast.stmt]) -> int:
     if body and isinstance(body[-1], ast.Return) and not body[-1].value:
         return -1
     return sum(1 for each in body for _ in ast.walk(each))
+
+
+def _is_a_load(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load"
 
 
 class Interpreter(Evaluator):
@@ -89,6 +94,7 @@ class Interpreter(Evaluator):
         if not test.is_known:
             enters = _weight(node.body) >= _weight(node.orelse)
             at.assume("this condition", test, f"it is taken to be {str(enters).lower()}")
+            self._passed_over(node.orelse if enters else node.body)
             return self._block(node.body if enters else node.orelse)
         holds = np.broadcast_to(self._scalar(test, "this condition") != 0, at.runs.shape)
         runs, before, ends = at.runs, self.names, []
@@ -97,6 +103,8 @@ class Interpreter(Evaluator):
                 at.runs, self.names = runs * where, before.copy()
                 self._block(body)
                 ends.append((at.runs, self.names))
+            else:
+                self._passed_over(body)
         if len(ends) == 2:
             (taken_runs, taken), choose = (
                 ends[0],
@@ -108,6 +116,16 @@ class Interpreter(Evaluator):
                 for name, value in self.names.items()
             }
         return None
+
+    def _passed_over(self, body: list[ast.stmt]) -> None:
+        """A program that is not followed may run it, and write through a pointer that it names."""
+        nodes = [node for each in body for node in ast.walk(each)]
+        if any(getattr(node, "attr", "").startswith(("store", "atomic_")) for node in nodes):
+            loaded = {id(n) for c in nodes if _is_a_load(c) for n in ast.walk(c)}
+            for node in nodes:
+                value = self.names.get(getattr(node, "id", "")) if id(node) not in loaded else None
+                if isinstance(value, Tile) and value.buffer:
+                    self.at.written[value.buffer] = None
 
     def _scalar(self, value: Any, what: str) -> NDArray[Any]:
         if (tile := as_tile(value)).numel > 1:
@@ -126,7 +144,10 @@ class Interpreter(Evaluator):
         def count(iteration: NDArray[Any]) -> None:
             self.assign(node.target, Tile((), INT32, start + iteration * step, divisor=divisor))
 
-        trips = np.maximum(0, -((start - stop) // step))
+        trips, blocks = np.maximum(0, -((start - stop) // step)), prod(self.at.grid)
+        if blocks > len(self.at.runs) and any(as_tile(each).made_by for each in over[:3]):
+            words = f"this loop's length is read for a sample of the {blocks:,} programs"
+            self.at.notes[f"{self.at.source}: {words}, so a rare long one may be missed."] = None
         self._loop(node, trips > 0, count, lambda _: trips, over.stages)
         return None
 

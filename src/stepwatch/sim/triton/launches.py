@@ -72,9 +72,11 @@ def _argument(
         size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
         offset = getattr(value, "storage_offset", int)() * dtype.item_bytes
         if id(value) not in buffers:
-            known = None if dtype.is_floating() else integers(value)
+            tensor = value.base if type(value).__name__ == "TensorWrapper" else value
+            memory = id(getattr(tensor, "untyped_storage", lambda: tensor)())
+            known = None if dtype.is_floating() else integers(tensor)
             buffers[id(value)] = Buffer(
-                name, size if size > dtype.item_bytes else None, value, known
+                name, size if size > dtype.item_bytes else None, tensor, memory, known
             )
         return Tile(
             (),
@@ -173,6 +175,7 @@ def follow(
         at.programs,
         at.body,
         tuple(at.notes),
+        tuple(each.tensor for each in at.written),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stepwatch.recording.timeline import Column, Floats
-from stepwatch.sim.triton.records import Loop, Op, Programs
+from stepwatch.sim.triton.records import Buffer, Loop, Op, Programs
 from stepwatch.sim.triton.values import SAMPLES, Tile, Uncompilable, Unsupported
 
 T = TypeVar("T", Op, Loop)
@@ -28,6 +28,7 @@ class Recorder:
         self.source = ""
         self.place: tuple[Hashable, ...] = ()
         self.notes: dict[str, None] = {}
+        self.written: dict[Buffer, None] = {}
         self._met: dict[Hashable, Any] = {}
         self._dice = np.random.default_rng(0)
 

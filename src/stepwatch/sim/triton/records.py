@@ -45,7 +45,8 @@ class Buffer:
     name: str
     size: int | None  # bytes
     tensor: object = None  # as the launcher gave it
-    integers: NDArray[Any] | None = None  # its values, until the kernel writes to it
+    memory: int = 0  # the same for views of one storage
+    integers: NDArray[Any] | None = None  # its values before the launch
 
 
 @dataclass
@@ -116,4 +117,5 @@ class Launch:
     programs: Programs
     body: list[Op | Loop]
     notes: tuple[str, ...] = ()  # what had to be assumed
+    written: tuple[object, ...] = ()  # the tensors that it may write to
     compiled: Compiled | None = None

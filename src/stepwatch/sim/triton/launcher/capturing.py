@@ -25,7 +25,7 @@ from stepwatch.sim.triton.launcher.torch_tensors import on_meta
 from stepwatch.sim.triton.launcher.torch_work import TorchWork
 from stepwatch.sim.triton.launcher.triton_driver import driving
 from stepwatch.sim.triton.launches import NoBlocks, configurations, follow, named, source_function
-from stepwatch.sim.triton.records import Launch, ops_in
+from stepwatch.sim.triton.records import Launch
 
 _patching = threading.RLock()
 _MOST_TRIES = 4  # to compile an autotuner's configurations
@@ -37,7 +37,7 @@ class Captured(NamedTuple):
 
 
 class _Capture:
-    """Without `follows`, launches are passed over."""
+    """Without `follows`, launches are not kept, and all that matters is what they write to."""
 
     def __init__(self, gpu: Gpu, follows: bool, is_warm: bool, compiles: bool) -> None:
         self._gpu, self._follows, self._is_warm, self._compiles = gpu, follows, is_warm, compiles
@@ -45,6 +45,7 @@ class _Capture:
         self._notes: dict[str, None] = {}
         self._work = TorchWork(gpu)
         self._values: TensorValues | None = None
+        self._lost_arrays: list[NDArray[Any]] = []
 
     @property
     def captured(self) -> Captured:
@@ -54,10 +55,25 @@ class _Capture:
     def _integers(self, tensor: Any) -> NDArray[Any] | None:
         if self._values and hasattr(tensor, "untyped_storage"):
             return self._values.integers(tensor)
-        return tensor.ravel("K") if isinstance(tensor, np.ndarray) else None
+        if not isinstance(tensor, np.ndarray) or not tensor.flags.forc:
+            return None
+        is_lost = any(np.may_share_memory(tensor, each) for each in self._lost_arrays)
+        return None if is_lost else tensor.ravel("K")
+
+    def _forget(self, tensor: Any) -> None:
+        if isinstance(tensor, np.ndarray):
+            self._lost_arrays.append(tensor)
+        elif self._values and hasattr(tensor, "untyped_storage"):
+            self._values.twins.forget(tensor)
 
     def _launch(self, kernel: Any, *given: Any, **options: Any) -> CompiledKernel:
         binary = CompiledKernel(kernel, given, options)
+        if not self._follows and not options.get("warmup"):
+            written = (*given, *options.values())
+            with suppress(NoBlocks, KernelError):
+                written = follow(kernel, given, options, self._integers).written
+            for tensor in written:
+                self._forget(tensor)
         if self._follows and not options.get("warmup"):
             if self._values and self._values.made_up_at:  # it may well be this one's size
                 raise KernelError(
@@ -67,10 +83,8 @@ class _Capture:
             with suppress(NoBlocks):
                 launch = follow(kernel, given, options, self._integers)
                 self._launches.append(self._with_resources(launch, binary))
-                for op in ops_in(launch.body):
-                    tensor = op.access.buffer.tensor if op.access and op.kind == "store" else None
-                    if self._values and hasattr(tensor, "untyped_storage"):
-                        self._values.forget(tensor)
+                for tensor in launch.written:
+                    self._forget(tensor)
         return binary
 
     def _with_resources(self, launch: Launch, binary: CompiledKernel) -> Launch:
@@ -144,6 +158,7 @@ class _Capture:
         self._values = TensorValues(torch, self._work, self._notes)
         with answering(torch, self._gpu), on_meta(torch, self._values, self._notes):
             yield
+        self._values.twins.keep_for_later_runs()
 
     @contextmanager
     def running(self) -> Iterator[None]:

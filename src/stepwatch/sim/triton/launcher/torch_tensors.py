@@ -14,6 +14,22 @@ _ALIGNED = 512
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
+def _from_data(torch: Any, function: Any, given: Any, options: dict[str, Any]) -> Any:
+    """Made on the host first, since a meta tensor would drop the data."""
+    is_method = function is torch.Tensor.new_tensor
+    device = options.get("device", given[0].device if is_method else None)
+    data = given[is_method] if len(given) > is_method else options.pop("data")
+    if isinstance(data, torch.Tensor):
+        return function(*given[:is_method], data, *given[is_method + 1 :], **options)
+    if isinstance(data, list | tuple) and any(isinstance(each, torch.Tensor) for each in data):
+        data = [each.cpu() if isinstance(each, torch.Tensor) else each for each in data]
+    given = (*given[:is_method], data, *given[is_method + 1 :])
+    if str(device) != "meta":
+        return function(*given, **options)
+    wants_grad = options.pop("requires_grad", False)
+    return function(*given, **options | {"device": "cpu"}).to("meta").requires_grad_(wants_grad)
+
+
 def _function_mode(torch: Any) -> Any:
     tensor, cuda = torch.Tensor, torch.device("cuda", 0)
     answers = {tensor.is_cuda: True, tensor.device: cuda, tensor.get_device: 0}
@@ -44,11 +60,8 @@ def _function_mode(torch: Any) -> Any:
             options = {key: meta(each) for key, each in options.items() if key != "pin_memory"}
             if isinstance(options.get("device"), int):
                 options["device"] = "meta"
-            if name in _FROM_DATA and str(options.get("device")) == "meta":
-                wants_grad = options.pop("requires_grad", False)
-                if not isinstance(given[-1], tensor):  # a meta tensor would drop the data
-                    made = function(*given, **options | {"device": "cpu"})
-                    return made.to("meta").requires_grad_(wants_grad)
+            if name in _FROM_DATA:
+                return _from_data(torch, function, given, options)
             return function(*map(meta, given), **options)
 
     return Mode()
@@ -63,7 +76,11 @@ def _dispatch_mode(torch: Any, values: TensorValues, function_mode: Any) -> Any:
         def __torch_dispatch__(self, op: Any, _: Any, given: Any = (), options: Any = None) -> Any:
             if custom := torch._library.custom_ops.OPDEFS.get(op._schema.name):
                 with self, function_mode:  # its launches are in its body, and not in its fake
-                    return custom._init_fn(*given, **options or {})
+                    return custom._backend_fns.get("cuda", custom._init_fn)(*given, **options or {})
+            if torch.is_inference_mode_enabled():  # which leaves `to` and `item` in one piece
+                with self, torch._C.DisableTorchFunction():
+                    if (result := op.decompose(*given, **options or {})) is not NotImplemented:
+                        return result
             with torch._C.DisableTorchFunction():
                 return values.run(op, given, options or {})
 
