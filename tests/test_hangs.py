@@ -55,7 +55,7 @@ def test_a_kernel_that_does_not_end_is_said_to_be_working(fake_cuda, tmp_path):
     code = """
         from fake import *
         start()
-        for ns in [5_000_000] * 60 + [3_000_000_000]:
+        for ns in [5_000_000] * 300 + [3_000_000_000]:  # some are delivered before it hangs
             launch(kernels(solve=ns)), finish()
     """
     command = ("run", "--hang-after", 1, script(tmp_path, code))
