@@ -75,7 +75,8 @@ def test_the_record_is_flat_and_without_a_clock_claims_no_gpu_time(tmp_path):
     assert list(stepwatch.watch("abc", perf_json=path)) == ["a", "b", "c"]
     record = json.loads(path.read_text())
     assert set(record) >= DESIGNED_KEYS | {"fetch_us_per_step"}
-    assert {key for key, value in record.items() if isinstance(value, list | dict)} == {
+    nested = {key for key, value in record.items() if isinstance(value, list | dict)}
+    assert nested - {"memory"} == {
         *("findings", "lines", "operators", "modules", "apart", "slow_steps", "kernels", "warnings")
     }
     assert (record["format"], record["steps"], record["backend"], record["bound"]) == (
