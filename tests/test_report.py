@@ -310,3 +310,14 @@ def test_a_host_only_runs_batches_count_as_their_steps():
         for _ in range(5):
             w.step(16)
     assert stepwatch.report(w.report()).to_dict()["steps"] == 80
+
+
+@pytest.mark.parametrize("key", ["slow_edges", "slow_steps"])
+def test_a_records_slow_steps_are_read_under_either_name(key, tmp_path):
+    path = tmp_path / "perf.json"
+    list(stepwatch.watch(range(5), unit="edge", quiet=True, perf_json=path))
+    record = json.loads(path.read_text())
+    del record["slow_edges"]
+    slow = {"index": 3, "us": 900.0, "lost_us": 800.0, "cause": "gc", "kind": "garbage collection"}
+    path.write_text(json.dumps(record | {key: [slow]}))
+    assert "garbage collection" in str(stepwatch.report(path))

@@ -102,7 +102,8 @@ def _attribution(record: Mapping[str, Any], unit: str, file: object) -> Recorded
     try:
         keys = set(RecordedAttribution.__struct_fields__) - {f"{unit}s"}  # a unit may be "line"
         own = {key: value for key, value in record.items() if key in keys}
-        own["slow_steps"] = record.get(f"slow_{unit}s", [])
+        # Older records have `slow_steps`, whatever their unit.
+        own["slow_steps"] = record.get(f"slow_{unit}s", own.get("slow_steps", []))
         return msgspec.convert(own, RecordedAttribution)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadFileError(f"{file}: {error}") from None
