@@ -85,9 +85,9 @@ def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[_Advice]:
     cure = "raise num_stages" if launch.shared_bytes else "load more at once"
     if launch.blocks > sms * launch.blocks_an_sm:  # otherwise they all run at once already
         limit = f"{launch.limited_by} allows {launch.blocks_an_sm}"
-        cure = f"{cure}, or let more blocks share an SM ({limit})"
-        if launch.limited_by == "shared memory":  # which more stages would take more of
-            cure = f"let more blocks share an SM ({limit})"
+        sharing = f"let more blocks share an SM ({limit})"
+        # More stages would take more shared memory.
+        cure = sharing if launch.limited_by == "shared memory" else f"{cure}, or {sharing}"
     words = f"No pipe is busy for over {launch.busy[pipe]:.0%} of the time"
     yield _Advice(
         latency,

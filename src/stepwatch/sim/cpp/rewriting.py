@@ -38,7 +38,6 @@ class Definition(NamedTuple):
     name: str
     template: list[Parameter]
     parameters: list[Parameter]
-    is_entry: bool  # __global__
     launches: bool  # it is the host's, and has a <<<...>>>
 
 
@@ -114,7 +113,6 @@ def definitions(text: str, name: str = r"\w+") -> Iterator[Definition]:
             found[1],
             _parameters(listed),
             _parameters(code[found.end() : end]),
-            "__global__" in head,
             "<<<" in inside and not re.search("__global__|__aicore__", head),
         )
 

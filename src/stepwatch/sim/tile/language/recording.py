@@ -25,7 +25,7 @@ _TENSOR_ALIGNMENT = 512
 _SIMULATOR = tuple(
     str(Path(__file__).parents[2] / each) for each in ("tile", "triton", "machine.py")
 )
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class OutsideKernelError(KernelError):
@@ -136,7 +136,7 @@ def failure(error: BaseException, name: str) -> KernelError:
     """The error, with the innermost line of the user's own code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
     outside = [f for f in frames if not f.filename.startswith((*_SIMULATOR, "<"))]
-    theirs = [f for f in outside if not f.filename.startswith(_LIBRARIES)] or outside
+    theirs = [f for f in outside if not f.filename.startswith(LIBRARIES)] or outside
     place = _source(theirs[-1].filename, theirs[-1].lineno) if theirs else name
     is_ours = isinstance(error, ValueError | KernelError) and str(error)
     return KernelError(f"{place}: {'' if is_ours else f'{type(error).__name__}: '}{error}")

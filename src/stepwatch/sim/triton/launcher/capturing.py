@@ -68,24 +68,37 @@ class _Capture:
 
     def _launch(self, kernel: Any, *given: Any, **options: Any) -> CompiledKernel:
         binary = CompiledKernel(kernel, given, options)
-        if not self._follows and not options.get("warmup"):
+        if options.get("warmup"):
+            return binary
+        if self._follows:
+            written = self._keep(kernel, given, options, binary)
+        else:
             written = (*given, *options.values())
             with suppress(NoBlocks, KernelError):
                 written = follow(kernel, given, options, self._integers).written
-            for tensor in written:
-                self._forget(tensor)
-        if self._follows and not options.get("warmup"):
-            if self._values and self._values.made_up_at:  # it may well be this one's size
-                raise KernelError(
-                    f"the integers read at {self._values.made_up_at} are not known, and a launch "
-                    "follows: give them values, which a kernel's results do not have"
-                )
-            with suppress(NoBlocks):
-                launch = follow(kernel, given, options, self._integers)
-                self._launches.append(self._with_resources(launch, binary))
-                for tensor in launch.written:
-                    self._forget(tensor)
+        for tensor in written:
+            self._forget(tensor)
         return binary
+
+    def _keep(
+        self,
+        kernel: Any,
+        given: tuple[Any, ...],
+        options: Mapping[str, Any],
+        binary: CompiledKernel,
+    ) -> tuple[object, ...]:
+        """Returns the tensors that the launch may write to."""
+        if self._values and self._values.made_up_at:  # it may well be this one's size
+            raise KernelError(
+                f"the integers read at {self._values.made_up_at} are not known, and a launch "
+                "follows: give them values, which a kernel's results do not have"
+            )
+        try:
+            launch = follow(kernel, given, options, self._integers)
+        except NoBlocks:
+            return ()
+        self._launches.append(self._with_resources(launch, binary))
+        return launch.written
 
     def _with_resources(self, launch: Launch, binary: CompiledKernel) -> Launch:
         if not (self._compiles and binary.has_a_compiler):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import sysconfig
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from stepwatch.sim.tile.language.recording import LIBRARIES
 from stepwatch.sim.triton.launches import is_kernel
 
 _TILE_WORDS = {"Tile", "TLOAD", "set_flag", "is_cube", "is_vector"}
 _TILE_LANGUAGE = "stepwatch.sim.tile."
 _GPU_LIBRARIES = {"torch", "triton"}
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def _words(code: CodeType) -> set[str]:
@@ -37,7 +36,7 @@ def _reached(launcher: FunctionType) -> Iterator[tuple[FunctionType, list[Any]]]
             for each in named
             if isinstance(each, FunctionType)
             and each not in functions
-            and not each.__code__.co_filename.startswith(_LIBRARIES)
+            and not each.__code__.co_filename.startswith(LIBRARIES)
         }
 
 
