@@ -4,7 +4,6 @@ import torch
 import triton
 import triton.language as tl
 from triton import cdiv
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from triton_kinds.corpus import dice, floats, kind, singles
 
@@ -232,6 +231,9 @@ def mixture_of_experts(tokens, experts, n, k, tile_m, tile_n, tile_k, warps, sta
 def _persistent(
     a, b, c, m, n, depth, SPLIT: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr
 ):
+    a = tl.make_tensor_descriptor(a, [m, depth], [depth, 1], [M, K])
+    b = tl.make_tensor_descriptor(b, [n, depth], [depth, 1], [N, K])
+    c = tl.make_tensor_descriptor(c, [m, n], [n, 1], [M, N])
     tiles = m // M * (n // N)
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), warp_specialize=SPLIT):
         row, column = tile % (m // M) * M, tile // (m // M) * N
@@ -255,9 +257,8 @@ def _persistent(
     ],
 )
 def persistent_descriptor_gemm(m, n, k, tile_m, tile_n, tile_k, warps, stages, split):
-    a = TensorDescriptor.from_tensor(floats(m, k), [tile_m, tile_k])
-    b = TensorDescriptor.from_tensor(floats(n, k), [tile_n, tile_k])
-    c = TensorDescriptor.from_tensor(floats(m, n), [tile_m, tile_n])
+    triton.set_allocator(lambda size, *_: torch.empty(size, device="cuda", dtype=torch.int8))
+    a, b, c = floats(m, k), floats(n, k), floats(m, n)
     _persistent[(min(132, m // tile_m * (n // tile_n)),)](
         a, b, c, m, n, k, split, tile_m, tile_n, tile_k, num_warps=warps, num_stages=stages
     )

@@ -56,6 +56,7 @@ def is_of_tile_kernels(file: Path) -> bool:
 def is_triton(function: Callable[..., Any]) -> bool:
     """Whether it leads to a Triton kernel or, with no word of tiles, has a GPU library in sight."""
     function = getattr(function, "func", function)
+    function = getattr(function, "__func__", function)  # a method's
     if not isinstance(function, FunctionType):
         return is_kernel(function)
     in_sight, words = list[Any](), set[str]()

@@ -1,0 +1,18 @@
+"""Triton kernels of many kinds, which the GPU model is fitted to and checked on."""
+
+from functools import cache
+from importlib import import_module
+
+from triton_kinds.corpus import KINDS
+
+FITTED = ["pointwise", "reductions", "scans", "movement", "products", "attention", "generated"]
+UNSEEN = ["unseen_memory", "unseen_dots"]
+FAMILIES = FITTED + UNSEEN
+
+
+@cache
+def cases_of(family):
+    module = import_module(f"triton_kinds.{family}")
+    if family == "generated":
+        module.register()
+    return [case for each in KINDS.values() if each.family == family for case in each.cases]
