@@ -1,15 +1,22 @@
 """Ordinary launchers: the GPU that they see, their tensors' values, and Triton's compiler."""
 
 import json
+import runpy
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from itertools import pairwise
 
 import pytest
 from helpers import STEPWATCH, execute
 
 from stepwatch import sim
 from stepwatch.sim.machine import load_gpu
-from stepwatch.sim.triton.launcher.capturing import capture
+from stepwatch.sim.triton.launcher.addresses import locate
+from stepwatch.sim.triton.launcher.capturing import capture, reading_a_file
+from stepwatch.sim.triton.launcher.inductor_files import launcher_in
+from stepwatch.sim.triton.launcher.recognising import is_triton
 from stepwatch.sim.triton.records import ops_in
 
 torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
@@ -250,3 +257,147 @@ def test_a_single_run_takes_the_compilers_verdict_and_a_sweep_the_estimate():
     assert not any(cache[0] for cache in persistent.device_caches.values())
     (trial,) = sim.sweep(launcher, {"stages": [5]})
     assert [each.kind for each in trial.problems] == ["overflow"]
+
+
+def test_a_method_is_told_apart_by_what_it_calls():
+    class Layer:
+        def with_triton(self, rows):
+            fill[(rows,)](on_the_gpu(rows, WIDTH), WIDTH)
+
+        def with_tiles(self):
+            sim.barrier(sim.ALL)
+
+    assert is_triton(Layer().with_triton) and is_triton(partial(Layer().with_triton, 8))
+    assert not is_triton(Layer().with_tiles)
+
+
+def test_an_h100_has_the_name_that_libraries_look_up():
+    with reading_a_file(load_gpu("h100")):
+        torch.cuda.reset_peak_memory_stats()
+        assert torch.cuda.get_device_name() == "NVIDIA H100 80GB HBM3"
+
+
+def test_tensors_have_addresses_apart_that_lead_back_to_them():
+    with reading_a_file(load_gpu("h100")):
+        tensors = [on_the_gpu(size) for size in (1 << 33, 3, 128, 1, 1 << 33)]
+        tensors[3].data_ptr()
+        tensors[3].resize_(1 << 20)
+        spans = sorted((each.data_ptr(), each.nbytes) for each in tensors)
+        inside = tensors[2][5:].data_ptr()
+    assert all(start % 256 == 0 for start, _ in spans)
+    assert all(start + size < after for (start, size), (after, _) in pairwise(spans))
+    with reading_a_file(load_gpu("h100")):
+        assert tensors[2].untyped_storage().data_ptr() == inside - 20
+        whole, offset = locate(inside, "float16")
+    assert whole.untyped_storage() is tensors[2].untyped_storage()
+    assert (whole.shape, offset, locate(4096)) == ((256,), 20, None)
+    del whole, tensors[2]
+    assert locate(inside) is None
+
+
+def test_cublas_is_named_as_left_out():
+    binding = import_module("triton._C.libtriton").nvidia.cublas
+    real = binding.CublasLt
+    with reading_a_file(load_gpu("h100")):
+        handle = binding.CublasLt(on_the_gpu(1 << 20, dtype=torch.uint8))
+
+    def launcher():
+        a, b, out = (on_the_gpu(4096, 4096, dtype=torch.float16) for _ in "abc")
+        handle.matmul(a, b, out)
+        handle.gemm(a, b, out, out, 1.0, 1.0)
+        fill[(1,)](out, WIDTH)
+
+    (note,) = capture(launcher, load_gpu("h100")).notes
+    assert note.startswith("cuBLAS's own work, 2") and note.count("launchers.py:") == 2
+    assert binding.CublasLt is real
+
+
+@triton.jit
+def fails_in_a_pass(x):
+    narrow = tl.load(x + tl.arange(0, 64)).to(tl.float8e4nv)
+    tl.store(x + tl.arange(0, 64), (narrow + narrow).to(tl.float32))
+
+
+@triton.jit
+def fails_in_ptxas(x):
+    tl.store(
+        x, tl.inline_asm_elementwise("wrong $0, $1;", "=r,r", [tl.load(x)], tl.float32, True, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"), [(fails_in_a_pass, "'llvm.fadd' op"), (fails_in_ptxas, "'wrong'")]
+)
+def test_the_compilers_failure_is_one_note_and_no_dump(kernel, reason, capfd):
+    result = sim.launch(lambda: kernel[(1,)](on_the_gpu(64)), out=None)
+    assert reason in result.notes[0] and not result.launches[0].compiled
+    with pytest.raises(sim.KernelError, match=f"does not compile {kernel.__name__} .*{reason}"):
+        sim.launch(lambda: kernel.warmup(on_the_gpu(64), grid=(1,)).n_regs, out=None)
+    assert capfd.readouterr() == ("", "")
+
+
+INDUCTORS_KERNEL = """
+import triton
+import triton.language as tl
+from torch._inductor.runtime import triton_helpers, triton_heuristics
+from torch._inductor.runtime.hints import DeviceProperties
+triton_helpers.set_driver_to_gpu()
+device = DeviceProperties('cuda', 0, 132, 90, 9, 65536, 2048, 1024, 32)
+"""
+INDUCTORS_FILE = rf"""
+import torch
+from torch._C import _cuda_getCurrentRawStream as get_raw_stream
+from torch._inductor.async_compile import AsyncCompile
+empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
+async_compile = AsyncCompile()
+
+gather = async_compile.triton('gather', '''{INDUCTORS_KERNEL}
+@triton_heuristics.pointwise(
+    size_hints=dict(x=1 << 20), filename=__file__,
+    triton_meta=dict(device=device, signature=dict()), inductor_meta=dict(grid_type='Grid1D'),
+)
+@triton.jit
+def gather(rows, out, xnumel, XBLOCK: tl.constexpr):
+    x = tl.program_id(0) * XBLOCK + tl.arange(0, XBLOCK)
+    tl.store(out + x, tl.load(out + tl.load(rows + x)))
+''', device_str='cuda')
+
+users = async_compile.triton('users', '''{INDUCTORS_KERNEL}
+@triton_heuristics.user_autotune(
+    configs=[dict(num_warps=2, num_stages=1)], filename=__file__,
+    triton_meta=dict(device=device, constants=dict(B=64, step=1)),
+    inductor_meta=triton_heuristics.FixedGrid.setup_grid_as_args(),
+)
+@triton.jit
+def users(B: tl.constexpr, out, step):
+    tl.store(out + step * tl.arange(0, B), 0)  # an escape: \'
+''', device_str='cuda')
+async_compile.wait(globals())
+
+def call(args):
+    with torch.cuda._DeviceGuard(0):
+        out = empty_strided_cuda((1 << 20,), (1,), torch.float16)
+        gather.run(args.pop(), out, 1 << 20, stream=get_raw_stream(0))
+        users.run(out, 1, 7, 3, 1, stream=get_raw_stream(0))
+    return (out,)
+
+def get_args():
+    return [torch.empty(1 << 20, dtype=torch.int64, device='cuda:0')]
+
+def benchmark_compiled_module(args, times=10, repeat=10):
+    from torch._inductor.utils import print_performance
+    return print_performance(lambda: call(list(args)), times=times, repeat=repeat)
+"""
+
+
+def test_a_file_that_inductor_wrote_is_a_launcher(tmp_path, monkeypatch):
+    import_module("torch._inductor.async_compile")  # so that it keeps no answers for other tests
+    monkeypatch.setenv("STEPWATCH_COMPILE", "0")
+    (file := tmp_path / "output_code.py").write_text(INDUCTORS_FILE)
+    with reading_a_file(load_gpu("h100")):
+        names = runpy.run_path(str(file))
+    result = sim.launch(launcher_in(names, "call"), out=None)
+    gather, users = result.launches
+    assert gather.blocks in (1024, 2048) and (users.blocks, users.warps) == (21, 2)
+    line = INDUCTORS_FILE.partition("tl.load(rows")[0].count("\n") + 1
+    assert f"output_code.py:{line}:" in result.notes[0]

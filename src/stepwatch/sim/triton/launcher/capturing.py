@@ -18,6 +18,9 @@ from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.simulate import predicted_us
 from stepwatch.sim.triton import stand_in
 from stepwatch.sim.triton.launcher.compiling import CompiledKernel
+from stepwatch.sim.triton.launcher.cublas import without_cublas
+from stepwatch.sim.triton.launcher.diagnostics import CompilerError
+from stepwatch.sim.triton.launcher.inductor_files import with_inductor
 from stepwatch.sim.triton.launcher.replacing import once_imported, replaced
 from stepwatch.sim.triton.launcher.tensor_values import TensorValues
 from stepwatch.sim.triton.launcher.torch_cuda import answering, giving
@@ -43,14 +46,15 @@ class _Capture:
         self._gpu, self._follows, self._is_warm, self._compiles = gpu, follows, is_warm, compiles
         self._launches: list[Launch] = []
         self._notes: dict[str, None] = {}
-        self._work = TorchWork(gpu)
+        self._work, self._cublas = TorchWork(gpu), TorchWork(gpu, "cuBLAS")
         self._values: TensorValues | None = None
         self._lost_arrays: list[NDArray[Any]] = []
 
     @property
     def captured(self) -> Captured:
         assumed = dict.fromkeys(note for each in self._launches for note in each.notes)
-        return Captured(self._launches, [*self._work.notes(), *self._notes, *assumed])
+        left_out = [*self._work.notes(), *self._cublas.notes()]
+        return Captured(self._launches, [*left_out, *self._notes, *assumed])
 
     def _integers(self, tensor: Any) -> NDArray[Any] | None:
         if self._values and hasattr(tensor, "untyped_storage"):
@@ -105,8 +109,8 @@ class _Capture:
             return launch
         try:
             return replace(launch, compiled=binary.resources)
-        except Exception as error:  # the compiler's are of many kinds
-            reason = (str(error).strip(" \n^").splitlines() or [type(error).__name__])[-1].strip()
+        except Exception as error:  # reading the binary can fail too
+            reason = error.reason if isinstance(error, CompilerError) else error
             words = (
                 f"Triton does not compile {launch.name} ({reason}), so its resources are estimates."
             )
@@ -162,6 +166,7 @@ class _Capture:
             sys.modules.get(f"triton.runtime.{n}") for n in ("jit", "autotuner", "interpreter")
         ]
         with driving(triton, self._gpu), self._catching(*homes), ExitStack() as stack:
+            stack.enter_context(without_cublas(self._cublas, self._forget))
             if not self._follows:  # a script's own benchmarks
                 stack.enter_context(replaced(triton.testing.Mark, "run", giving(None)))
             yield
@@ -180,6 +185,7 @@ class _Capture:
             self._catching(stand_in),
             once_imported("torch", self._with_torch),
             once_imported("triton", self._with_triton),
+            once_imported("torch._inductor.async_compile", with_inductor),
         ):
             yield
 

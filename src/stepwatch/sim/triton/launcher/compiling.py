@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwatch.errors import KernelError
+from stepwatch.sim.triton.launcher.diagnostics import quietly
 from stepwatch.sim.triton.records import Compiled
 from stepwatch.sim.triton.stand_in import Empty
 
@@ -57,7 +58,8 @@ class CompiledKernel:
         )
         options = {name: _argument(value) for name, value in self._options.items()}
         run = inspect.unwrap(type(kernel).run)
-        return run(copy, *_argument(self._given), **options | {"warmup": True})
+        with quietly(kernel.fn.__name__):
+            return run(copy, *_argument(self._given), **options | {"warmup": True})
 
     @cached_property
     def resources(self) -> Compiled:

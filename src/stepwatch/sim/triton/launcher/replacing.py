@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
-from stepwatch.collect.devices.patching import Patches
+from stepwatch.collect.devices.patching import Patches, stand_in_class
 from stepwatch.errors import KernelError
 
 
@@ -33,6 +34,19 @@ def replaced(
     finally:
         threads.clear()  # a module may have imported it by name
         setattr(owner, name, own) if own else delattr(owner, name)
+
+
+@contextmanager
+def made_by(owner: Any, name: str, make: Callable[..., object]) -> Iterator[None]:
+    """As `replaced`, for a class, which stays one."""
+    real = getattr(owner, name)
+    maker = SimpleNamespace(make=real)
+    with replaced(maker, "make", make):
+        setattr(owner, name, stand_in_class(real, maker.make))
+        try:
+            yield
+        finally:
+            setattr(owner, name, real)
 
 
 @contextmanager

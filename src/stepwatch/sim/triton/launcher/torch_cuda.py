@@ -7,16 +7,16 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
-from stepwatch.collect.devices.patching import stand_in_class
 from stepwatch.sim.gpu.machine import Gpu
-from stepwatch.sim.triton.launcher.replacing import replaced
+from stepwatch.sim.triton.launcher.replacing import made_by, replaced
 
 CAPABILITY = (9, 0)
 _MEMORY_BYTES, _L2_BYTES = 80 << 30, 50 << 20  # an H100's: a machine file has neither
+_NAMES = {"h100": "NVIDIA H100 80GB HBM3"}  # libraries look their tuned configurations up by it
 
 
 class _Idle:
-    """A stream or an event, with nothing left to do."""
+    """A stream, an event or a change of device, with nothing left to do."""
 
     cuda_stream = 0
 
@@ -40,7 +40,7 @@ class _Idle:
 def _answers(gpu: Gpu) -> dict[str, Any]:
     limits = gpu.limits
     properties = SimpleNamespace(
-        name=f"NVIDIA {gpu.name.upper()}",
+        name=_NAMES.get(gpu.name, f"NVIDIA {gpu.name.upper()}"),
         major=CAPABILITY[0],
         minor=CAPABILITY[1],
         warp_size=32,
@@ -55,6 +55,7 @@ def _answers(gpu: Gpu) -> dict[str, Any]:
     return {
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
         **dict.fromkeys(("synchronize", "set_device", "set_stream", "init", "empty_cache")),
+        "reset_peak_memory_stats": None,
         **dict.fromkeys(("current_stream", "default_stream"), _Idle()),
         "stream": nullcontext(),
         "is_current_stream_capturing": False,
@@ -78,22 +79,10 @@ def answering(torch: Any, gpu: Gpu) -> Iterator[None]:
         for name, answer in _answers(gpu).items():
             stack.enter_context(replaced(torch.cuda, name, giving(answer), except_in="torch"))
         # These stay classes, since others derive from them and name them in annotations.
-        for kind, made in (("Stream", _Idle()), ("Event", _Idle()), ("device", nullcontext())):
-            stack.enter_context(_made_by(torch.cuda, kind, giving(made)))
+        for kind in ("Stream", "Event", "device", "_DeviceGuard"):
+            stack.enter_context(made_by(torch.cuda, kind, giving(_Idle())))
         generator = torch.Generator
-        stack.enter_context(_made_by(torch, "Generator", lambda device=None: generator()))
+        stack.enter_context(made_by(torch, "Generator", lambda device=None: generator()))
         for name in ("range_push", "range_pop", "mark"):
             stack.enter_context(replaced(torch.cuda.nvtx, name, giving(0)))
         yield
-
-
-@contextmanager
-def _made_by(owner: Any, name: str, make: Callable[..., object]) -> Iterator[None]:
-    real = getattr(owner, name)
-    maker = SimpleNamespace(make=real)
-    with replaced(maker, "make", make):
-        setattr(owner, name, stand_in_class(real, maker.make))
-        try:
-            yield
-        finally:
-            setattr(owner, name, real)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from stepwatch.sim.triton.launcher.addresses import address_of
 from stepwatch.sim.triton.launcher.replacing import replaced
 from stepwatch.sim.triton.launcher.tensor_values import TensorValues
 from stepwatch.sim.triton.launcher.torch_work import callers_line
 
-_ALIGNED = 512
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 
 
@@ -51,8 +51,9 @@ def _function_mode(torch: Any) -> Any:
                 return answers[asked]
             if function in (tensor.cuda, tensor.pin_memory):
                 return given[0].to("meta") if name == "cuda" else given[0]
-            if function is tensor.data_ptr and given[0].is_meta:  # each storage has its own
-                return id(given[0].untyped_storage()) * _ALIGNED + function(*given)
+            if function is tensor.data_ptr and given[0].is_meta:
+                offset = given[0].storage_offset() * given[0].element_size()
+                return address_of(given[0].untyped_storage()) + offset
             if function is tensor.tolist or (function is tensor.__format__ and not given[0].ndim):
                 return function(given[0].cpu(), *given[1:])
             if function is tensor.to and given[1:] and type(given[1]) is int:
@@ -92,7 +93,7 @@ def on_meta(torch: Any, values: TensorValues, notes: dict[str, None]) -> Iterato
     """Random values are the same each time, and the program's own generator is left as it was."""
     mode, engine = _function_mode(torch), torch.autograd._engine_run_backward
 
-    autocast = torch.autocast.__init__
+    autocast, data_ptr = torch.autocast.__init__, torch.UntypedStorage.data_ptr
 
     def backward(*given: Any, **options: Any) -> Any:
         with mode:  # `backward` itself was called from inside the mode, and so without it
@@ -110,6 +111,9 @@ def on_meta(torch: Any, values: TensorValues, notes: dict[str, None]) -> Iterato
             notes[f"{callers_line()}: autocast is not applied, so tensors keep their types."] = None
         autocast(self, device_type, dtype, enabled and not is_skipped, *rest, **options)
 
+    def storage_address(storage: Any) -> Any:
+        return address_of(storage) if storage.device.type == "meta" else data_ptr(storage)
+
     def default_to(device: Any) -> None:
         stack.enter_context(torch.device(device or "cpu"))
 
@@ -123,4 +127,5 @@ def on_meta(torch: Any, values: TensorValues, notes: dict[str, None]) -> Iterato
         stack.enter_context(replaced(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(replaced(torch, "set_default_device", default_to))
         stack.enter_context(replaced(torch.autocast, "__init__", casting))
+        stack.enter_context(replaced(torch.UntypedStorage, "data_ptr", storage_address, "torch"))
         yield

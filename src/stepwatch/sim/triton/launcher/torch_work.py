@@ -1,4 +1,4 @@
-"""The work that a launcher gives to PyTorch, which is named but not simulated."""
+"""The work that a launcher gives to PyTorch or cuBLAS, which is named but not simulated."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ def multiplications(name: str, inputs: Sequence[Any], outputs: Sequence[Any]) ->
 class TorchWork:
     """Each operator at the machine's best rate. Making the inputs is not counted."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._ns = gpu, Counter[str]()
+    def __init__(self, gpu: Gpu, library: str = "PyTorch") -> None:
+        self._gpu, self._library, self._ns = gpu, library, Counter[str]()
 
     def add(self, op: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         name, gpu = op.overloadpacket.__name__, self._gpu
@@ -56,4 +56,4 @@ class TorchWork:
             return []
         largest, total = [name for name, _ in self._ns.most_common()], self._ns.total()
         least = f", {duration(total)} or more," if total >= 1_000 else ""
-        return [f"PyTorch's own work{least} is left out of the time: {first_few(largest)}."]
+        return [f"{self._library}'s own work{least} is left out of the time: {first_few(largest)}."]
