@@ -50,7 +50,8 @@ def row_of(case):
         kernel = launch()
     except triton.OutOfResources as error:
         return [*case, "", "", "", error.required if error.name == "shared memory" else ""]
-    us = 1e3 * triton.testing.do_bench(launch, warmup=2, rep=8, return_mode="median")
+    # About one timing in a hundred is held up by the host, and none is ever too quick.
+    us = 1e3 * min(triton.testing.do_bench(launch, 1, 4, return_mode="median") for _ in range(3))
     return [*case, round(us, 2), kernel.n_regs, kernel.n_spills, kernel.metadata.shared]
 
 
