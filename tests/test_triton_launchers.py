@@ -13,7 +13,7 @@ from helpers import STEPWATCH, execute
 
 from stepwatch import sim
 from stepwatch.sim.machine import load_gpu
-from stepwatch.sim.triton.launcher.addresses import locate
+from stepwatch.sim.triton.launcher.addresses import addressed
 from stepwatch.sim.triton.launcher.capturing import capture, reading_a_file
 from stepwatch.sim.triton.launcher.inductor_files import launcher_in
 from stepwatch.sim.triton.launcher.recognising import is_triton
@@ -277,7 +277,7 @@ def test_an_h100_has_the_name_that_libraries_look_up():
         assert torch.cuda.get_device_name() == "NVIDIA H100 80GB HBM3"
 
 
-def test_tensors_have_addresses_apart_that_lead_back_to_them():
+def test_tensors_have_addresses_apart():
     with reading_a_file(load_gpu("h100")):
         tensors = [on_the_gpu(size) for size in (1 << 33, 3, 128, 1, 1 << 33)]
         tensors[3].data_ptr()
@@ -288,11 +288,7 @@ def test_tensors_have_addresses_apart_that_lead_back_to_them():
     assert all(start + size < after for (start, size), (after, _) in pairwise(spans))
     with reading_a_file(load_gpu("h100")):
         assert tensors[2].untyped_storage().data_ptr() == inside - 20
-        whole, offset = locate(inside, "float16")
-    assert whole.untyped_storage() is tensors[2].untyped_storage()
-    assert (whole.shape, offset, locate(4096)) == ((256,), 20, None)
-    del whole, tensors[2]
-    assert locate(inside) is None
+    assert any(each.untyped_storage() is tensors[2].untyped_storage() for each in addressed())
 
 
 def test_cublas_is_named_as_left_out():

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from triton import cdiv, next_power_of_2
+from triton import next_power_of_2
 
 from triton_kinds.corpus import floats, integers, kind, singles
 

@@ -21,6 +21,7 @@ from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.machine import Machine, load_gpu, load_machine
 from stepwatch.sim.tile.language.recording import failure
 from stepwatch.sim.triton.launcher.capturing import reading_a_file
+from stepwatch.sim.triton.launcher.inductor_files import launcher_in
 from stepwatch.sim.triton.launcher.recognising import is_of_tile_kernels
 from stepwatch.sim.triton.launches import is_kernel
 
@@ -81,7 +82,7 @@ def _function_in(path: Path, name: str, gpu: Gpu) -> Function:
         raise BadArgumentError(
             f"{path} has no function {name!r}: it has {', '.join(own) or 'none'}"
         )
-    function: Function = names[name]
+    function: Function = launcher_in(names, name)
     return function
 
 

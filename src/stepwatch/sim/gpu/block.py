@@ -3,45 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
-from math import ceil, log2, prod
+from math import ceil, prod
 
 import numpy as np
 
 from stepwatch.analysis.scheduler import NOTHING
 from stepwatch.recording.timeline import Column, Floats
+from stepwatch.sim.gpu.caches import Route
+from stepwatch.sim.gpu.needs import Need, Needs, of_work, through_shared_memory
+from stepwatch.sim.gpu.ordering import fused, in_issue_order
 from stepwatch.sim.gpu.resources import (
     GROUP_ROWS,
     GROUP_WARPS,
-    WARP,
     Resources,
     is_large,
     tile_bytes,
 )
-from stepwatch.sim.triton.records import Launch, Loop, Op, ops_in
+from stepwatch.sim.triton.records import LINE, SECTOR, WARP, Launch, Loop, Op, looped_in, ops_in
 
 WARPS, MEMORY, TENSOR = range(3)
-_LINE_BYTES = 128
 _SLOWER_THAN_FP16 = {"fp8": 0.5, "int8": 0.5, "tf32": 2, "tf32x3": 6, "fp64": 16}
-
-
-class Need(IntEnum):
-    """The amounts that a task's time is made from."""
-
-    INSTRUCTIONS = 0  # a thread
-    SPECIAL = 1  # results, over the block
-    COPIES = 2  # load and store instructions a thread
-    BARRIERS = 3
-    SHUFFLES = 4
-    SPILLS = 5  # registers a thread
-    ACCUMULATOR_SPILLS = 6
-    LOAD_BYTES = 7
-    STORE_BYTES = 8
-    SHORT_ROWS = 9
-    MACS = 10  # as in fp16
-    SMALL_MACS = 11
-    SHARED_BYTES = 12
-    LATENCIES = 13  # of memory, spread over the iterations that a load is issued ahead
 
 
 @dataclass(frozen=True)
@@ -63,15 +44,32 @@ class Block:
     @property
     def code_size(self) -> float:
         """Roughly, in instructions."""
-        sizes = self.needs[:, Need.INSTRUCTIONS] + self.needs[:, Need.COPIES]
+        sizes = self.needs[:, [Need.INSTRUCTIONS, Need.COPIES, Need.ASYNC_COPIES]].sum(axis=1)
         return float(
             sum({op: size for op, size in zip(self.ops, sizes, strict=True) if size}.values())
         )
 
 
+def _down(rows: int, columns: int, warps: int) -> int:
+    """How many warps share a small dot's rows. Each one's part is kept near square."""
+    down = across = 1
+    while down * across < warps:
+        if rows // down >= max(32, columns // across):
+            down *= 2
+        else:
+            across *= 2
+    return down
+
+
 class _Builder:
-    def __init__(self, launch: Launch, found: Resources, most_iterations: int | None) -> None:
+    def __init__(
+        self, launch: Launch, found: Resources, routes: dict[Op, Route], most_iterations: int | None
+    ) -> None:
         self._launch, self._found, self._most = launch, found, most_iterations
+        ops = list(ops_in(launch.body))
+        self._routes, self._fused, self._converted = routes, fused(ops), dict[Op, Op]()
+        self._looped = looped_in(launch.body)
+        self._dots = sum(op.kind == "dot" for op in ops)
         self.tasks: list[tuple[int, dict[Need, float], int, int, Op]] = []
         self.repeats: list[float] = []
         self.stretch: list[float] = []
@@ -93,91 +91,109 @@ class _Builder:
         self.stretch.append(0)
         return len(self.tasks) - 1
 
+    def _lateness(self, load: int) -> tuple[float, int]:
+        needs = self.tasks[load][1]
+        return round(needs[Need.TO_L2] + needs[Need.TO_HBM]), load
+
     def _issue(
         self, op: Op, needs: dict[Need, float], inputs: list[Op], share: float, dot: int = NOTHING
     ) -> int:
         made = [self._made[each] for each in inputs if each in self._made]
-        load = max((at for at in made if self.tasks[at][0] == MEMORY), default=NOTHING)
+        loads = (at for at in made if self.tasks[at][0] == MEMORY)
+        load = max(loads, key=self._lateness, default=NOTHING)
         dot = max(dot, self._blocking_dot, *(at for at in made if self.tasks[at][0] == TENSOR))
         self._last_issue = self._add(WARPS, op, needs, (load, dot), share)
         return self._last_issue
 
-    def _a_thread(self, op: Op) -> float:
-        return max(1, prod(op.shape) * self._found.copies.get(op, 1) / WARP / self._launch.warps)
+    def _work(self, op: Op) -> Needs:
+        warps = self._launch.working_warps
+        needs = of_work(op, warps, self._found.copies.get(op, 1), op in self._fused)
+        for each in op.converts:
+            if each not in self._found.ahead and self._converted.setdefault(each, op) is op:
+                through_shared_memory(needs, each, warps)
+        return needs
 
     def _move(self, op: Op, share: float, dot: int = NOTHING) -> int:
-        access, size = op.access, tile_bytes(op)
+        access, size, found = op.access, tile_bytes(op), self._found
         assert access
-        moved = size * access.waste * op.passed / self._runs(op)
-        rows = moved / access.row_bytes
-        is_staged = op in self._found.in_shared and op not in self._found.ahead
-        follows_a_dot = op.kind == "store" and self._last_dot != NOTHING
-        needs = {
-            Need.COPIES: max(1, size / access.vector_bytes / WARP / self._launch.warps)
-            * (1 + is_staged + 2 * follows_a_dot),
-            Need.BARRIERS: is_staged + 2 * follows_a_dot,
-        }
-        issue = self._issue(op, needs, list(op.inputs), share, dot)
-        needs = {
-            Need.LOAD_BYTES if op.kind == "load" else Need.STORE_BYTES: moved
-            * (1 + op.name.startswith("atomic")),
-            Need.LATENCIES: 1 / self._found.ahead[op] / self._together
-            if op in self._found.ahead
-            else 0,
-            Need.SHORT_ROWS: rows * (access.row_bytes < _LINE_BYTES),
-            Need.SHARED_BYTES: size * (op in self._found.in_shared),
-        }
+        route, footprint = self._routes.get(op, Route(0)), access.footprint
+        passed, needs = op.passed / self._runs(op), self._work(op)
+        if op in found.in_shared and op not in found.ahead:
+            needs[Need.COPIES] *= 2
+            needs[Need.BARRIERS] += 1
+        if is_async := op in found.ahead or access.is_descriptor:
+            needs[Need.ASYNC_COPIES] = needs.pop(Need.COPIES)
+        issue, needs = self._issue(op, needs, list(op.inputs), share, dot), Needs(float)
+        sectors, lines = passed * route.sectors, passed * footprint.lines
+        needs[Need.LINES] = lines * (not access.is_descriptor)
+        if op.kind == "store":
+            needs[Need.STORE_BYTES], needs[Need.STORE_LINES] = sectors * SECTOR, lines
+            needs[Need.ATOMICS] = passed * footprint.turns * op.name.startswith("atomic")
+        else:
+            short = sectors * max(0, footprint.lines / footprint.requests - SECTOR / LINE)
+            needs[Need.ASYNC_BYTES if is_async else Need.LOAD_BYTES] = sectors * SECTOR
+            needs[Need.ASYNC_SHORT_ROWS if is_async else Need.SHORT_ROWS] = short
+        if op in found.in_shared:
+            needs[Need.SHARED_BYTES] = size
+        elif op.kind == "load" and op in self._looped:
+            words = size / 4 / WARP / self._launch.warps
+            needs[Need.SERIAL] = words / 4 * min(1, words / found.registers)
+        needs[Need.TO_L2], needs[Need.TO_HBM], needs[Need.IF_EVICTED] = route[1:]
+        needs[Need.EXPOSED] = 1 / found.ahead[op] / self._together if op in found.ahead else 0
         return self._add(MEMORY, op, needs, (issue, NOTHING), share)
 
     def _dot(self, op: Op, share: float) -> int:
-        found, warps, (rows, columns) = self._found, self._launch.warps, op.shape[-2:]
+        found, warps, (rows, columns) = self._found, self._launch.working_warps, op.shape[-2:]
         operands, copies = [each for side in op.operands for each in side], found.copies.get(op, 1)
         macs, large = prod(op.shape) * op.length * copies, is_large(op, warps)
-        needs = {
-            Need.BARRIERS: 1.0,
-            Need.SPILLS: found.spills,
-            Need.ACCUMULATOR_SPILLS: found.spilled_accumulator,
-        }
+        needs = Needs(float, {Need.DOT_BARRIERS: 1.0})
+        needs[Need.ACCUMULATOR_SPILLS] = found.spilled_accumulator
+        needs[Need.SPILLS] = found.looped_spills / self._dots
+        for each in operands:
+            if each.kind != "load" and each in found.in_shared:
+                through_shared_memory(needs, each, warps)
         if op.operand_type == "fp32":
             needs[Need.INSTRUCTIONS] = 1.3 * macs / WARP / warps  # with its reads of shared memory
             return self._issue(op, needs, list(op.inputs), share)
-        issue = self._issue(op, needs, operands, share)
         slower = _SLOWER_THAN_FP16.get(op.operand_type, 1)
+        width = 2 * min(2, slower) * op.length * prod(op.shape[:-2])
+        if large and op.is_turned and slower != 1:  # only 16-bit operands can be read either way
+            needs[Need.TURNED_BYTES] = width * columns
         # Each 64 rows read all of B. Groups of warps that split the columns each read A.
         splits = max(1, warps // GROUP_WARPS * GROUP_ROWS // rows)
-        a_side = rows * splits * any(each in found.in_shared for each in op.operands[0])
+        a_side: float = rows * splits * any(each in found.in_shared for each in op.operands[0])
         b_side = columns * copies * max(1, rows // GROUP_ROWS)
-        needs = {
-            Need.MACS if large else Need.SMALL_MACS: macs * slower,
-            Need.SHARED_BYTES: 2
-            * min(2, slower)
-            * op.length
-            * (a_side + b_side)
-            * prod(op.shape[:-2]),
-        }
-        self._last_dot = self._add(TENSOR, op, needs, (issue, NOTHING), share)
+        if not large:  # each warp reads its own parts into registers
+            down = (
+                min(warps, max(1, rows // 16))
+                if op in found.copies
+                else _down(rows, columns, warps)
+            )
+            a_side, b_side = bool(a_side) * rows * warps // down / copies, columns * down * copies
+            needs[Need.SHUFFLES] += width * (a_side + b_side) / 16 / WARP / warps
+            needs[Need.SHUFFLE_STEPS] += 1
+        issue, needs = self._issue(op, needs, operands, share), Needs(float)
+        needs[Need.MACS if large else Need.SMALL_MACS] = macs * slower
+        needs[Need.SHARED_BYTES] = width * (a_side + b_side)
+        earlier, self._last_dot = (
+            self._last_dot,
+            self._add(TENSOR, op, needs, (issue, NOTHING), share),
+        )
         if not large or found.spilled_accumulator:
             self._blocking_dot = self._last_dot
+        else:  # only its last instruction runs behind the warps
+            held = Needs(
+                float, {Need.HELD_MACS: macs * slower * max(0, 1 - 16 / slower / op.length)}
+            )
+            self._issue(op, held, [], share, earlier)
         return self._last_dot
 
     def _compute(self, op: Op, share: float) -> int:
-        each = self._a_thread(op)
-        needs = {Need.INSTRUCTIONS: each * op.instructions}
-        needs[Need.SPECIAL] = each * op.special * WARP * self._launch.warps
-        if op.kind == "reduce":
-            # A dot's row lies in four threads. Otherwise it is spread as it was loaded.
-            threads = (
-                4
-                if op in self._found.copies
-                else min(max(1, op.length // 8), WARP * self._launch.warps)
-            )
-            needs[Need.SHUFFLES] = max(1, each * threads / op.length) * log2(threads)
-            needs[Need.BARRIERS] = 2 * (threads > WARP)
-            needs[Need.SPILLS] = self._found.spills * (self._last_dot == NOTHING)
+        needs = self._work(op)
         return self._issue(op, needs, list(op.inputs), share)
 
     def body(self, body: list[Op | Loop], runs: float) -> None:
-        for item in body:
+        for item in in_issue_order(body):
             if not (share := self._runs(item) / runs) or item in self._found.ahead:
                 continue
             if isinstance(item, Loop):
@@ -207,6 +223,13 @@ class _Builder:
         for number in range(count):
             first, earlier_dot = len(self.tasks), self._last_dot
             self._made.update(zip(early, ring[number] if early else (), strict=True))
+            if is_innermost and self._found.looped_spills and not self._dots:
+                self._issue(
+                    Op("spill", "elementwise", loop.source),
+                    {Need.SPILLS: self._found.looped_spills},
+                    [],
+                    1,
+                )
             self.body(loop.body, runs)
             if (
                 early and number + ahead < trips
@@ -226,11 +249,18 @@ class _Builder:
                 self.repeats[at - 1] -= 1
 
 
-def block_of(launch: Launch, found: Resources, most_iterations: int | None = None) -> Block:
+def block_of(
+    launch: Launch, found: Resources, routes: dict[Op, Route], most_iterations: int | None = None
+) -> Block:
     """By default a loop runs only until it is steady."""
-    built, last = _Builder(launch, found, most_iterations), Op("exit", "elementwise", "")
+    built, last = _Builder(launch, found, routes, most_iterations), Op("exit", "elementwise", "")
     built.body(launch.body, 1)
-    built._issue(last, {}, [op for op in ops_in(launch.body) if op.kind == "dot"], 1)
+    built._issue(
+        last,
+        {Need.LOCAL_BYTES: 4 * found.spills * WARP * launch.warps},
+        [op for op in ops_in(launch.body) if op.kind == "dot"],
+        1,
+    )
     queue, needs, after_memory, after_tensor, ops = zip(*built.tasks, strict=True)
     order = np.argsort(queue, kind="stable")
     moved = np.r_[np.argsort(order), NOTHING]

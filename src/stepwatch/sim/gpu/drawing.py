@@ -28,7 +28,7 @@ def _rounds(
     until: int,
 ) -> Timeline:
     """In time order on each lane, with the block's own schedule stretched to fill each round."""
-    block = block_of(work.launch, work.resources, _MOST_ITERATIONS)
+    block = block_of(work.launch, work.resources, work.routes, _MOST_ITERATIONS)
     batch = Batch([work], gpu, [block])
     done, size = batch.time(gpu.timing, is_warm).schedule, len(block.queue)
     count = int(

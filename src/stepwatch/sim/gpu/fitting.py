@@ -13,7 +13,7 @@ from stepwatch.sim.gpu.machine import Gpu, Timing
 from stepwatch.sim.gpu.timing import Batch
 from stepwatch.sim.gpu.workload import Workload
 
-_PULL = 0.25  # towards the starting values, so that what the data does not show stays put
+_PULL = 0.15  # towards the starting values, so that what the data does not show stays put
 _REACH, _LARGE_ERROR = 8, 0.08
 
 
@@ -31,6 +31,8 @@ def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: F
     low, high = start - np.log(_REACH), start + np.log(_REACH)
     power = Timing.__struct_fields__.index("sharing_power")
     low[power], high[power] = 0, np.log(30)
+    for k, v in dict(hbm_tb_per_s=3.3, l2_mib=40, dirty_mib=32).items():
+        high[Timing.__struct_fields__.index(k)] = np.log(v) + 1e-3
 
     def errors(logs: Floats) -> Floats:
         found = np.log(batch.times_us(Timing(*np.exp(logs).tolist())) / measured_us)
@@ -43,6 +45,6 @@ def fit(gpu: Gpu, workloads: Sequence[Workload], measured_us: Floats, weights: F
         here, steps = errors(logs), 0.02 * np.eye(len(logs))
         return np.array([(errors(logs + step) - here) / 0.02 for step in steps]).T
 
-    best = least_squares(errors, start, slopes, (low, high), ftol=1e-3, max_nfev=25)
+    best = least_squares(errors, start, slopes, (low, high), ftol=3e-4, max_nfev=25)
     rounded = (max(1e-3, float(f"{value:.4g}")) for value in np.exp(best.x))
     return msgspec.structs.replace(gpu, timing=Timing(*rounded))

@@ -19,6 +19,7 @@ class Limits(Table, frozen=True):
     warps: Count
     blocks: Count
     special_lanes: Count
+    l1_bytes: Count = 262_144  # with the shared memory
 
     @property
     def shared_bytes_a_block(self) -> int:
@@ -61,6 +62,36 @@ class Timing(Table, frozen=True):
     shuffle_cycles: Amount
     spill_cycles: Amount
     accumulator_spill_cycles: Amount
+    sharing_growth: Amount = 0.1
+    drift_power: Amount = 0.3
+    tensor_overlap: Amount = 0.2
+    pipe_power: Amount = 3
+    async_power: Amount = 6
+    memory_power: Amount = 1.4
+    memory_growth: Amount = 0.13
+    straggler_share: Amount = 1.2
+    ramp_cycles: Amount = 1400
+    ramp_mib: Amount = 3
+    scatter_loss: Amount = 0.23
+    hole_loss: Amount = 4
+    store_line_cycles: Amount = 4
+    plain_load_bytes: Amount = 60
+    plain_row_cycles: Amount = 1.5
+    plain_copy_cycles: Amount = 1.5
+    plain_barrier_cycles: Amount = 25
+    async_latency_cycles: Amount = 100
+    serial_share: Amount = 0.22
+    l1_line_cycles: Amount = 0.7
+    step_cycles: Amount = 5
+    shuffle_slots: Amount = 0.25
+    dot_hold_share: Amount = 0.8
+    turned_bytes: Amount = 6
+    local_bytes: Amount = 50
+    atomic_cycles: Amount = 1.6
+    atomic_sm_cycles: Amount = 2.1
+    atomic_chain_cycles: Amount = 3.4
+    atomic_slice_bytes: Amount = 650
+    fence_cycles: Amount = 2000
 
 
 class Gpu(Table, frozen=True):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
 
 from stepwatch.sim.gpu.machine import Gpu
-from stepwatch.sim.triton.records import Launch, Loop, Op, items_in, ops_in
+from stepwatch.sim.gpu.registers import estimate, pressure
+from stepwatch.sim.triton.records import WARP, Launch, Op, looped_in, loops_in, ops_in
 
-WARP, GROUP_WARPS, GROUP_ROWS = 32, 4, 64
+GROUP_WARPS, GROUP_ROWS = 4, 64
 _SMALLEST_ASYNC_BYTES, _REGISTER_UNIT = 4, 8
 _SQUEEZE = 0.06  # the compiler gives up this share of its registers to fit one more block
 
@@ -21,6 +21,7 @@ class Resources:
     copies: dict[Op, int]  # warps beyond a dot's rows repeat its work, and what follows from it
     registers: int
     spills: int  # registers a thread
+    looped_spills: int  # of those, in every iteration
     spilled_accumulator: int
     shared_bytes: int
     resident: int  # blocks on an SM at once. 0 if it cannot run
@@ -40,10 +41,6 @@ def tile_bytes(op: Op) -> int:
     return prod(op.shape) * op.item_bytes
 
 
-def _loops(body: list[Op | Loop]) -> Iterator[Loop]:
-    return (each for each in items_in(body) if isinstance(each, Loop))
-
-
 def _upstream(ops: list[Op], chosen: set[Op]) -> set[Op]:
     """Those, and the earlier ones of `ops` that they come from."""
     for op in reversed(ops):
@@ -54,7 +51,7 @@ def _upstream(ops: list[Op], chosen: set[Op]) -> set[Op]:
 
 def _pipelined(launch: Launch) -> dict[Op, int]:
     ahead = {}
-    for loop in _loops(launch.body):
+    for loop in loops_in(launch.body):
         ops = [each for each in loop.body if isinstance(each, Op)]
         if len(ops) < len(loop.body) or (stages := loop.stages or launch.stages) < 2:
             continue
@@ -87,31 +84,6 @@ def _copies(ops: list[Op], warps: int) -> dict[Op, int]:
     return found
 
 
-def _peak_registers(launch: Launch, held: dict[Op, float]) -> float:
-    """A value lives until its last use, and through any loop that uses it and did not make it."""
-    ops = list(ops_in(launch.body))
-    place = {op: at for at, op in enumerate(ops)}
-    spans = [
-        (own[0], own[-1])
-        for loop in _loops(launch.body)
-        if (own := [place[op] for op in ops_in(loop.body)])
-    ]
-    alive: dict[Op, set[int]] = {op: {place[op]} for op in ops}
-    for user in ops:
-        for op in user.inputs:
-            made, used = place[op], place[user]
-            if made < used:
-                ends = [last + 1 for first, last in spans if made < first <= used <= last]
-                alive[op].update(range(made, max(ends, default=used)))
-            elif shared := [span for span in spans if span[0] <= used and made <= span[1]]:
-                alive[op].update(range(made, shared[-1][1] + 1), range(shared[-1][0], used))
-    totals = [0.0] * (len(ops) + 1)
-    for op, places in alive.items():
-        for at in places if held[op] else ():
-            totals[at] += held[op]
-    return max(totals)
-
-
 def _shared_bytes(
     launch: Launch, ahead: dict[Op, int], in_shared: set[Op], dots: list[Op], looped: set[Op]
 ) -> int:
@@ -135,7 +107,7 @@ def _shared_bytes(
             for op in loop.body
             if isinstance(op, Op) and op in ahead
         )
-        for loop in _loops(launch.body)
+        for loop in loops_in(launch.body)
     ]
     return (
         sum(map(tile_bytes, lasting & in_shared)) + max(rings, default=0) + max(passing, default=0)
@@ -143,31 +115,40 @@ def _shared_bytes(
 
 
 def resources(launch: Launch, gpu: Gpu) -> Resources:
-    ops, threads, limits = list(ops_in(launch.body)), WARP * launch.warps, gpu.limits
-    ahead, copies = _pipelined(launch), _copies(ops, launch.warps)
+    ops, threads, limits = list(ops_in(launch.body)), WARP * launch.working_warps, gpu.limits
+    ahead, copies = _pipelined(launch), _copies(ops, launch.working_warps)
     dots = [op for op in ops if op.operands]
     in_shared = {e for op in dots for e in op.operands[1]} | {
         e for op in dots for e in op.operands[0] if e.kind == "load"
     }
-    looped = {op for loop in _loops(launch.body) for op in ops_in(loop.body)}
+    looped = looped_in(launch.body)
 
     def held(op: Op) -> float:
-        if op.kind == "store" or (op in in_shared and (op in ahead or op not in looped)):
+        if (
+            op.kind == "store"
+            or not op.item_bytes
+            or (op in in_shared and (op in ahead or op not in looped))
+        ):
             return 0
-        size = tile_bytes(op) / (op.length if op.kind == "reduce" else 1)
+        size = op.result_size * op.item_bytes
         return max(1, size * copies.get(op, 1) / 4 / threads)
 
-    live = _peak_registers(launch, {op: held(op) for op in ops})
-    addresses = sum(
-        tile_bytes(op) / op.access.vector_bytes / threads
-        for op in looped
-        if op.access and op.access.is_carried
+    live = pressure(launch, {op: held(op) for op in ops})
+    wanted = estimate(
+        launch,
+        gpu.registers,
+        live,
+        narrowed=max(
+            (held(e) for op in dots for e in op.operands[0] if e not in in_shared), default=0
+        ),
+        staged=sum(
+            tile_bytes(each) / 4 / threads
+            for op in dots
+            if not is_large(op, launch.warps) or (op.is_turned and op.operand_type == "tf32")
+            for side in op.operands
+            for each in side
+        ),
     )
-    # An operand that is narrowed for a dot is alive beside what it was made from.
-    narrowed = max(
-        (held(e) for op in dots for e in op.operands[0] if e not in in_shared), default=0
-    )
-    wanted = gpu.registers.base + live + narrowed + gpu.registers.a_copy * addresses
     most = min(
         limits.registers_a_thread, launch.most_registers or 10**9, limits.registers // threads
     )
@@ -175,11 +156,11 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
     registers = min(most, round(wanted))
     shared = _shared_bytes(launch, ahead, in_shared, dots, looped)
     taken = _REGISTER_UNIT * ceil(min(most, (1 - _SQUEEZE) * wanted) / _REGISTER_UNIT)
-    spills = max(0, round(gpu.registers.base + live - most))
+    spills, looped_spills = (max(0, round(gpu.registers.base + each - most)) for each in live[:2])
     if launch.compiled:
-        # A spill's cost was fitted to our count of them, and is far off with the compiler's.
         registers, shared = launch.compiled.registers, launch.compiled.shared_bytes
-        spills *= launch.compiled.spills > 0
+        spills = launch.compiled.spills
+        looped_spills = min(spills, looped_spills)
         taken = _REGISTER_UNIT * ceil(registers / _REGISTER_UNIT)
     room = {
         "shared memory": limits.shared_bytes // (shared + limits.shared_bytes_reserved_a_block),
@@ -195,6 +176,7 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
         copies,
         registers,
         spills,
+        looped_spills,
         spilled,
         shared,
         room[tightest],

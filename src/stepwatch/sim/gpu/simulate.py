@@ -65,9 +65,9 @@ def simulate_gpu(
         for i, (launch, found) in enumerate((each.launch, each.resources) for each in works)
     ]
     timeline, sources = drawn(works, cycles, gpu, is_warm)
-    distinct = sum(each.distinct_read_bytes + each.written_bytes for each in works)
+    distinct = sum(each.bytes.distinct + each.bytes.written for each in works)
     traffic = Traffic(
-        moved_bytes=round(sum(each.moved_bytes for each in works)),
+        moved_bytes=round(sum(each.bytes.moved for each in works)),
         distinct_bytes=round(distinct),
         hbm_bytes=round(timed.hbm_bytes.sum()),
         hbm_cycles=float(timed.busy[:, PIPES.index("HBM")].sum()),

@@ -9,12 +9,28 @@ import numpy as np
 
 from stepwatch.analysis.scheduler import NOTHING, Edge, Schedule, Tasks, schedule
 from stepwatch.recording.timeline import Floats
-from stepwatch.sim.gpu.block import MEMORY, TENSOR, WARPS, Block, Need
+from stepwatch.sim.gpu.block import MEMORY, TENSOR, WARPS, Block
+from stepwatch.sim.gpu.caches import Bytes
 from stepwatch.sim.gpu.machine import Gpu, Timing
-from stepwatch.sim.gpu.resources import GROUP_WARPS, WARP
+from stepwatch.sim.gpu.needs import Need
+from stepwatch.sim.gpu.resources import GROUP_WARPS
 from stepwatch.sim.gpu.workload import Workload
+from stepwatch.sim.triton.records import WARP
 
-PIPES = ("ALU", "SFU", "TENSOR", "LSU", "shared memory", "block dispatch", "HBM")
+PIPES = (
+    "ALU",
+    "SFU",
+    "TENSOR",
+    "LSU",
+    "shared memory",
+    "block dispatch",
+    "HBM",
+    "L1",
+    "L2",
+    "atomics",
+)
+_ASYNCHRONOUS = ("TENSOR", "LSU", "shared memory")
+_L1_LATENCY_CYCLES = 30
 TICKS = 64  # a cycle, since the scheduler counts in integers
 
 
@@ -26,6 +42,11 @@ class Timed(NamedTuple):
     busy: Floats  # each of PIPES, on the busiest SM
     hbm_bytes: Floats
     schedule: Schedule
+
+
+def _norm(rows: Floats, power: Floats | float) -> Floats:
+    most = np.maximum(rows.max(axis=0), 1e-9)
+    return np.asarray(most * ((rows / most) ** power).sum(axis=0) ** (1 / power))
 
 
 class Batch:
@@ -42,19 +63,13 @@ class Batch:
             np.concatenate([getattr(each, name) for each in blocks])
             for name in ("queue", "needs", "repeats", "stretch", "after_memory", "after_tensor")
         )
+        self._needs = np.ascontiguousarray(self._needs.T)
         self._after = [np.where(e == NOTHING, NOTHING, e + self._firsts[self._own]) for e in after]
-        self._read, self._distinct, self._written, self._wave, self._uneven = (
-            np.array([getattr(each, name) for each in workloads], float)
-            for name in (
-                "read_a_wave_bytes",
-                "distinct_read_bytes",
-                "written_bytes",
-                "wave_bytes",
-                "unevenness",
-            )
-        )
-        self._warps = np.array([each.launch.warps for each in workloads])[self._own]
+        self._bytes: Any = Bytes(*np.array([each.bytes for each in workloads]).T)
+        self._stragglers = np.array([each.stragglers for each in workloads]).T
+        self._warps = np.array([each.launch.working_warps for each in workloads])[self._own]
         self._blocks = np.array([each.launch.blocks for each in workloads])
+        self._trips = np.array([max(1, each.repeats.max()) for each in blocks])
         self._code = np.array([each.code_size for each in blocks])
         self.on_an_sm = -(-self._blocks // gpu.cores)
         self.resident = np.clip([each.resources.resident for each in workloads], 1, self.on_an_sm)
@@ -63,38 +78,81 @@ class Batch:
         """Over each block's tasks, with its loops at their full length."""
         return np.asarray(np.add.reduceat(self._repeats * values, self._firsts))
 
-    def _traffic(self, t: Timing, is_warm: bool) -> tuple[Floats, Floats]:
-        """Bytes over HBM, and the share of a wave's tiles that it has to wait for from there."""
-        room = t.l2_mib * 2**20
-        misses = 1 - 1 / (1 + (self._wave / room) ** 2)
-        read = self._distinct + (self._read - self._distinct) * misses
-        if is_warm:
-            is_lost = 1 - 1 / (1 + ((self._distinct + self._written) / (2 * room)) ** 4)
-            return (read + self._written) * is_lost, read * is_lost / np.maximum(self._read, 1)
-        written_back = np.minimum(read, t.dirty_mib * 2**20)
-        return read + self._written + written_back, read / np.maximum(self._read, 1)
+    def _traffic(self, t: Timing, is_warm: bool) -> tuple[Floats, Floats, Floats]:
+        """Bytes over HBM, and the shares of first reads and of later ones that come from there."""
+        room, b = t.l2_mib * 2**20, self._bytes
+        whole, wave = b.distinct + b.written + 1, b.a_wave + 1
+        evicted = 1 - 1 / (1 + (wave / room) ** 3)
+        read = b.distinct + (b.again + b.revisited) * evicted
+        cold = 1 - 1 / (1 + (whole / (2 * room)) ** 4) if is_warm else np.ones(len(read))
+        moved = read + b.written + 1
+        if not is_warm:  # the flush's own writes leave L2, and as many of the launch's stay in it
+            moved += t.dirty_mib * 2**20 * read / moved * -np.expm1(-moved / 2 / room)
+        return moved * cold, cold, evicted * cold
 
-    def _costs(self, t: Timing) -> tuple[Floats, list[Floats]]:
-        """Each task's duration, and what it takes of the first five PIPES."""
-        need, warps = self._needs.T, self._warps
-        slots = need[Need.INSTRUCTIONS] * WARP / t.lanes + need[Need.COPIES] * t.copy_cycles
+    def _costs(self, t: Timing) -> tuple[Floats, dict[str, Floats]]:
+        """Each task's duration, and what it takes of an SM's pipes."""
+        need, warps = self._needs, self._warps
+        slots = need[Need.INSTRUCTIONS] * WARP / t.lanes + need[Need.SHUFFLES] * t.shuffle_slots
+        slots += need[Need.COPIES] * t.plain_copy_cycles + need[Need.ASYNC_COPIES] * t.copy_cycles
         spills = need[Need.SPILLS] * t.spill_cycles
         spills = warps * (spills + need[Need.ACCUMULATOR_SPILLS] * t.accumulator_spill_cycles)
-        issuing = slots * np.maximum(warps, GROUP_WARPS * t.lone_warp_cycles) + spills
-        issuing += need[Need.BARRIERS] * t.barrier_cycles + need[Need.SHUFFLES] * t.shuffle_cycles
-        moving = need[Need.LOAD_BYTES] / t.load_bytes + need[Need.STORE_BYTES] / t.store_bytes
-        moving += need[Need.SHORT_ROWS] * t.row_cycles
+        spills += need[Need.LOCAL_BYTES] / t.local_bytes
+        chain = need[Need.STEPS] * t.step_cycles + need[Need.SHUFFLE_STEPS] * t.shuffle_cycles
+        turning = need[Need.TURNED_BYTES] / t.turned_bytes
+        # Few warps cannot keep the four schedulers busy.
+        issuing = np.hypot(slots * np.hypot(warps, GROUP_WARPS * t.lone_warp_cycles), chain)
+        issuing += spills + turning + need[Need.HELD_MACS] / t.macs * t.dot_hold_share
+        issuing += need[Need.BARRIERS] * t.plain_barrier_cycles + need[Need.FENCES] * t.fence_cycles
+        issuing += need[Need.DOT_BARRIERS] * t.barrier_cycles
+        moving = need[Need.ASYNC_BYTES] / t.load_bytes + need[Need.ASYNC_SHORT_ROWS] * t.row_cycles
+        moving += (
+            need[Need.LOAD_BYTES] / t.plain_load_bytes + need[Need.SHORT_ROWS] * t.plain_row_cycles
+        )
+        moving += need[Need.STORE_BYTES] / t.store_bytes + need[Need.ATOMICS] * t.atomic_sm_cycles
+        lines = need[Need.LINES] * t.l1_line_cycles
         tensor = (need[Need.MACS] + need[Need.SMALL_MACS] / t.small_dot_share) / t.macs
         shared = need[Need.SHARED_BYTES] / t.shared_bytes
         multiplying = np.maximum(tensor * np.maximum(1, GROUP_WARPS / warps), shared)
         duration = np.select(
-            [self._queue == MEMORY, self._queue == TENSOR], [moving, multiplying], issuing
+            [self._queue == MEMORY, self._queue == TENSOR],
+            [np.maximum(moving, lines), multiplying],
+            issuing,
         )
-        special = need[Need.SPECIAL] / self._gpu.limits.special_lanes
-        return duration, [slots * warps, special, tensor, moving + spills, shared]
+        return duration, {
+            "ALU": slots * warps,
+            "SFU": need[Need.SPECIAL] / self._gpu.limits.special_lanes,
+            "TENSOR": tensor,
+            "LSU": moving + spills,
+            "shared memory": shared + turning,
+            "L1": lines + need[Need.SHUFFLES] * warps,
+        }
+
+    def _common(self, t: Timing, hbm_bytes: Floats) -> dict[str, Floats]:
+        """A block's part of what all the SMs share."""
+        need, b, sms = self._needs, self._bytes, self._blocks / self.on_an_sm
+        through_l2 = need[Need.STORE_LINES] * t.store_line_cycles
+        slices = 1 + b.atomic / t.atomic_slice_bytes
+        lost = (t.scatter_loss * b.scattered + t.hole_loss * b.holed) / (b.distinct + b.written + 1)
+        return {
+            "block dispatch": np.full(len(sms), t.block_interval_cycles),
+            "L2": self._whole(through_l2) * sms / self._gpu.cores,
+            "atomics": np.maximum(
+                self._whole(need[Need.ATOMICS]) * sms * t.atomic_cycles / slices,
+                b.chained * t.atomic_chain_cycles / self.on_an_sm,
+            ),
+            "HBM": hbm_bytes
+            * (1 + lost)
+            / (1e3 * t.hbm_tb_per_s)
+            * self._gpu.clock_ghz
+            / self.on_an_sm,
+        }
 
     def _schedule(self, duration: Floats, latency: Floats, dot_latency: float) -> Schedule:
-        lags = (latency * (self._queue == WARPS), np.full(len(duration), dot_latency))
+        lags = (
+            latency[self._after[0]] * (self._queue == WARPS),
+            np.full(len(duration), dot_latency),
+        )
         one, other = (
             Edge(after, np.rint(TICKS * lag * (after != NOTHING)).astype(np.int64))
             for after, lag in zip(self._after, lags, strict=True)
@@ -103,42 +161,70 @@ class Batch:
         return schedule(Tasks(3 * self._own + self._queue, ticks, (one, other)))
 
     def time(self, t: Timing, is_warm: bool = False) -> Timed:
-        (hbm_bytes, from_hbm), (duration, used) = self._traffic(t, is_warm), self._costs(t)
-        latency = (t.l2_latency_cycles + from_hbm * t.hbm_latency_cycles)[self._own]
-        done = self._schedule(duration, latency, t.dot_latency_cycles)
+        (hbm_bytes, cold, evicted), (duration, used) = self._traffic(t, is_warm), self._costs(t)
+        need, own = self._needs, self._own
+        from_hbm = need[Need.TO_HBM] * cold[own] + need[Need.IF_EVICTED] * evicted[own]
+        latency = need[Need.TO_L2] * t.l2_latency_cycles + from_hbm * t.hbm_latency_cycles
+        latency *= 1 + need[Need.SERIAL] * t.serial_share
+        latency += (need[Need.ASYNC_BYTES] > 0) * t.async_latency_cycles
+        done = self._schedule(duration, latency + _L1_LATENCY_CYCLES, t.dot_latency_cycles)
         ends = np.maximum.reduceat(done.end, self._firsts) + np.add.reduceat(
             self._stretch * done.end, self._firsts
         )
-        alone, cycles_a_us = t.block_start_cycles + ends / TICKS, 1e3 * self._gpu.clock_ghz
-        on_hbm = hbm_bytes / (1e6 * t.hbm_tb_per_s) * cycles_a_us / self.on_an_sm
-        dispatch = np.full(len(alone), t.block_interval_cycles)
-        demand = np.c_[(*map(self._whole, used), dispatch, on_hbm)]
-        waiting, power = self._whole(self._needs[:, Need.LATENCIES] * latency), t.sharing_power
+        pipes = {name: self._whole(each) for name, each in used.items()}
+        pipes |= self._common(t, hbm_bytes)
+        pipes = {name: np.maximum(pipes[name], 0) for name in PIPES}
+        waiting = np.maximum(0, self._whole(need[Need.EXPOSED] * latency))
+        behind = _norm(np.array([pipes[name] for name in _ASYNCHRONOUS]), t.async_power)
+        on_the_sm = _norm(np.array([behind, pipes["ALU"], pipes["SFU"], pipes["L1"]]), t.pipe_power)
+        common = np.array([pipes[name] for name in ("L2", "atomics", "HBM")])
 
-        def together(count: Any) -> Floats:
-            """Limits join by a norm, since what runs side by side never overlaps perfectly."""
-            scale = np.maximum(alone, count * demand.max(axis=1))
-            *on_the_sm, dispatching, hbm = (np.maximum(demand.T, 0) / scale) ** power
-            one = (alone / scale) ** power + t.overlap_loss * sum(on_the_sm) + hbm
-            one += t.latency_exposure * (np.maximum(waiting, 0) / scale) ** power
-            others = (np.maximum(count, 1.0) ** power - 1) * (sum(on_the_sm) + dispatching + hbm)
-            return np.asarray(scale * (one + others) ** (1 / power) * (count > 0))
+        def together(count: Floats, work: Floats | float = 1) -> Floats:
+            """Limits join by a norm, since what runs side by side never overlaps perfectly.
+
+            More blocks overlap better. One of them may have more work than the mean.
+            """
+            alone, others = t.block_start_cycles + work * ends / TICKS, np.maximum(count, 1.0)
+            load = work + (others - 1) * np.where(work > 1, t.straggler_share, 1)
+            # Blocks that start together drift apart over their iterations, and over the waves.
+            drift = others * self.on_an_sm / self.resident * self._trips**t.drift_power
+            power = np.minimum(
+                t.sharing_power
+                * drift**t.sharing_growth
+                * (1 + t.tensor_overlap * pipes["TENSOR"] / alone),
+                30,
+            )
+            exposed = work * waiting * t.latency_exposure ** (1 / power)
+            busy = on_the_sm * (load**power - (1 - t.overlap_loss) * work**power) ** (1 / power)
+            by_itself = _norm(np.array([alone, exposed, busy]), power)
+            power = np.minimum(
+                t.memory_power
+                * drift**t.memory_growth
+                * (1 + t.tensor_overlap * pipes["TENSOR"] / alone),
+                30,
+            )
+            return _norm(np.array([by_itself, others * _norm(common, 2 * t.pipe_power)]), power) * (
+                count > 0
+            )
 
         rounds, rest = np.divmod(self.on_an_sm, self.resident)
-        # The longest program decides a single wave. After several, the last to start is any.
-        tail = together(rest) + self._uneven * alone * np.where(
-            self.on_an_sm > self.resident, 0.5, 1
-        )
-        total, busy = rounds * together(self.resident) + tail, self.on_an_sm[:, None] * demand
-        total += self._code * t.code_fetch_cycles * (not is_warm)
-        heat = (busy[:, PIPES.index("TENSOR")] + busy[:, PIPES.index("LSU")]) / (
-            total + cycles_a_us * t.throttle_us
-        )
+        full = rounds * together(self.resident)
+        even = np.maximum(full + together(rest), self.on_an_sm * t.block_interval_cycles)
+        total = even
+        for before, work in zip(*self._stragglers, strict=True):
+            if (work > 1).any():
+                company = np.minimum(self.resident, 1 + (1 - before) * (self.on_an_sm - 1))
+                total = np.maximum(total, (before * even + together(company, work)) * (work > 1))
+        tail = together(rest) + total - even
+        total = total + self._code * t.code_fetch_cycles * (not is_warm)
+        total -= t.ramp_cycles * np.expm1(-hbm_bytes / 2**20 / t.ramp_mib)
+        busy = {name: self.on_an_sm * each for name, each in pipes.items()}
+        heat = (busy["TENSOR"] + busy["LSU"]) / (total + 1e3 * self._gpu.clock_ghz * t.throttle_us)
         slowed = 1 + t.throttle_share * heat
         return Timed(
             total * slowed,
             tail / total,
-            np.c_[busy[:, :-1] * slowed[:, None], busy[:, -1]],
+            np.array([busy[name] * (slowed if name != "HBM" else 1) for name in PIPES]).T,
             hbm_bytes,
             done,
         )

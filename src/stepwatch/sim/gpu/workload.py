@@ -2,68 +2,52 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
-from math import inf, prod
+from math import prod
 
 import numpy as np
 
+from stepwatch.recording.timeline import Floats
 from stepwatch.sim.gpu.block import Block, block_of
+from stepwatch.sim.gpu.caches import Bytes, Route, routes
 from stepwatch.sim.gpu.machine import Gpu
-from stepwatch.sim.gpu.resources import Resources, resources, tile_bytes
-from stepwatch.sim.triton.records import Buffer, Launch, ops_in
+from stepwatch.sim.gpu.resources import Resources, resources
+from stepwatch.sim.triton.records import Launch, Op, ops_in
+
+_PARTS = 6
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Bytes are of the whole launch. A wave is the blocks that run at once."""
-
     launch: Launch
     resources: Resources
+    routes: dict[Op, Route]
+    bytes: Bytes
     block: Block
-    moved_bytes: float
-    read_a_wave_bytes: float  # what is read, counting a tile once in each wave that uses it
-    distinct_read_bytes: float
-    written_bytes: float
-    wave_bytes: float  # what one wave touches
-    unevenness: float  # how much more the longest program does than the mean, as a share
+    stragglers: Floats  # in each part of the launch: the share of work before it, and its work
+
+
+def _stragglers(launch: Launch, slots: int) -> Floats:
+    """The programs that may end last. Their work is a multiple of the mean program's."""
+    programs, work = launch.programs, np.zeros(len(launch.programs.ids))
+    for op in ops_in(launch.body):
+        work = work + op.runs * prod(op.shape) * (op.length / 32 if op.kind == "dot" else 1)
+    order = np.argsort(programs.ids, kind="stable")
+    work = work[order] / (programs.mean(work) or 1)
+    done = np.cumsum(work * programs.weights[order])
+    before = np.maximum(0, done - (work + slots - 1) / launch.blocks)
+    before[programs.ids[order] < slots] = 0
+    parts = np.minimum(_PARTS * before, _PARTS - 1).astype(int)
+    found = np.tile([0.0, 1.0], (_PARTS, 1))
+    for part in np.unique(parts):
+        longest = np.argmax((work + 1e-6 * before) * (parts == part))
+        if work[longest] > 1.01:
+            found[part] = before[longest], work[longest]
+    return found
 
 
 def workload(launch: Launch, gpu: Gpu) -> Workload:
-    found, programs = resources(launch, gpu), launch.programs
-    wave = min(launch.blocks, max(1, found.resident) * gpu.cores)
-    moved, work = 0.0, np.zeros(len(programs.ids))
-    touched: dict[str, defaultdict[Buffer, list[float]]] = {
-        k: defaultdict(list) for k in ("load", "store")
-    }
-    for op in ops_in(launch.body):
-        work = work + op.runs * prod(op.shape) * (op.length / 32 if op.kind == "dot" else 1)
-        if (access := op.access) and access.distinct is not None:
-            size, seen = (
-                launch.blocks * op.passed * tile_bytes(op) * access.waste,
-                min(wave, len(access.distinct)),
-            )
-            moved += size
-            touched[op.kind][access.buffer].append(size * access.distinct[seen - 1])
-
-    def once(kind: str) -> list[float]:
-        return [min(sum(sizes), each.size or inf) for each, sizes in touched[kind].items()]
-
-    loaded, written = once("load"), sum(once("store"))
-    # Several loads of one tensor read different parts of it, or else what is still in the cache.
-    read = [
-        max(distinct, *sizes)
-        for distinct, sizes in zip(loaded, touched["load"].values(), strict=True)
-    ]
-    a_wave = sum(map(min, loaded, (each * wave / launch.blocks for each in read)))
-    return Workload(
-        launch,
-        found,
-        block_of(launch, found),
-        moved,
-        sum(read),
-        sum(loaded),
-        written,
-        a_wave + written * wave / launch.blocks,
-        float(work.max() / programs.mean(work) - 1) if programs.mean(work) else 0,
-    )
+    found = resources(launch, gpu)
+    chosen, moved = routes(launch, found, gpu)
+    stragglers = _stragglers(launch, max(1, found.resident) * gpu.cores)
+    return Workload(launch, found, chosen, moved, block_of(launch, found, chosen), stragglers)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from stepwatch.sim.triton.arithmetic import elementwise, guessed
-from stepwatch.sim.triton.recorder import Recorder
-from stepwatch.sim.triton.records import Access, Op
+from stepwatch.sim.triton.axes import Axis, divisor_of
+from stepwatch.sim.triton.footprints import Touch
+from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
+from stepwatch.sim.triton.records import BURST, Access, Footprint, Op
 from stepwatch.sim.triton.values import (
     BOOL,
     INT32,
@@ -20,11 +22,10 @@ from stepwatch.sim.triton.values import (
     Unsupported,
     as_tile,
     broadcast,
-    divisor_of,
     indexed,
 )
 
-_WIDEST_BYTES, SECTOR_BYTES = 16, 32
+_WIDEST_BYTES = 16
 
 
 def arange(at: Recorder, start: int, end: int) -> Tile:
@@ -32,7 +33,8 @@ def arange(at: Recorder, start: int, end: int) -> Tile:
         raise Unsupported("arange needs constant bounds")
     if (length := end - start) < 1 or length & (length - 1):
         raise Unsupported(f"arange's length must be a power of 2, not {length}")
-    return Tile((length,), INT32, start + at.places(length), divisor=divisor_of(start), is_run=True)
+    axes = (Axis(length, divisor_of(start)),)
+    return Tile((length,), INT32, start + at.places(length), axes=axes)
 
 
 def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> tuple[Tile, Any]:
@@ -50,49 +52,45 @@ def spread_out(at: Recorder, block: BlockPointer, checked: tuple[int, ...]) -> t
     return pointer, mask
 
 
-def _strides(offsets: Any, shape: tuple[int, ...]) -> dict[int, float]:
-    """The first step along each axis or, where elements repeat, the mean step."""
+def _widths(pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access) -> None:
+    """A loop's later iterations may prove less than its first."""
+    size, vector = pointer.dtype.item_bytes, 1
+    if shape:
+        axes = pointer.along(shape)
+        access.inner = max(range(len(shape)), key=lambda at: (axes[at].run, shape[at] > 1, -at))
+        inner = axes[access.inner]
+        access.aligned = max(1, min(inner.run, inner.divisor, _WIDEST_BYTES // size))
+        vector = min(access.aligned, mask.along(shape)[access.inner].same)
+    if not access.is_descriptor:
+        access.vector_bytes = min(access.vector_bytes, size * vector)
 
-    def step(axis: int, sample: int) -> Any:
-        along = (sample * (each == axis) for each in range(len(shape)))
-        return offsets[(slice(None), *along)] - offsets[(slice(None), *[0] * len(shape))]
 
-    return {
-        axis: float(np.median(abs(step(axis, 1)))) or 2 * abs(step(axis, 2)).mean() / (length - 1)
-        for axis, length in enumerate(shape)
-        if offsets.shape[1 + axis] > 1 and length > 1
-    }
-
-
-def _layout(
-    at: Recorder, pointer: Tile, mask: Tile, shape: tuple[int, ...], access: Access
-) -> None:
-    offsets: Any = pointer.at_rank(len(shape))
-    size, strides = pointer.dtype.item_bytes, _strides(offsets, shape)
-    corner, access.vector_bytes = offsets[(slice(None), *[0] * len(shape))], size
-    moving = {axis: stride for axis, stride in strides.items() if stride}
-    rows, row_bytes = prod(shape[axis] for axis in moving), float(size)
-    if (
-        moving
-        and (stride := moving[axis := min(moving, key=moving.__getitem__)]) * size < SECTOR_BYTES
-    ):
-        # Rows that follow on from each other are one long row.
-        joined = [shape[other] for other, step in moving.items() if step == stride * shape[axis]][
-            :1
-        ]
-        rows, row_bytes = (
-            rows // shape[axis] // prod(joined),
-            size * stride * shape[axis] * prod(joined),
-        )
-        is_ragged = (((1,) * len(shape) + mask.ragged)[-len(shape) :])[axis] > 1
-        if stride == 1 and pointer.is_run and not is_ragged:
-            access.vector_bytes = min(_WIDEST_BYTES, size * min(pointer.divisor, shape[axis]))
-    access.row_bytes = max(SECTOR_BYTES if rows > 1 else size, round(row_bytes))
-    access.waste = rows * access.row_bytes / (size * prod(shape))
+def _sharing(at: Recorder, offsets: Any, size: int, access: Access) -> None:
+    """Programs whose tiles start in the same burst are taken to share them."""
+    corner = np.broadcast_to(offsets.reshape(len(offsets), -1)[:, 0], at.runs.shape) * size // BURST
     takes_part = at.runs[at.programs.in_order] > 0
     own, is_new = np.flatnonzero(takes_part), np.zeros(len(takes_part), bool)
-    is_new[own[np.unique(np.broadcast_to(corner, at.runs.shape)[own], return_index=True)[1]]] = True
+    is_new[own[np.unique(corner[own], return_index=True)[1]]] = True
     access.distinct = np.maximum(np.cumsum(is_new), 1) / np.maximum(np.cumsum(takes_part), 1)
+
+
+def _note(at: Recorder, op: Op, pointer: Tile, mask: Tile) -> None:
+    rank, access = len(op.shape), op.access
+    offsets, passes = pointer.at_rank(rank), mask.at_rank(rank) != 0
+    assert access
+    _widths(pointer, mask, op.shape, access)
+    if isinstance(at, CloseRecorder):
+        if original := at.originals.get(op):
+            at.touches.append(Touch(original, offsets[0], passes[0], at.runs[0], at.stretch))
+        return
+    if at.is_first_iteration or access.distinct is None:
+        _sharing(at, offsets, op.item_bytes, access)
+    access.is_carried |= pointer.is_carried
+    sampled: Any = (slice(None), *[-1] * rank)
+    op.passed += at.programs.mean(passed := at.runs * passes[sampled])
+    if len(reached := np.broadcast_to(offsets[sampled], passed.shape)[passed > 0]):
+        access.lowest = min(access.lowest, float(reached.min()))
+        access.highest = max(access.highest, float(reached.max()))
 
 
 def _with_integers(at: Recorder, loaded: Tile, pointer: Tile, mask: Tile, other: Tile) -> Tile:
@@ -132,16 +130,21 @@ def access(
         at.assume(f"this {name}'s mask", mask, "what is not known of it is taken to be true")
     pointer, mask = guessed(at, pointer), guessed(at, mask)
     new = Op(name, "store" if stored else "load", at.source, shape, pointer.dtype.item_bytes)
-    new.access = Access(buffer)
+    new.access = Access(buffer, Footprint.dense(prod(shape) * new.item_bytes))
     op = at.record(new, stored)
     assert op.access
     op.inputs.update(dict.fromkeys(pointer.made_by + mask.made_by))
-    if at.is_first_iteration or op.access.distinct is None:
-        _layout(at, pointer, mask, shape, op.access)
-    op.access.is_carried |= pointer.is_carried
-    passes = mask.at_rank(len(shape))[(slice(None), *[-1] * len(shape))] != 0
-    op.passed += at.programs.mean(at.runs * passes)
-    loaded = Tile(shape, pointer.dtype.element_ty, made_by=(op,))
+    _note(at, op, pointer, mask)
+    pairs = zip(pointer.along(shape), mask.along(shape), strict=True)
+    loaded = Tile(
+        shape,
+        pointer.dtype.element_ty,
+        made_by=(op,),
+        axes=tuple(Axis(same=min(one.same, other.same)) for one, other in pairs),
+        inner=op.access.inner - len(shape) if shape else 0,
+    )
+    if stored and stored[0].dtype.is_floating() and stored[0].dtype != loaded.dtype:
+        op.instructions = 0.5  # it narrows two at once
     if stored:
         at.written[buffer] = None
     return _with_integers(at, loaded, pointer, mask, as_tile(0 if other is None else other))
@@ -152,5 +155,6 @@ def through(at: Recorder, name: str, descriptor: Descriptor, offsets: Any, value
     axes = tuple(range(len(descriptor.block_shape)))
     found = access(at, name, *spread_out(at, descriptor.at(offsets), axes), value)
     if own := found.made_by[0].access:
+        own.inner, own.aligned = axes[-1], _WIDEST_BYTES // found.dtype.item_bytes
         own.vector_bytes, own.is_descriptor = found.numel * found.dtype.item_bytes, True
-    return found
+    return replace(found, inner=-1)

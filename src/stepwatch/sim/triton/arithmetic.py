@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from stepwatch.sim.triton.recorder import Recorder
-from stepwatch.sim.triton.records import Op
+from stepwatch.sim.triton.axes import after
+from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
+from stepwatch.sim.triton.records import ANY_ADDRESS, Buffer, Op
 from stepwatch.sim.triton.values import (
-    ALIGNED,
     BOOL,
     FP32,
     INT32,
@@ -61,10 +61,16 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 # Instructions for each element, and how many of those are special functions. The rest take one.
 COSTS: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("exp2", "log2", "rsqrt", "sqrt"), (1, 1)),
-    **dict.fromkeys(("exp", "log", "truediv", "fdiv", "fast_expf", "fast_dividef"), (2, 1)),
-    **dict.fromkeys(("sigmoid", "div_rn", "sqrt_rn"), (6, 2)),
-    **dict.fromkeys(("sin", "cos", "erf", "tanh", "log1p", "expm1", "floordiv", "mod"), (20, 1)),
+    **dict.fromkeys(("exp2", "rsqrt", "sqrt"), (1, 1)),
+    **dict.fromkeys(("fast_expf", "fast_dividef"), (2, 1)),
+    "exp": (5, 1),  # three of them keep subnormal results right
+    **dict.fromkeys(("truediv", "fdiv"), (8, 1)),
+    **dict.fromkeys(("div_rn", "sqrt_rn"), (10, 1)),
+    "sigmoid": (12, 2),
+    **dict.fromkeys(("erf", "log1p", "expm1", "floordiv", "mod"), (20, 1)),
+    **dict.fromkeys(("sin", "cos"), (28, 2)),
+    **dict.fromkeys(("log", "log2"), (26, 0)),
+    "tanh": (17, 2),
     **dict.fromkeys(("fma", "floor", "ceil", "round", "rint", "umulhi", "isnan", "isinf"), (1, 0)),
     "pow": (50, 2),
     "clamp": (2, 0),
@@ -91,17 +97,32 @@ def _result_type(name: str, given: tuple[Any, ...]) -> DType:
 
 
 def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str, Any]:
-    """What the compiler knows of an index, which decides how wide its loads can be."""
-    least, runs = min(each.divisor for each in tiles), [each for each in tiles if each.is_run]
-    if name == "mul" and not any(e.is_known and np.all(e.known == 1) for e in tiles):
-        return {"divisor": min(ALIGNED, prod(1 if each.is_run else each.divisor for each in tiles))}
-    if name == "mul":
-        return {"divisor": max(each.divisor for each in tiles), "is_run": bool(runs)}
-    if name in COMPARISONS:
-        return {"ragged": broadcast(*(each.shape for each in runs)) if runs and least < 8 else ()}
-    if name in ("and_", "or_") and (ragged := [each.ragged for each in tiles if each.ragged]):
-        return {"ragged": broadcast(*ragged, (1,) * len(shape))}
-    return {"divisor": least, "is_run": bool(runs)} if name in ("add", "sub", "mod") else {}
+    """What the compiler knows of an index."""
+    if name in ("mul", "floordiv") and (tiles[1].is_one or (name == "mul" and tiles[0].is_one)):
+        name, tiles = "minimum", [tiles[not tiles[1].is_one]]
+    if (
+        name == "lshift"
+        and (by := tiles[1]).is_known
+        and by.known is not None
+        and by.known.size == 1
+    ):
+        name, tiles = "mul", [tiles[0], as_tile(1 << int(by.known.item()))]
+    lengths = shape or (1,)
+    by_axis = zip(*(each.along(lengths) for each in tiles), strict=True)
+    found = tuple(map(partial(after, name), by_axis, lengths))
+    return {"axes": found if shape else (), "divisor": min(e.common_divisor for e in found)}
+
+
+def _divide(at: Recorder, name: str, by: Tile, index: Tile) -> None:
+    """A GPU has no integer division. Other work on addresses is counted with their access."""
+    if isinstance(at, CloseRecorder) or at.is_hoisted(index.known):
+        return
+    new = Op(f"index {name}", "elementwise", at.source, index.shape, 0)
+    is_a_shift = by.is_constant and int(by.needed("").item()).bit_count() == 1
+    cost = 2 if is_a_shift else 4 if by.is_constant else 12 if index.shape else 24
+    grouped = max((max(each.run, each.same) for each in index.axes), default=1)
+    new.instructions = cost * max(1, index.dtype.bits / 32) / min(8, grouped)
+    at.record(new, [])
 
 
 def elementwise(at: Recorder, name: str, *given: Any) -> Tile:
@@ -117,9 +138,12 @@ def elementwise(at: Recorder, name: str, *given: Any) -> Tile:
         is_index = False
     if not is_index:
         op = _work(at, name, tiles, shape, dtype)
-        return Tile(shape, dtype, None, why or f"{name} at {at.source}", (op,), buffer)
+        proved = {} if dtype.is_floating() else _provable(name, tiles, shape)
+        return Tile(shape, dtype, None, why or f"{name} at {at.source}", (op,), buffer, **proved)
     known = _EXACT[name](*(guessed(at, each).at_rank(len(shape)) for each in tiles))
     index = Tile(shape, dtype, known, why, buffer=buffer, **_provable(name, tiles, shape))
+    if name in ("floordiv", "mod") and not tiles[1].is_one:
+        _divide(at, name, tiles[1], index)
     if not (made_by := tuple(dict.fromkeys(op for each in tiles for op in each.made_by))):
         return index
     if not dtype.is_pointer and any(prod(op.shape) >= index.numel for op in made_by):
@@ -147,6 +171,9 @@ def _work(at: Recorder, name: str, tiles: list[Tile], shape: tuple[int, ...], dt
         instructions, special = 1, 0  # the reciprocal is taken once
     instructions += sum(e.is_known and not e.made_by and e.shape == shape != () for e in tiles)
     instructions *= 0.5 if dtype.bits == 16 and not special else 2 if dtype.bits == 64 else 1
+    if dtype.is_floating():  # narrower operands are widened first
+        narrow = (e for e in tiles if e.made_by and 1 < e.dtype.bits < dtype.bits)
+        instructions += sum(each.numel for each in narrow) / prod(shape)
     new = Op(name.rstrip("_"), "elementwise", at.source, shape, dtype.item_bytes)
     new.instructions, new.special = instructions, special
     return at.record(new, tiles)
@@ -156,8 +183,13 @@ def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
     tile = as_tile(value)
     if tile.dtype == dtype:
         return tile
-    if tile.dtype.is_pointer != dtype.is_pointer:
-        raise Unsupported("a pointer that is made from a number cannot be followed")
+    if tile.dtype.is_pointer and not dtype.is_pointer:
+        raise Unsupported("a number that is made from a pointer cannot be followed")
+    if dtype.is_pointer and not tile.dtype.is_pointer:
+        offsets = tile.needed("this pointer") // dtype.item_bytes
+        anywhere = Buffer("memory", None, None if dtype.element_ty.is_floating() else ANY_ADDRESS)
+        buffer = at.addressed.setdefault(at.place, anywhere)
+        return replace(tile, dtype=dtype, known=offsets, buffer=buffer)
     if dtype.is_pointer and tile.known is not None:  # its offsets count elements
         return replace(
             tile, dtype=dtype, known=tile.known * tile.dtype.item_bytes // dtype.item_bytes
@@ -180,6 +212,7 @@ def reduction(
     axes = range(len(tile.shape)) if axis is None else [range(len(tile.shape))[axis]]
     new = Op(name, "reduce", at.source, tile.shape, max(4, tile.dtype.item_bytes))
     new.instructions, new.length = cost, prod(tile.shape[each] for each in axes)
+    new.axes = tuple(axes)
     shape = tuple(
         1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes
     )
@@ -202,7 +235,7 @@ def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str
         "dot", "dot", at.source, shape, dtype.item_bytes, length=a.shape[-1], operand_type=operand
     )
     op = at.record(new, [a, b, *filter(None, [accumulator])])
-    op.operands = (a.made_by, b.made_by)
+    op.operands, op.is_turned = (a.made_by, b.made_by), b.inner == -1
     return Tile(shape, dtype, None, f"the dot at {at.source}", (op,))
 
 

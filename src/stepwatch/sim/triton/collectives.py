@@ -32,11 +32,12 @@ def _reduce(
 def _across(name: str, at: Recorder, tile: Tile, axis: int | None, cost: float) -> Tile:
     """Work along an axis that keeps the tile's shape."""
     found = arithmetic.reduction(at, name, tile, -1 if axis is None else axis, False, cost)
+    found.made_by[0].keeps_shape = True
     return replace(found, shape=tile.shape)
 
 
-def _scan(name: str, at: Recorder, input: Tile, axis: int = 0, *_: Any, **__: Any) -> Tile:
-    return _across(name, at, input, axis, 2)
+def _scan(at: Recorder, input: Tile, axis: int = 0, *_: Any, **__: Any) -> Tile:
+    return _across("scan", at, input, axis, 2)
 
 
 def _cost_of(combine: Any, operands: int) -> float:
@@ -55,14 +56,14 @@ def _custom(
         if name == "reduce":
             found.append(arithmetic.reduction(at, name, tile, axis, keep_dims, cost))
         else:
-            found.append(_across(name, at, tile, axis, 2 * cost))
+            found.append(_across("scan", at, tile, axis, 2 * cost))
     return tuple(found) if isinstance(input, tuple) else found[0]
 
 
 def _sort(at: Recorder, x: Tile, dim: int | None = None, descending: bool = False) -> Tile:
-    """A bitonic network, with a comparison and a choice at each of its steps."""
+    """A bitonic network, with four instructions at each of its steps."""
     levels = log2(x.shape[-1])
-    return _across("sort", at, x, dim, levels * (levels + 1))
+    return _across("sort", at, x, dim, 2 * levels * (levels + 1))
 
 
 def _topk(at: Recorder, x: Tile, k: int, dim: int | None = None, **_: Any) -> Tile:
@@ -89,7 +90,7 @@ def _softmax(at: Recorder, x: Tile, dim: int | None = None, **_: Any) -> Tile:
 
 COLLECTIVES: dict[str, Any] = {
     **{n: partial(_reduce, n) for n in ("sum", "max", "min", "argmax", "argmin", "xor_sum")},
-    **{name: partial(_scan, name) for name in ("cumsum", "cumprod")},
+    **dict.fromkeys(("cumsum", "cumprod"), _scan),
     **{name: partial(_custom, name) for name in ("reduce", "associative_scan")},
     "reduce_or": partial(_reduce, "xor_sum"),
     "sort": _sort,

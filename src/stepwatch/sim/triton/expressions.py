@@ -265,6 +265,7 @@ class Evaluator:
             )
             if name == "static_range":
                 return range(start, stop, step)
+            self.at.asks_for_specialised_warps |= bool(options.get("warp_specialize"))
             return Range(start, stop, step, options.get("num_stages"))
         if name not in FUNCTIONS:
             raise Unsupported(f"the operation `{name}` is not known to the simulator")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.sim.triton.axes import either
 from stepwatch.sim.triton.values import BlockPointer, Tile, as_tile
 
 
@@ -40,9 +41,12 @@ def _mixed(one: Tile, other: Tile, why: str, mix: Callable[[Any, Any, int], Any]
         mix(one.at_rank(rank), other.at_rank(rank), rank),
         max(one.shape, other.shape, key=len),
     )
+    proved = tuple(map(either, one.along(shape), other.along(shape)))
     return replace(
         other,
         shape=shape,
+        axes=proved,
+        is_constant=False,
         known=known,
         why_unknown=one.why_unknown or other.why_unknown,
         made_by=tuple(dict.fromkeys(one.made_by + other.made_by)),

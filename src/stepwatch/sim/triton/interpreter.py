@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 
 from stepwatch.sim.triton import flow
 from stepwatch.sim.triton.expressions import Evaluator, Range
+from stepwatch.sim.triton.language import PROMISES
 from stepwatch.sim.triton.records import Loop, Op, items_in
 from stepwatch.sim.triton.values import INT32, Tile, Unsupported, as_tile
 
-_MOST_DOUBLINGS, _MOST_UNROLLED = 40, 4_096
+_MOST_DOUBLINGS, _MOST_UNROLLED, _MOST_STEPPED = 40, 4_096, 64
 _NO_VALUE = object()
 
 
@@ -64,7 +65,10 @@ class Interpreter(Evaluator):
     _run_assert = _run_pass
 
     def _run_expr(self, node: ast.Expr) -> None:
-        self.value(node.value)
+        found, call = self.value(node.value), node.value
+        match call:
+            case ast.Call(ast.Attribute(attr=name), [ast.Name() as marked, *_]) if name in PROMISES:
+                self.assign(marked, found)  # whether or not the result is kept
 
     def _run_assign(self, node: ast.Assign) -> None:
         value = self.value(node.value)
@@ -148,8 +152,26 @@ class Interpreter(Evaluator):
         if blocks > len(self.at.runs) and any(as_tile(each).made_by for each in over[:3]):
             words = f"this loop's length is read for a sample of the {blocks:,} programs"
             self.at.notes[f"{self.at.source}: {words}, so a rare long one may be missed."] = None
+        has_a_while = any(isinstance(each, ast.While) for each in ast.walk(node))
+        if has_a_while and trips.max() <= _MOST_STEPPED:
+            return self._stepped(node, trips, count)
         self._loop(node, trips > 0, count, lambda _: trips, over.stages)
         return None
+
+    def _stepped(
+        self, node: ast.For, trips: NDArray[Any], count: Callable[[NDArray[Any]], None]
+    ) -> None:
+        """Every iteration, since a `while` inside may carry on from where it last stopped."""
+        at = self.at
+        loop, why = at.meet(Loop(at.source)), f"the loop at {at.source}"
+        for iteration in range(trips.max()):
+            before, goes_on = self.names.copy(), np.broadcast_to(trips > iteration, at.runs.shape)
+            with self._inside(loop, at.runs * goes_on, is_first=not iteration):
+                count(np.array([iteration]))
+                self._block(node.body)
+            if not goes_on.all():
+                choose = partial(flow.chosen, goes_on, why)
+                self.names |= {n: flow.paired(choose, self.names[n], v) for n, v in before.items()}
 
     def _unrolled(self, node: ast.For, values: Any) -> None:
         if not isinstance(values, range | tuple | list) or len(values) > _MOST_UNROLLED:
@@ -222,6 +244,7 @@ class Interpreter(Evaluator):
             f"a value that the loop at {at.source} changes unevenly",
         )
         self.names = before.copy()
+        at.stretch += 1
         with self._inside(loop, at.runs * enters, is_first=True):
             count(np.zeros(1, np.int64))
             self._block(node.body)
@@ -244,6 +267,7 @@ class Interpreter(Evaluator):
                 counts = {
                     each: (each.runs, getattr(each, "passed", 0)) for each in items_in([loop])
                 }
+                touched = len(at.touches)
                 go_to(iteration)
                 with self._inside(loop, at.runs * weight, is_first=False):
                     count(iteration)
@@ -253,6 +277,7 @@ class Interpreter(Evaluator):
                 if not wrong - unsteady:
                     break
                 unsteady |= wrong
+                del at.touches[touched:]
                 first |= {
                     n: flow.paired(lambda _, b: b.forgotten(why), before[n], names[n])
                     for n in wrong
@@ -262,4 +287,5 @@ class Interpreter(Evaluator):
                     if isinstance(each, Op):
                         each.passed = passed
         go_to(trips)
+        at.stretch += 1
         return unsteady

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from math import prod
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from stepwatch.sim.triton import accesses, arithmetic
 from stepwatch.sim.triton.arithmetic import elementwise
+from stepwatch.sim.triton.axes import divisor_of
 from stepwatch.sim.triton.collectives import COLLECTIVES
 from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.values import (
@@ -25,12 +27,12 @@ from stepwatch.sim.triton.values import (
     Unsupported,
     as_tile,
     broadcast,
-    divisor_of,
     indexed,
     permuted,
 )
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {"arange": accesses.arange, **COLLECTIVES}
+PROMISES = {"multiple_of": "divisor", "max_contiguous": "run", "max_constancy": "same"}
 _ONE_INSTRUCTION = re.compile(
     r"(add|sub|mul|fma)_r.|\w+2\w+_r.|\w+_as_\w+|clz|popc|brev|ffs|byte_perm|mul(hi|24)|r?hadd|sad"
     r"|trunc|nearbyint|llrint|llround|saturatef|signbit|copysign|finitef|isfinited|fdim|f?m(ax|in)"
@@ -82,7 +84,8 @@ def _zeros_like(at: Recorder, input: Tile) -> Any:
 def _broadcast_to(at: Recorder, input: Any, *shape: Any) -> Tile:
     tile, lengths = as_tile(input), _lengths(shape)
     known = None if tile.known is None else tile.at_rank(len(lengths))
-    return replace(tile, shape=broadcast(tile.shape, lengths), known=known)
+    whole = broadcast(tile.shape, lengths)
+    return replace(tile, shape=whole, known=known, axes=tuple(tile.along(whole)))
 
 
 @_named("expand_dims")
@@ -100,7 +103,7 @@ def _permute(at: Recorder, input: Tile, *dims: Any) -> Tile:
 def _reshape(at: Recorder, input: Tile, *shape: Any, can_reorder: bool = False) -> Tile:
     if prod(lengths := _lengths(shape)) != input.numel:
         raise Unsupported(f"{input.shape} cannot be reshaped to {lengths}")
-    return replace(input.forgotten(f"the reshape at {at.source}"), shape=lengths, ragged=())
+    return input.reshaped(lengths, f"the reshape at {at.source}")
 
 
 @_named("ravel")
@@ -110,13 +113,13 @@ def _ravel(at: Recorder, x: Tile, can_reorder: bool = False) -> Any:
 
 @_named("split")
 def _split(at: Recorder, a: Tile) -> tuple[Tile, Tile]:
-    return (half := replace(a.forgotten(f"the split at {at.source}"), shape=a.shape[:-1])), half
+    return (half := a.reshaped(a.shape[:-1], f"the split at {at.source}")), half
 
 
 @_named("join")
 def _join(at: Recorder, a: Tile, b: Tile) -> Tile:
-    joined = a.forgotten(f"the join at {at.source}")
-    return replace(joined, shape=(*a.shape, 2), made_by=a.made_by + b.made_by)
+    joined = a.reshaped((*a.shape, 2), f"the join at {at.source}")
+    return replace(joined, made_by=a.made_by + b.made_by)
 
 
 @_named("interleave")
@@ -166,15 +169,25 @@ def _swizzle2d(at: Recorder, i: Any, j: Any, size_i: Any, size_j: Any, size_g: A
     return Tile((), INT32, band * group + place % height), Tile((), INT32, place // height)
 
 
-@_named("multiple_of")
-def _multiple_of(at: Recorder, input: Any, values: Any) -> Any:
-    hint = max(values) if isinstance(values, tuple | list) else values
-    return replace(input, divisor=divisor_of(hint)) if isinstance(input, Tile) else input
+def _promise(fact: str, at: Recorder, input: Any, values: Any) -> Any:
+    """The kernel's word for what the compiler cannot prove."""
+    if not isinstance(input, Tile):
+        return input
+    hints = [n & -n for n in (values if isinstance(values, tuple | list) else [values])]
+    if not input.shape:
+        return replace(input, divisor=divisor_of(hints[0])) if fact == "divisor" else input
+    axes = zip(input.along(input.shape), cycle(hints))
+    return input.proved(axis._replace(**{fact: hint}) for axis, hint in axes)
 
 
-@_named("max_contiguous", "max_constancy", "constexpr")
-def _hint(at: Recorder, input: Any, values: Any = None) -> Any:
-    return input
+@_named("get_int_dtype")
+def _get_int_dtype(at: Recorder, bitwidth: int, signed: bool) -> DType:
+    return DType("int", bitwidth)
+
+
+@_named("constexpr", "_unwrap_if_constexpr")
+def _constexpr(at: Recorder, value: Any) -> Any:
+    return value
 
 
 @_named(
@@ -271,14 +284,28 @@ def _store(
 
 
 def _atomic(
-    name: str, at: Recorder, pointer: Any, val: Any, mask: Any = None, *_: Any, **__: Any
+    name: str,
+    at: Recorder,
+    pointer: Any,
+    val: Any,
+    mask: Any = None,
+    sem: Any = None,
+    *_: Any,
+    **__: Any,
 ) -> Tile:
-    return _access(at, name, pointer, mask, (), val)
+    found = _access(at, name, pointer, mask, (), val)
+    if (access := found.made_by[0].access) and not access.is_descriptor:
+        access.is_fenced, access.is_of_floats = sem != "relaxed", found.dtype.is_floating()
+        if not (name == "atomic_add" and found.dtype.is_floating()):  # which alone has vectors
+            access.vector_bytes = found.dtype.item_bytes
+    return found
 
 
 @_named("atomic_cas")
-def _atomic_cas(at: Recorder, pointer: Any, cmp: Any, val: Any, *_: Any, **__: Any) -> Tile:
-    return _access(at, "atomic_cas", pointer, None, (), val)
+def _atomic_cas(
+    at: Recorder, pointer: Any, cmp: Any, val: Any, sem: Any = None, *_: Any, **__: Any
+) -> Tile:
+    return _atomic("atomic_cas", at, pointer, val, None, sem)
 
 
 @_named("dot")
@@ -314,7 +341,7 @@ def _dot_scaled(
     ):
         at.place = (*place, axis)
         shape = tuple(n * (1 + (kind == "e2m1" and i == axis)) for i, n in enumerate(tile.shape))
-        wide = replace(tile.forgotten(at.source), shape=shape)
+        wide = tile.reshaped(shape, at.source)
         wide = arithmetic.convert(at, wide, DType("bf", 16))
         if scale is not None:
             wide = elementwise(at, "mul", wide, replace(wide, made_by=scale.made_by))
@@ -349,6 +376,7 @@ def _elementwise(name: str, at: Recorder, *given: Any, **options: Any) -> Tile:
 
 
 FUNCTIONS["broadcast_to"] = _broadcast_to
+FUNCTIONS.update({name: partial(_promise, fact) for name, fact in PROMISES.items()})
 for _function, _names in (
     (_elementwise, (*arithmetic.COSTS, "where", "minimum", "maximum", "add", "sub", "mul")),
     (_atomic, [f"atomic_{each}" for each in ("add", "max", "min", "and", "or", "xor", "xchg")]),

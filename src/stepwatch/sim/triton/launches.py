@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.errors import KernelError
+from stepwatch.sim.triton import footprints
+from stepwatch.sim.triton.axes import ALIGNED
 from stepwatch.sim.triton.expressions import constant
 from stepwatch.sim.triton.interpreter import Interpreter
-from stepwatch.sim.triton.recorder import Recorder
-from stepwatch.sim.triton.records import Buffer, Launch
+from stepwatch.sim.triton.layouts import lay_out
+from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
+from stepwatch.sim.triton.records import Buffer, Launch, ops_in
 from stepwatch.sim.triton.sources import parsed
 from stepwatch.sim.triton.values import (
-    ALIGNED,
     INT32,
     Descriptor,
     Tile,
@@ -165,7 +167,13 @@ def follow(
         if (name in plain or place in plain) and isinstance(value, Tile) and not value.buffer:
             names[name] = replace(value, divisor=1)
     with np.errstate(all="ignore"):  # programs that skip a branch still work its indices out
-        Interpreter(at, function, names).run(tree.body)
+        Interpreter(at, function, names.copy()).run(tree.body)
+        Interpreter(close := CloseRecorder(at), function, names).run(tree.body)
+    # Hopper's compiler splits a block only if it has four warps, and the copy engine feeds it.
+    is_specialised = at.asks_for_specialised_warps and warps == 4
+    is_specialised &= any(op.access and op.access.is_descriptor for op in ops_in(at.body))
+    lay_out(at.body, int(warps) * (1 + is_specialised))
+    footprints.measure(close.touches)
     return Launch(
         function.__name__,
         x * y * z,
@@ -176,6 +184,7 @@ def follow(
         at.body,
         tuple(at.notes),
         tuple(each.tensor for each in at.written),
+        is_specialised=is_specialised,
     )
 
 

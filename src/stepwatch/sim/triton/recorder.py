@@ -9,19 +9,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stepwatch.recording.timeline import Column, Floats
-from stepwatch.sim.triton.records import Buffer, Loop, Op, Programs
-from stepwatch.sim.triton.values import SAMPLES, Tile, Uncompilable, Unsupported
+from stepwatch.sim.triton.footprints import Touch
+from stepwatch.sim.triton.records import Buffer, Loop, Op, Programs, ops_in
+from stepwatch.sim.triton.values import Tile, Uncompilable, Unsupported
 
 T = TypeVar("T", Op, Loop)
 _MOST_INSTRUCTIONS = 20_000
 _MOST_ELEMENTS = 1 << 20
+_SAMPLES = 2  # along an axis: its first place, and one that differs between programs
 
 
 class Recorder:
     """A loop's body is run more than once, and `place` tells that an instruction is the same."""
 
-    def __init__(self, grid: tuple[int, int, int]) -> None:
-        self.grid, self.programs = grid, Programs.of(grid[0] * grid[1] * grid[2])
+    def __init__(self, grid: tuple[int, int, int], programs: Programs | None = None) -> None:
+        self.grid, self.programs = grid, programs or Programs.of(prod(grid))
         self.body: list[Op | Loop] = []
         self.runs: Floats = np.ones(len(self.programs.ids))  # of this place, in each program
         self.is_first_iteration = True  # of every loop round this place
@@ -29,7 +31,12 @@ class Recorder:
         self.place: tuple[Hashable, ...] = ()
         self.notes: dict[str, None] = {}
         self.written: dict[Buffer, None] = {}
+        self.addressed: dict[Hashable, Buffer] = {}  # for pointers that are made from numbers
+        self.touches: list[Touch] = []
+        self.stretch = 0  # counts the starts and ends of loops
+        self.asks_for_specialised_warps = False
         self._met: dict[Hashable, Any] = {}
+        self._first_values: dict[Hashable, Any] = {}
         self._dice = np.random.default_rng(0)
 
     def fractions(self) -> Floats:
@@ -39,9 +46,14 @@ class Recorder:
 
     def places(self, length: int) -> Column:
         """Those that each program samples along an axis."""
-        found = np.zeros((len(self.programs.ids), SAMPLES), np.int64)
-        found[:, 1], found[:, 2] = min(1, length - 1), self.fractions() * length
+        found = np.zeros((len(self.programs.ids), _SAMPLES), np.int64)
+        found[:, 1] = self.fractions() * length
         return found
+
+    def is_hoisted(self, values: Any) -> bool:
+        """Whether this place gave the same in the first iteration, so the loop need not redo it."""
+        first = self._first_values.setdefault(self.place, values)
+        return first is not values and first.shape == values.shape and bool((first == values).all())
 
     def assume(self, what: str, unknown: Tile, assumption: str) -> None:
         words = f"{self.source}: {what} depends on {unknown.why_unknown}, so {assumption}."
@@ -75,3 +87,30 @@ class Recorder:
         op.runs = op.runs + self.runs
         op.inputs.update(dict.fromkeys(inputs))
         return op
+
+
+class CloseRecorder(Recorder):
+    """Follows one typical program again, with every place of its tiles."""
+
+    def __init__(self, sampled: Recorder) -> None:
+        programs, runs = sampled.programs, [op.runs for op in ops_in(sampled.body) if op.access]
+        table = np.array([np.zeros(len(programs.ids)), *runs])
+        reach, work = (table > 0).sum(axis=0), table.sum(axis=0)
+        able = reach == reach.max()
+        able &= work >= np.median(work[able])  # a short one shows no steady state
+        typical = np.sort(programs.ids[able])[able.sum() * 3 // 7]  # away from edges and halves
+        super().__init__(sampled.grid, Programs(np.array([typical]), slice(1), np.ones(1)))
+        self._sampled = sampled
+        self.originals: dict[Op | Loop, Op] = {}
+
+    def fractions(self) -> Floats:
+        return np.zeros(1)
+
+    def places(self, length: int) -> Column:
+        return np.arange(length)[None, :]
+
+    def meet(self, new: T, *part: Hashable) -> T:
+        found = super().meet(new, *part)
+        if original := self._sampled._met.get((self.place, part)):
+            self.originals[found] = original
+        return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,10 @@ from numpy.typing import NDArray
 
 from stepwatch.recording.timeline import Column, Floats
 
+WARP = 32
+SECTOR, BURST, LINE = 32, 64, 128  # the bytes that a cache moves, that HBM moves, and under a tag
 IN_ORDER, _SPREAD = 1_056, 512
+ANY_ADDRESS = object()  # stands for each tensor whose address the launcher has taken
 _GOLDEN = 0.6180339887498949
 
 
@@ -49,15 +53,47 @@ class Buffer:
     integers: NDArray[Any] | None = None  # its values before the launch
 
 
+class Layout(NamedTuple):
+    """Along each axis: the neighbours that a thread owns, then lanes, then warps."""
+
+    own: tuple[int, ...] = ()
+    lanes: tuple[int, ...] = ()
+    warps: tuple[int, ...] = ()
+    is_of_a_dot: bool = False
+
+
+class Footprint(NamedTuple):
+    """Of one whole tile. The first three are summed over the warps' instructions."""
+
+    lines: float
+    requests: float  # sectors
+    turns: float  # an atomic's, at a sector
+    sectors: float
+    fresh: float  # sectors that this program has not touched before
+    far: float  # sectors that it last touched in another loop
+    bursts: float  # that the fresh sectors lie in
+    fresh_lines: float
+
+    @staticmethod
+    def dense(size: int) -> Footprint:
+        sectors, bursts, lines = (-(-size // unit) for unit in (SECTOR, BURST, LINE))
+        return Footprint(lines, sectors, sectors, sectors, sectors, 0, bursts, lines)
+
+
 @dataclass
 class Access:
     buffer: Buffer
-    row_bytes: int = 0  # that lie together in memory
-    waste: float = 1  # bytes moved for each that is wanted, since memory comes in sectors
+    footprint: Footprint
+    inner: int = -1  # the axis along which the compiler knows that it lies in memory
+    aligned: int = 1  # elements along it that could move at once, but for the mask
     vector_bytes: int = 16  # that a thread moves at once
     is_descriptor: bool = False  # the copy engine works its addresses out
     is_carried: bool = False  # its addresses stay in registers through a loop
+    is_of_floats: bool = False
+    is_fenced: bool = False  # an atomic that orders the accesses round it
     distinct: Floats | None = None  # at n - 1, the share of n programs' tiles that are different
+    lowest: float = np.inf  # of the offsets that were sampled
+    highest: float = -np.inf
 
 
 @dataclass(eq=False)
@@ -78,6 +114,20 @@ class Op:
     operand_type: str = ""
     operands: tuple[tuple[Op, ...], ...] = ()  # a dot's two
     access: Access | None = None
+    axes: tuple[int, ...] = ()  # along which a reduction or a scan works
+    keeps_shape: bool = False  # as a scan does
+    is_turned: bool = False  # a dot's second operand does not lie along the axis that is summed
+    layout: Layout = field(default_factory=Layout)
+    converts: tuple[Op, ...] = ()  # inputs that come in another layout, through shared memory
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        gone = () if self.keeps_shape else self.axes
+        return tuple(length for axis, length in enumerate(self.shape) if axis not in gone)
+
+    @property
+    def result_size(self) -> int:
+        return prod(self.result_shape)
 
 
 @dataclass(eq=False)
@@ -97,6 +147,14 @@ def items_in(body: list[Op | Loop]) -> Iterator[Op | Loop]:
 
 def ops_in(body: list[Op | Loop]) -> Iterator[Op]:
     return (each for each in items_in(body) if isinstance(each, Op))
+
+
+def loops_in(body: list[Op | Loop]) -> Iterator[Loop]:
+    return (each for each in items_in(body) if isinstance(each, Loop))
+
+
+def looped_in(body: list[Op | Loop]) -> set[Op]:
+    return {op for loop in body if isinstance(loop, Loop) for op in ops_in(loop.body)}
 
 
 class Compiled(NamedTuple):
@@ -119,3 +177,8 @@ class Launch:
     notes: tuple[str, ...] = ()  # what had to be assumed
     written: tuple[object, ...] = ()  # the tensors that it may write to
     compiled: Compiled | None = None
+    is_specialised: bool = False  # two groups of warps compute, and a third fetches
+
+    @property
+    def working_warps(self) -> int:
+        return self.warps * (1 + self.is_specialised)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -11,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch.errors import KernelError
+from stepwatch.sim.triton.axes import Axis, divisor_of
 from stepwatch.sim.triton.records import Buffer, Op
 
-ALIGNED = 16
-SAMPLES = 3  # along an axis: its first two places, and one that differs between programs
 _TYPE = re.compile(r"(?:\w+\.)*(bool|u?int|b?float|fp|bf)(\d*)(\w*)")
 
 
@@ -84,11 +84,9 @@ def dtype_of(given: object) -> DType | None:
 
 @dataclass(frozen=True)
 class Tile:
-    """`known` has an axis for the programs, and SAMPLES places along each of the tile's.
+    """`known` has an axis for the programs, and the recorder's places along each of the tile's.
 
-    A pointer's are offsets into its buffer. `divisor` is what the compiler can prove its values
-    are a multiple of or, for a run of consecutive ones, the first. `ragged` has the lengths of the
-    axes along which a mask may change anywhere. With both `known` and `why_unknown`, it is a guess.
+    A pointer's are offsets into its buffer. With both `known` and `why_unknown`, it is a guess.
     """
 
     shape: tuple[int, ...]
@@ -97,9 +95,10 @@ class Tile:
     why_unknown: str = ""
     made_by: tuple[Op, ...] = ()
     buffer: Buffer | None = None
-    divisor: int = 1
-    is_run: bool = False
-    ragged: tuple[int, ...] = ()
+    divisor: int = 1  # of all its values, as far as the compiler can prove
+    axes: tuple[Axis, ...] = ()  # if it can prove more
+    is_constant: bool = False  # the compiler has its value
+    inner: int = 0  # the axis along which it lay in memory, from the end. 0 if it was not loaded
     is_carried: bool = False  # from one iteration to the next, so it has to stay in registers
     put_off: int = 0  # instructions for each element, which an address would not cost
 
@@ -111,6 +110,10 @@ class Tile:
     def is_known(self) -> bool:
         return self.known is not None and not self.why_unknown
 
+    @property
+    def is_one(self) -> bool:
+        return self.is_constant and self.known is not None and self.known.item() == 1
+
     def needed(self, what: str) -> NDArray[Any]:
         if self.known is None or self.why_unknown:
             raise Unsupported(
@@ -121,6 +124,24 @@ class Tile:
     def at_rank(self, rank: int) -> NDArray[Any]:
         assert self.known is not None
         return self.known[(slice(None), *[None] * (rank - len(self.shape)))]
+
+    def along(self, shape: tuple[int, ...]) -> list[Axis]:
+        """Once it is broadcast to that shape."""
+        new = len(shape) - len(self.shape)
+        axes = self.axes or (Axis(1, self.divisor),) * len(self.shape)
+        return [
+            axes[at - new]
+            if at >= new and self.shape[at - new] == length
+            else Axis(1, self.divisor, length)
+            for at, length in enumerate(shape)
+        ]
+
+    def proved(self, axes: Iterable[Axis]) -> Tile:
+        axes = tuple(axes)
+        return replace(self, axes=axes, divisor=min(each.common_divisor for each in axes))
+
+    def reshaped(self, shape: tuple[int, ...], why: str) -> Tile:
+        return replace(self.forgotten(why), shape=shape, axes=(), inner=0)
 
     def forgotten(self, why: str) -> Tile:
         return replace(self, known=None, why_unknown=self.why_unknown or why)
@@ -153,10 +174,6 @@ class Descriptor:
         return BlockPointer(self.base, self.shape, self.strides, tuple(offsets), self.block_shape)
 
 
-def divisor_of(number: int) -> int:
-    return min(ALIGNED, number & -number) or ALIGNED
-
-
 def as_tile(value: object) -> Tile:
     if isinstance(value, Tile):
         return value
@@ -167,6 +184,7 @@ def as_tile(value: object) -> Tile:
             dtype,
             np.array([value % 2**63 if value >= 2**63 else value]),
             divisor=divisor_of(value),
+            is_constant=True,
         )
     if isinstance(value, float):
         return Tile((), FP32, np.array([value]))
@@ -184,15 +202,22 @@ def indexed(tile: Tile, index: tuple[Any, ...]) -> Tile:
     if any(each is not None and each != slice(None) for each in index):
         raise Unsupported("a tile can be indexed only with : and None")
 
-    def expanded(lengths: tuple[int, ...]) -> tuple[int, ...]:
-        rest = iter(lengths)
-        return (*(1 if each is None else next(rest, 1) for each in index), *rest)
+    def expanded(old: tuple[Any, ...], new: Any) -> tuple[Any, ...]:
+        rest = iter(old)
+        return (*(new if each is None else next(rest, new) for each in index), *rest)
 
     known = None if tile.known is None else tile.known[(slice(None), *index)]
-    ragged = tile.ragged and expanded(tile.ragged)
-    return replace(tile, shape=expanded(tile.shape), known=known, ragged=ragged)
+    axes = tile.axes and expanded(tile.axes, Axis(1, tile.divisor))
+    return replace(tile, shape=expanded(tile.shape, 1), known=known, axes=axes)
 
 
 def permuted(tile: Tile, order: tuple[int, ...]) -> Tile:
+    rank = len(order)
     known = None if tile.known is None else tile.known.transpose(0, *(1 + at for at in order))
-    return replace(tile, shape=tuple(tile.shape[at] for at in order), known=known, ragged=())
+    return replace(
+        tile,
+        shape=tuple(tile.shape[at] for at in order),
+        known=known,
+        axes=tile.axes and tuple(tile.axes[at] for at in order),
+        inner=tile.inner and order.index(rank + tile.inner) - rank,
+    )

@@ -1,18 +1,14 @@
-"""The addresses that meta tensors give as `data_ptr()`, and the way back from one to its tensor."""
+"""The addresses that meta tensors give as `data_ptr()`."""
 
 from __future__ import annotations
 
 import sys
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 _ALIGNED = 512  # as in PyTorch's allocator
 _FIRST = 1 << 48  # beyond the host's own addresses
-
-
-class Located(NamedTuple):
-    tensor: Any  # the whole storage, in one dimension
-    offset: int  # in bytes
 
 
 class _AddressSpace:
@@ -38,14 +34,9 @@ def address_of(storage: Any) -> int:
     return _space.start_of(storage)
 
 
-def locate(address: int, dtype: str = "uint8") -> Located | None:
-    """None unless it lies in a tensor that is still alive. `dtype` is PyTorch's name for a type."""
-    for storage, addresses in list(_space.ranges.items()):
-        if addresses.start <= address < addresses.stop:
-            torch = sys.modules["torch"]
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                kind = getattr(torch, dtype)
-                tensor = torch.empty(0, dtype=kind, device="meta")
-                tensor.set_(storage, 0, (storage.nbytes() // kind.itemsize,))
-            return Located(tensor, int(address) - addresses.start)
-    return None
+def addressed() -> list[Any]:
+    """A tensor over each living storage that has been given one."""
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        empty = partial(torch.empty, 0, dtype=torch.uint8, device="meta")
+        return [empty().set_(storage) for storage in list(_space.ranges)]

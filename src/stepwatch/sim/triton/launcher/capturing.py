@@ -17,6 +17,7 @@ from stepwatch.errors import KernelError
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.simulate import predicted_us
 from stepwatch.sim.triton import stand_in
+from stepwatch.sim.triton.launcher.addresses import addressed
 from stepwatch.sim.triton.launcher.compiling import CompiledKernel
 from stepwatch.sim.triton.launcher.cublas import without_cublas
 from stepwatch.sim.triton.launcher.diagnostics import CompilerError
@@ -28,7 +29,7 @@ from stepwatch.sim.triton.launcher.torch_tensors import on_meta
 from stepwatch.sim.triton.launcher.torch_work import TorchWork
 from stepwatch.sim.triton.launcher.triton_driver import driving
 from stepwatch.sim.triton.launches import NoBlocks, configurations, follow, named, source_function
-from stepwatch.sim.triton.records import Launch
+from stepwatch.sim.triton.records import ANY_ADDRESS, Launch
 
 _patching = threading.RLock()
 _MOST_TRIES = 4  # to compile an autotuner's configurations
@@ -69,6 +70,9 @@ class _Capture:
             self._lost_arrays.append(tensor)
         elif self._values and hasattr(tensor, "untyped_storage"):
             self._values.twins.forget(tensor)
+        elif self._values and tensor is ANY_ADDRESS:
+            for each in addressed():
+                self._forget(each)
 
     def _launch(self, kernel: Any, *given: Any, **options: Any) -> CompiledKernel:
         binary = CompiledKernel(kernel, given, options)

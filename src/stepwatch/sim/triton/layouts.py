@@ -1,0 +1,67 @@
+"""How Triton spreads each tile over a block's threads, and where it moves one between them."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import prod
+
+from stepwatch.sim.triton.records import WARP, Layout, Loop, Op, ops_in
+
+
+@cache
+def _blocked(shape: tuple[int, ...], inner: int, own: int, warps: int) -> Layout:
+    """Threads fill the inner axis first, and then the others from the last."""
+    rank, spare_lanes, spare_warps = len(shape), WARP, warps
+    owns, lanes, across = [1] * rank, [1] * rank, [1] * rank
+    for axis in sorted(range(rank), key=lambda axis: (axis != inner, -axis)):
+        owns[axis] = min(own, shape[axis]) if axis == inner else 1
+        lanes[axis] = min(spare_lanes, max(1, shape[axis] // owns[axis]))
+        across[axis] = min(spare_warps, max(1, shape[axis] // owns[axis] // lanes[axis]))
+        spare_lanes, spare_warps = spare_lanes // lanes[axis], spare_warps // across[axis]
+    return Layout(tuple(owns), tuple(lanes), tuple(across))
+
+
+def _of_a_dot(shape: tuple[int, ...], warps: int) -> Layout:
+    """A row of the result lies in four threads of one warp."""
+    batch, down = (1,) * (len(shape) - 2), min(warps, max(1, shape[-2] // 16))
+    return Layout((*batch, 1, 2), (*batch, 8, 4), (*batch, down, warps // down), is_of_a_dot=True)
+
+
+def _coalesce(accesses: list[Op], warps: int) -> None:
+    """Loads give each thread as many neighbours as the widest access of their shape does."""
+    widest: dict[object, int] = {}
+    for op in accesses:
+        assert op.access
+        key = op.shape, op.access.inner
+        widest[key] = max(widest.get(key, 1), op.access.aligned)
+    for op in accesses:
+        assert op.access
+        own = widest[op.shape, op.access.inner] if op.kind == "load" else op.access.aligned
+        own = min(own, max(1, prod(op.shape) // WARP // warps))
+        op.layout = _blocked(op.shape, op.access.inner, own, warps)
+        if not op.access.is_descriptor:
+            op.access.vector_bytes = min(op.access.vector_bytes, own * op.item_bytes)
+
+
+def lay_out(body: list[Op | Loop], warps: int) -> None:
+    """A large access or a dot fixes a layout. Other work takes its input's, or is free to adapt."""
+    ops, fixed = list(ops_in(body)), set[Op]()
+    _coalesce([op for op in ops if op.access], warps)
+    for op in ops:
+        size = prod(op.shape)
+        given = [each for each in op.inputs if each in fixed and each.result_size > 1]
+        alike = [each for each in given if each.result_shape == op.shape == each.shape]
+        if op.kind == "dot":
+            op.layout = _of_a_dot(op.shape, warps)
+        elif alike and not (op.access and size >= WARP * warps):
+            op.layout = max(alike, key=lambda each: each.layout.is_of_a_dot).layout
+        elif not op.access:
+            near = [e for e in ops if e.access and e.shape == op.shape]
+            op.layout = near[0].layout if near else _blocked(op.shape, len(op.shape) - 1, 1, warps)
+        if alike or op.kind == "dot" or (op.access and size >= WARP * warps):
+            fixed.add(op)
+        if op.kind != "dot" and size >= WARP * warps:
+            # A vector that was loaded by itself lies otherwise than a row of a matrix does.
+            spread = [e for e in given if len(e.shape) < len(op.shape) and e.kind != "reduce"]
+            differing = [each for each in alike if each.layout != op.layout]
+            op.converts = (*differing, *(e for e in spread if not e.layout.is_of_a_dot))
