@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.resources import Resources, tile_bytes
-from stepwatch.sim.triton.records import BURST, LINE, SECTOR, Access, Buffer, Launch, Op, ops_in
+from stepwatch.sim.triton.records import BURST, LINE, SECTOR, WARP, Access, Buffer, Launch, Op, ops_in
 
 
 class Route(NamedTuple):
@@ -32,6 +32,7 @@ class Bytes(NamedTuple):
     a_wave: float
     atomic: float  # that atomics touch
     chained: float  # how many atomics on floats one sector takes
+    spilled: float  # written, and read back
     holed: float  # in sectors that a wave writes only a part of
 
 
@@ -116,6 +117,9 @@ def routes(launch: Launch, found: Resources, gpu: Gpu) -> tuple[dict[Op, Route],
             totals["revisited"] += (
                 launch.blocks * op.passed * old * SECTOR * min(1, touched / own / launch.blocks)
             )
+    spills = 4 * found.spills * WARP * launch.warps
+    totals["spilled"] = 2 * spills * launch.blocks
+    totals["a_wave"] += spills * wave
     totals["moved"] = (
         launch.blocks * SECTOR * sum(op.passed * e.sectors for op, e in chosen.items())
     )

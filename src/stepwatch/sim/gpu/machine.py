@@ -86,6 +86,7 @@ class Timing(Table, frozen=True):
     shuffle_slots: Amount = 0.25
     dot_hold_share: Amount = 0.8
     turned_bytes: Amount = 6
+    spill_passes: Amount = 1
     local_bytes: Amount = 50
     atomic_cycles: Amount = 1.6
     atomic_sm_cycles: Amount = 2.1

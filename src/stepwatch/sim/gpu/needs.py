@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import IntEnum, auto
-from math import log2, prod
+from math import log2, prod, sqrt
 
-from stepwatch.sim.gpu.resources import tile_bytes
+from stepwatch.sim.gpu.resources import scratch_bytes, tile_bytes
 from stepwatch.sim.triton.records import LINE, WARP, Op
-
-_CONVERSION_ROUND_BYTES = 16_384
 
 
 class Need(IntEnum):
@@ -60,7 +58,7 @@ def _exchange(needs: Needs, words: float, steps: float, barriers: float = 0) -> 
 def through_shared_memory(needs: Needs, op: Op, warps: int) -> None:
     """A tile is written in one layout and read in another."""
     size = op.result_size * op.item_bytes
-    rounds = -(-size // _CONVERSION_ROUND_BYTES)
+    rounds = size / max(1, scratch_bytes(op))
     needs[Need.COPIES] += 2 * max(1, size / 16 / WARP / warps)
     needs[Need.LINES] += 2 * size / LINE
     _exchange(needs, 0, rounds, 2 * rounds)
@@ -93,7 +91,7 @@ def _across(needs: Needs, op: Op, each: float) -> None:
 
 def of_work(op: Op, warps: int, copies: int, is_fused: bool) -> Needs:
     """For anything but a dot. `is_fused` is of a product that goes into a fused multiply-add."""
-    needs, each = Needs(float), max(1, prod(op.shape) * copies / WARP / warps)
+    needs, each = Needs(float), max(1, op.repeated, prod(op.shape) * copies / WARP / warps)
     instructions = max(0, op.instructions - is_fused * min(1, op.item_bytes / 4))
     needs[Need.INSTRUCTIONS], needs[Need.STEPS] = each * instructions, instructions
     needs[Need.SPECIAL] = each * op.special * WARP * warps
@@ -101,5 +99,8 @@ def of_work(op: Op, warps: int, copies: int, is_fused: bool) -> Needs:
         _across(needs, op, each)
     if op.access:
         needs[Need.COPIES] = max(1, tile_bytes(op) / op.access.vector_bytes / WARP / warps)
+        if op.repeated > 1:
+            needs[Need.COPIES] = max(1, op.repeated / sqrt(op.access.aligned))
+            needs[Need.LINES] = needs[Need.COPIES] * warps
         needs[Need.FENCES] = needs[Need.COPIES] * op.access.is_fenced
     return needs

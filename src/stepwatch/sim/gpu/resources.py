@@ -11,6 +11,7 @@ from stepwatch.sim.triton.records import WARP, Launch, Op, looped_in, loops_in, 
 
 GROUP_WARPS, GROUP_ROWS = 4, 64
 _SMALLEST_ASYNC_BYTES, _REGISTER_UNIT = 4, 8
+_MOST_SCRATCH_BYTES = 16_384
 _SQUEEZE = 0.06  # the compiler gives up this share of its registers to fit one more block
 
 
@@ -39,6 +40,11 @@ def is_large(op: Op, warps: int) -> bool:
 
 def tile_bytes(op: Op) -> int:
     return prod(op.shape) * op.item_bytes
+
+
+def scratch_bytes(op: Op) -> int:
+    """A large tile changes its layout a part at a time."""
+    return min(op.result_size * op.item_bytes, _MOST_SCRATCH_BYTES)
 
 
 def _upstream(ops: list[Op], chosen: set[Op]) -> set[Op]:
@@ -109,9 +115,12 @@ def _shared_bytes(
         )
         for loop in loops_in(launch.body)
     ]
-    return (
-        sum(map(tile_bytes, lasting & in_shared)) + max(rings, default=0) + max(passing, default=0)
+    looping, after = (
+        max((scratch_bytes(e) for op in ops for e in op.converts if e not in ahead), default=0)
+        for ops in (looped, set(ops_in(launch.body)) - looped)
     )
+    for_dots = max(rings, default=0) + max([looping, *passing])
+    return max(after, sum(map(tile_bytes, lasting & in_shared)) + for_dots)
 
 
 def resources(launch: Launch, gpu: Gpu) -> Resources:

@@ -83,7 +83,7 @@ class Batch:
         room, b = t.l2_mib * 2**20, self._bytes
         whole, wave = b.distinct + b.written + 1, b.a_wave + 1
         evicted = 1 - 1 / (1 + (wave / room) ** 3)
-        read = b.distinct + (b.again + b.revisited) * evicted
+        read = b.distinct + (b.again + b.revisited + t.spill_passes * b.spilled) * evicted
         cold = 1 - 1 / (1 + (whole / (2 * room)) ** 4) if is_warm else np.ones(len(read))
         moved = read + b.written + 1
         if not is_warm:  # the flush's own writes leave L2, and as many of the launch's stay in it

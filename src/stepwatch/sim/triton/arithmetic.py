@@ -176,6 +176,7 @@ def _work(at: Recorder, name: str, tiles: list[Tile], shape: tuple[int, ...], dt
         instructions += sum(each.numel for each in narrow) / prod(shape)
     new = Op(name.rstrip("_"), "elementwise", at.source, shape, dtype.item_bytes)
     new.instructions, new.special = instructions, special
+    new.spread = {op: e.shape for e in tiles if 1 < e.numel < prod(shape) for op in e.made_by}
     return at.record(new, tiles)
 
 

@@ -152,6 +152,8 @@ class Interpreter(Evaluator):
         if blocks > len(self.at.runs) and any(as_tile(each).made_by for each in over[:3]):
             words = f"this loop's length is read for a sample of the {blocks:,} programs"
             self.at.notes[f"{self.at.source}: {words}, so a rare long one may be missed."] = None
+        if all(isinstance(each, int) for each in over[:3]) and trips.max() == 1:
+            return self._unrolled(node, [as_tile(over.start)])  # the compiler removes such a loop
         has_a_while = any(isinstance(each, ast.While) for each in ast.walk(node))
         if has_a_while and trips.max() <= _MOST_STEPPED:
             return self._stepped(node, trips, count)

@@ -62,6 +62,21 @@ def lay_out(body: list[Op | Loop], warps: int) -> None:
             fixed.add(op)
         if op.kind != "dot" and size >= WARP * warps:
             # A vector that was loaded by itself lies otherwise than a row of a matrix does.
-            spread = [e for e in given if len(e.shape) < len(op.shape) and e.kind != "reduce"]
+            spread = [each for each in op.spread if each in fixed and each.kind != "reduce"]
             differing = [each for each in alike if each.layout != op.layout]
             op.converts = (*differing, *(e for e in spread if not e.layout.is_of_a_dot))
+    _repeat(ops, fixed)
+
+
+def _repeat(ops: list[Op], fixed: set[Op]) -> None:
+    """Rather than move a small vector, each thread loads and works out the parts that it needs."""
+    for op in reversed(ops):
+        for each in op.inputs:
+            if each in fixed or each.kind not in ("load", "elementwise"):
+                continue
+            if shape := op.spread.get(each):
+                threads = map(prod, zip(op.layout.lanes[::-1], op.layout.warps[::-1], strict=True))
+                parts = (max(1, n / among) for n, among in zip(shape[::-1], threads, strict=False))
+                each.repeated = max(each.repeated, prod(parts))
+            elif op.kind == "elementwise" and each.result_size == op.result_size:
+                each.repeated = max(each.repeated, op.repeated)

@@ -117,6 +117,8 @@ class Op:
     axes: tuple[int, ...] = ()  # along which a reduction or a scan works
     keeps_shape: bool = False  # as a scan does
     is_turned: bool = False  # a dot's second operand does not lie along the axis that is summed
+    spread: dict[Op, tuple[int, ...]] = field(default_factory=dict)  # inputs that are broadcast
+    repeated: float = 0  # elements a thread, where a vector is worked out in a matrix's layout
     layout: Layout = field(default_factory=Layout)
     converts: tuple[Op, ...] = ()  # inputs that come in another layout, through shared memory
 
@@ -177,6 +179,7 @@ class Launch:
     notes: tuple[str, ...] = ()  # what had to be assumed
     written: tuple[object, ...] = ()  # the tensors that it may write to
     compiled: Compiled | None = None
+    unmeasured: tuple[str, ...] = ()  # what it uses, of which no kernel has been timed
     is_specialised: bool = False  # two groups of warps compute, and a third fetches
 
     @property
