@@ -1,14 +1,11 @@
 """The H100 machine against measured Triton tiles, beside a roofline and a fixed configuration.
 
 python benchmarks/triton_tiles.py          # on shapes that no fit has seen
-python benchmarks/triton_tiles.py --cross  # each fitted shape, from a fit without it
 python benchmarks/triton_tiles.py --h200   # that machine, on shapes that it has not seen
-python benchmarks/triton_tiles.py --fit    # prints the [timing] of h100.toml
 """
 
 import csv
 import gc
-import json
 import statistics
 import sys
 import time
@@ -16,24 +13,15 @@ from collections import defaultdict
 
 import numpy as np
 from common import HERE, print_table
-from msgspec import structs
 
 from stepwatch import sim
 from stepwatch.sim.calibration.kernels import Case
 from stepwatch.sim.calibration.machine_file import workload_of
-from stepwatch.sim.gpu.fitting import fit, weights_of
-from stepwatch.sim.gpu.machine import Timing
 from stepwatch.sim.gpu.timing import Batch
 from stepwatch.sim.machine import load_machine
 
-KERNELS, FOLDS = ("gemm", "attention"), 4
-WEIGHTS = {"triton_gemm": 1, "triton_attention": 1.6}  # kernels with fewer rows count for more
+KERNELS = ("gemm", "attention")
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
-# Round figures to start from, so that no fit starts at the answer.
-START = Timing(
-    4, 4, 600, 150, 3, 400, 400, 3, 20, 10, 50, 40, 0.3, 4, 128, 2048, 0.6, 60, 25, 64, 1.2, 0.2,
-    0.1, 100, 2, 12, 8, 4,
-)  # fmt: skip
 H100 = load_machine("h100")
 
 
@@ -47,22 +35,6 @@ def measured(prefix=""):
                 us = row["us"] and (float(row["us"]) + float(row["us_again"])) / 2
                 found[Case(f"triton_{kernel}", sizes[:3], sizes[3:])] = us or None
     return found
-
-
-def from_calibration():
-    """What the two kernels' tiles do not show: streaming, and dots of under 64 rows."""
-    rows = map(json.loads, (HERE / "h100" / "calibration.jsonl").read_text().splitlines())
-    cases = {Case(r["kernel"], tuple(r["problem"]), tuple(r["tiles"])): r["us"] for r in rows}
-    return {
-        c: us for c, us in cases.items() if not c.kernel.startswith("triton") or c.tiles[0] < 64
-    }
-
-
-def fitted(times, works):
-    cases, us = list(times), np.array(list(times.values()))
-    weights = weights_of(us, [case[:2] for case in cases])
-    weights *= [WEIGHTS.get(case.kernel, 4) for case in cases]
-    return fit(structs.replace(H100, timing=START), [works[case] for case in cases], us, weights)
 
 
 def predicted(cases, works, gpu):
@@ -100,24 +72,11 @@ def scores(times, guesses, kernel):
 
 
 def main(flags):
-    gpu, is_fitting = (
-        load_machine("h200") if "--h200" in flags else H100,
-        {"--fit", "--cross"} & {*flags},
-    )
-    everything = measured("" if is_fitting else "new_" if gpu is H100 else "h200_")
+    gpu = load_machine("h200") if "--h200" in flags else H100
+    everything = measured("new_" if gpu is H100 else "h200_")
     times = {case: us for case, us in everything.items() if us}
-    extra = from_calibration() if is_fitting else {}
-    works = {case: workload_of(case, H100) for case in (*everything, *extra)}
-    if "--fit" in flags:
-        for name, value in structs.asdict(fitted(times | extra, works).timing).items():
-            print(f"{name} = {value}")
-        return
-    guesses = {} if is_fitting else predicted(list(times), works, gpu)
-    shapes = list(dict.fromkeys(case[:2] for case in times))
-    for fold in range(FOLDS if is_fitting else 0):
-        held = [case for case in times if case[:2] in shapes[fold::FOLDS]]
-        rest = {case: us for case, us in times.items() if case[:2] not in shapes[fold::FOLDS]}
-        guesses |= predicted(held, works, fitted(rest | extra, works))
+    works = {case: workload_of(case, H100) for case in everything}
+    guesses = predicted(list(times), works, gpu)
     found = ((kernel, *scores(times, guesses, kernel)) for kernel in KERNELS)
     print_table(
         ("kernel", "median error", "first pick", "best of five", "roofline's error", "best fixed"),

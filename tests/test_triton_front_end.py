@@ -113,7 +113,10 @@ def test_the_tiles_that_are_moved_are_counted(how, n, tiles):
 )
 def test_how_a_load_lies_in_memory(how, n, vector_bytes, waste):
     access = accesses(how, n)[1][0].access
-    assert (access.vector_bytes, access.waste) == (vector_bytes, waste)
+    assert (access.vector_bytes, access.footprint.sectors) == (
+        vector_bytes,
+        pytest.approx(waste * BLOCK / 8, abs=1),
+    )
 
 
 @pytest.mark.parametrize(

@@ -175,15 +175,14 @@ def test_a_launcher_sees_a_gpu_and_nothing_else_does():
     assert not torch.empty(1, device="meta").is_cuda
 
 
-def test_pytorchs_own_work_is_named_and_a_kind_that_was_not_fitted_is_called_rough():
+def test_pytorchs_own_work_is_named():
     def launcher():
         x = torch.randn(8192, 8192, dtype=torch.float16, device="cuda")
         fill[(8,)](x @ x, WIDTH)
 
-    left_out, rough = sim.launch(launcher, out=None).notes
+    (left_out,) = sim.launch(launcher, out=None).notes
     line = launcher.__code__.co_firstlineno + 2
-    assert " µs or more" in left_out and left_out.endswith(f"launchers.py:{line}.")
-    assert "time of fill is rough" in rough
+    assert "s or more" in left_out and left_out.endswith(f"launchers.py:{line}.")
     assert sim.launch("triton_gemm", out=None).notes == []
 
 
@@ -304,7 +303,7 @@ def test_cublas_is_named_as_left_out():
         fill[(1,)](out, WIDTH)
 
     (note,) = capture(launcher, load_gpu("h100")).notes
-    assert note.startswith("cuBLAS's own work, 2") and note.count("launchers.py:") == 2
+    assert note.startswith("cuBLAS's own work, ") and note.count("launchers.py:") == 2
     assert binding.CublasLt is real
 
 

@@ -43,9 +43,10 @@ def test_shared_memory_is_the_compilers():
 
 
 @pytest.mark.parametrize("name", ["h100", "h200"])
-def test_a_machine_has_at_most_thirty_fitted_constants(name):
+def test_a_machine_has_at_most_thirty_constants_of_its_own(name):
     machine = load_machine(name)
     assert len(structs.astuple(machine.timing) + structs.astuple(machine.registers)) <= 30
+    assert machine.details == load_machine("h100").details
 
 
 def test_the_report_files_and_page_agree(tmp_path, capsys):

@@ -12,6 +12,7 @@ from stepwatch.sim.analysis.gpu_explanation import advise_gpu, busy_cycles, expl
 from stepwatch.sim.analysis.pipe_usage import UnitUsage
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.simulate import simulate_gpu
+from stepwatch.sim.machine import current
 from stepwatch.sim.result import Result
 from stepwatch.sim.simulation import Simulation
 from stepwatch.sim.tile.language.recording import OutsideKernelError, failure
@@ -39,12 +40,14 @@ class GpuResult(Result):
         return advise_gpu(self._simulation, found, self.cores) if found else []
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"launches": [each._asdict() for each in self.launches]}
+        launches = [each._asdict() for each in self.launches]
+        return super().to_dict() | {"error": self.error, "launches": launches}
 
 
 def run_triton(
     launcher: Callable[[], object], name: str, gpu: Gpu, is_warm: bool, compiles: bool
 ) -> GpuResult:
+    is_old, gpu = not gpu.details, current(gpu)
     try:
         launches, notes = capture(launcher, gpu, is_warm, compiles)
     except OutsideKernelError:
@@ -57,4 +60,6 @@ def run_triton(
         raise failure(error, name) from error
     if not launches:
         raise KernelError(f"{name} launches no Triton kernel, and {gpu.name} runs only those")
+    if is_old:
+        notes.append(f"{gpu.name} was fitted to an earlier model: run `stepwatch calibrate` again.")
     return GpuResult(simulate_gpu(name, launches, gpu, is_warm, notes), gpu.cores)

@@ -15,6 +15,7 @@ from stepwatch.files.decoding import brief, cause_of, converted
 from stepwatch.files.formats import FORMAT, check_format
 from stepwatch.files.reading import open_text
 from stepwatch.sim.gpu.machine import Gpu
+from stepwatch.sim.gpu.upgrading import upgraded
 from stepwatch.sim.simulation import Lane
 from stepwatch.sim.tables import Amount, Table
 
@@ -168,7 +169,12 @@ def load_gpu(machine: str | os.PathLike[str]) -> Gpu:
         raise BadArgumentError(
             f"a Triton kernel needs a GPU such as h100, and {found.name} is none"
         )
-    return found
+    return current(found)
+
+
+def current(gpu: Gpu) -> Gpu:
+    """As the model takes it, whichever release its file was written by."""
+    return gpu if gpu.details else upgraded(gpu, load_gpu("h100"))
 
 
 def for_cpp(machine: Machine | Gpu) -> Machine:

@@ -33,6 +33,7 @@ class Result(RunReport):
         self._program, self._simulation = program, simulation
         self.name, self.cores = simulation.name, simulation.cores
         self.total_cycles, self.time_us = simulation.total_cycles, simulation.time_us
+        self.error = simulation.error
         self.instructions, self.sync_events = simulation.instructions, simulation.sync_events
         self.problems: list[Problem] = list(simulation.problems)
         self.notes: list[str] = list(simulation.notes)

@@ -18,14 +18,18 @@ class Problem(NamedTuple):
     sources: tuple[str, ...] = ()  # each is `file:line`
 
 
-class Trial(NamedTuple):
-    """`time_us` is None for a configuration that cannot run."""
-
+class _Outcome(NamedTuple):
     params: dict[str, Any]
     time_us: float | None
     total_cycles: int | None
     limiting_pipe: str | None
     problems: list[Problem]
+
+
+class Trial(_Outcome):
+    """`time_us` is None for a configuration that cannot run. `error` is no part of the tuple."""
+
+    error: float | None = None
 
 
 class Role(IntEnum):
@@ -77,6 +81,7 @@ class GpuLaunch(NamedTuple):
     tail_share: float  # of its cycles, in which the busiest SM is not full
     busy: dict[str, float]  # the share of its cycles, for each pipe of the busiest SM, and HBM
     compiled: bool  # otherwise registers, spills and shared memory are estimates
+    error: float | None = None  # of its time, as for Simulation.error
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,14 @@ class Simulation:
         if any(problem.kind == "deadlock" or self.launches for problem in self.problems):
             return None
         return int(self.timeline.end.max(initial=0))
+
+    @property
+    def error(self) -> float | None:
+        """On a GPU, the truth is within a factor of 1 + error of the time, nine times in ten."""
+        times = [(each.time_us or 0, each.error or 0) for each in self.launches]
+        if not times or self.time_us is None:
+            return None
+        return sum(us * error for us, error in times) / sum(us for us, _ in times)
 
     @property
     def time_us(self) -> float | None:

@@ -36,7 +36,9 @@ def _trial(kernel: Found, settings: Settings, params: dict[str, Any]) -> Trial:
     if any(problem.kind in _CANNOT_RUN for problem in result.problems):
         return Trial(params, None, None, None, result.problems)
     pipe = result.explanation.limiting_pipe if result.explanation else None
-    return Trial(params, result.time_us, result.total_cycles, pipe, result.problems)
+    trial = Trial(params, result.time_us, result.total_cycles, pipe, result.problems)
+    trial.error = result.error
+    return trial
 
 
 def _start_worker(kernel: Kernel, settings: Settings) -> None:

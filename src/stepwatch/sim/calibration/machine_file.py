@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from stepwatch.sim.calibration.kernels import Case
-from stepwatch.sim.gpu.fitting import fit, weights_of
+from stepwatch.sim.gpu.fitting import fit, speeds_of
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.timing import Batch
 from stepwatch.sim.gpu.workload import Workload, workload
@@ -44,7 +44,8 @@ def calibrated(gpu: Gpu, measured: Sequence[tuple[Case, float]]) -> tuple[Gpu, f
         [workload_of(case, gpu) for case, _ in measured],
         np.array([us for _, us in measured]),
     )
-    found = fit(gpu, works, times, weights_of(times, [case[:2] for case, _ in measured]))
+    problems = [case[:2] for case, _ in measured]
+    found = fit(gpu, works, times, problems, speeds_of(times, problems))
     return found, float(np.median(np.abs(Batch(works, found).times_us(found.timing) / times - 1)))
 
 
@@ -53,6 +54,6 @@ def as_toml(gpu: Gpu, comment: str) -> str:
     for key, value in structs.asdict(gpu).items():
         if hasattr(value, "__struct_fields__"):
             tables += ["", f"[{key}]", *(f"{k} = {v}" for k, v in structs.asdict(value).items())]
-        else:
+        elif value is not None:
             lines.append(f"{key} = {json.dumps(value)}")
     return "\n".join([*lines, *tables, ""])

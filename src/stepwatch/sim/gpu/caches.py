@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.resources import Resources, tile_bytes
-from stepwatch.sim.triton.records import BURST, LINE, SECTOR, WARP, Access, Buffer, Launch, Op, ops_in
+from stepwatch.sim.triton.records import (
+    BURST,
+    LINE,
+    SECTOR,
+    WARP,
+    Access,
+    Buffer,
+    Launch,
+    Op,
+    ops_in,
+)
 
 
 class Route(NamedTuple):

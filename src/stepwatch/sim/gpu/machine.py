@@ -9,6 +9,7 @@ from msgspec import Meta
 from stepwatch.sim.tables import Amount, Table
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
+Share = Annotated[float, Meta(ge=0, le=10)]
 
 
 class Limits(Table, frozen=True):
@@ -62,6 +63,11 @@ class Timing(Table, frozen=True):
     shuffle_cycles: Amount
     spill_cycles: Amount
     accumulator_spill_cycles: Amount
+
+
+class Details(Table, frozen=True):
+    """How Hopper's SMs behave, which `calibrate` leaves alone. Fits start at the defaults."""
+
     sharing_growth: Amount = 0.1
     drift_power: Amount = 0.3
     tensor_overlap: Amount = 0.2
@@ -95,6 +101,19 @@ class Timing(Table, frozen=True):
     fence_cycles: Amount = 2000
 
 
+class Errors(Table, frozen=True):
+    """What each doubt adds to the logarithm of a time's error. The defaults are wide."""
+
+    always: Share = 0.2
+    on_the_sm: Share = 0.2
+    waiting: Share = 0.3
+    scattered: Share = 0.2
+    spills: Share = 0.4
+    unsure_spills: Share = 0.5
+    estimated: Share = 0.1
+    repeated: Share = 0.3
+
+
 class Gpu(Table, frozen=True):
     format: int
     kind: Literal["gpu"]
@@ -104,3 +123,5 @@ class Gpu(Table, frozen=True):
     limits: Limits
     registers: Registers
     timing: Timing
+    details: Details | None = None
+    error: Errors | None = None

@@ -73,7 +73,7 @@ def _across(needs: Needs, op: Op, each: float) -> None:
         by_lanes = sum(steps[inside : inside + lane_bits])
         by_warps = sum(steps[inside + lane_bits :][: round(log2(warps))])
         _exchange(needs, each * (by_lanes + 12 * by_warps), by_lanes + 3 * by_warps, 3 * by_warps)
-    elif op.name == "scan":
+    elif op.name in ("cumsum", "cumprod", "associative_scan"):
         chunks = max(1, each / own)
         _exchange(needs, chunks * (log2(lanes) + (lanes > 1)), log2(lanes) + (lanes > 1))
         if warps > 1:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepwatch.recording.timeline import Floats
-from stepwatch.sim.gpu.cautions import cautions
 from stepwatch.sim.gpu.drawing import LANES, drawn
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.timing import PIPES, Batch
+from stepwatch.sim.gpu.uncertainty import cautions, errors
 from stepwatch.sim.gpu.workload import Workload, workload
 from stepwatch.sim.simulation import GpuLaunch, Problem, Simulation, Traffic
 from stepwatch.sim.triton.records import Launch, ops_in
@@ -44,6 +44,7 @@ def simulate_gpu(
     works, t = [workload(each, gpu) for each in launches], gpu.timing
     timed = Batch(works, gpu).time(t, is_warm)
     cycles, cycles_a_us = np.ceil(timed.total).astype(np.int64).tolist(), 1e3 * gpu.clock_ghz
+    shares = errors(works, timed, gpu).tolist()
     facts = [
         GpuLaunch(
             launch.name,
@@ -51,7 +52,7 @@ def simulate_gpu(
             launch.warps,
             launch.stages,
             found.registers,
-            launch.compiled.spills if launch.compiled else found.spills,
+            found.spills,
             found.shared_bytes,
             found.resident,
             found.limited_by,
@@ -61,6 +62,7 @@ def simulate_gpu(
             float(timed.last_round[i]),
             dict(zip(PIPES, np.clip(timed.busy[i] / cycles[i], 0, 1).tolist(), strict=True)),
             launch.compiled is not None,
+            shares[i] if found.resident else None,
         )
         for i, (launch, found) in enumerate((each.launch, each.resources) for each in works)
     ]
@@ -97,5 +99,5 @@ def simulate_gpu(
         [_overflow(each, gpu) for each in works if not each.resources.resident],
         sources.__getitem__,
         facts,
-        notes=[*notes, *cautions(launches)],
+        notes=[*notes, *cautions(works)],
     )

@@ -15,7 +15,7 @@ from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Sh
 from stepwatch.report.page.timeline_data import timeline_data
 from stepwatch.sim.analysis.explanation import THE_END, Explanation, lane_name
 from stepwatch.sim.analysis.pipe_usage import by_track, core_ends
-from stepwatch.sim.output.text import launch_words
+from stepwatch.sim.output.text import launch_words, range_words
 from stepwatch.sim.output.trace import simulated_trace
 from stepwatch.sim.simulation import GpuLaunch, Simulation
 from stepwatch.words import counted
@@ -54,6 +54,8 @@ def _figures(simulation: Simulation, found: Explanation | None) -> list[Figure]:
         ),
         Figure("Total cycles", f"{total:,}", f"{simulation.instructions:,} instructions"),
     ]
+    if likely := range_words(simulation):
+        figures.insert(1, Figure("Error", *likely.split(", so ")))
     if found and found.roofline_cycles:
         share = f"{found.roofline_cycles / total:.0%}"
         figures.append(Figure("Of the roofline", share, f"which {found.roofline_bound} sets"))

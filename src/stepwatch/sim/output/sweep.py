@@ -11,7 +11,12 @@ from stepwatch.sim.simulation import Trial
 
 
 def sweep_record(trials: list[Trial]) -> dict[str, Any]:
-    results = [each._asdict() | {"problems": problem_dicts(each.problems)} for each in trials]
+    results = [
+        each._asdict()
+        | {"problems": problem_dicts(each.problems)}
+        | ({"error": each.error} if each.error else {})
+        for each in trials
+    ]
     return {"format": FORMAT, "results": results}
 
 
@@ -22,14 +27,17 @@ def sweep_text(trials: list[Trial]) -> str:
     varied = [name for name in first if any(t.params[name] != first[name] for t in trials)] or list(
         first
     )
-    rows = [[*varied, "time (us)", "vs best sound", "limit", "problems"]]
+    has_errors = any(trial.error for trial in trials)
+    rows = [[*varied, "time (us)", "vs best sound", *["error"] * has_errors, "limit", "problems"]]
     messages: dict[str, str] = {}
-    for params, time_us, _, pipe, problems in trials:
+    for trial in trials:
+        params, time_us, _, pipe, problems = trial
         times = (
             ["-", "-"]
             if time_us is None
             else [f"{time_us:.2f}", f"{time_us / best:.2f}" if best else "-"]
         )
+        times += [f"{trial.error:.0%}" if trial.error else "-"] * has_errors
         kinds = ", ".join(dict.fromkeys(problem.kind for problem in problems))
         rows.append([*(str(params[name]) for name in varied), *times, pipe or "-", kinds])
         messages |= {each.kind: each.message for each in problems if each.kind not in messages}

@@ -48,10 +48,22 @@ def _heading(simulation: Simulation) -> Iterator[str]:
             f", with {simulation.launch_us:g} us for the launch" if simulation.launch_us else ""
         )
         yield f"Time         : {time_us:.2f} us, estimated{launch}"
+    if likely := range_words(simulation):
+        yield f"Error        : {likely.replace('µs', 'us')}"
     cache = "with the L2 model" if simulation.traffic.has_cache else "no cache model"
     yield f"Machine      : {simulation.machine} at {simulation.clock_ghz:g} GHz, {cache}"
     for each in simulation.launches:
-        yield from _wrapped(launch_words(each), "Launch       : ")
+        is_a_part = len(simulation.launches) > 1 and each.time_us
+        own = f". {each.time_us:,.1f} us, with an error of {each.error:.0%}" if is_a_part else ""
+        yield from _wrapped(launch_words(each) + own, "Launch       : ")
+
+
+def range_words(simulation: Simulation) -> str:
+    if not ((error := simulation.error) and (us := simulation.time_us)):
+        return ""
+    return (
+        f"{error:.0%}, so {us / (1 + error):,.1f} to {us * (1 + error):,.1f} µs, nine times in ten"
+    )
 
 
 def launch_words(launch: GpuLaunch) -> str:

@@ -174,6 +174,8 @@ def _work(at: Recorder, name: str, tiles: list[Tile], shape: tuple[int, ...], dt
     if dtype.is_floating():  # narrower operands are widened first
         narrow = (e for e in tiles if e.made_by and 1 < e.dtype.bits < dtype.bits)
         instructions += sum(each.numel for each in narrow) / prod(shape)
+    if dtype == DType("fp", 64) and instructions > 4:
+        at.unmeasured[f"fp64 {name}"] = None
     new = Op(name.rstrip("_"), "elementwise", at.source, shape, dtype.item_bytes)
     new.instructions, new.special = instructions, special
     new.spread = {op: e.shape for e in tiles if 1 < e.numel < prod(shape) for op in e.made_by}

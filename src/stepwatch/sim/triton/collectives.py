@@ -36,8 +36,8 @@ def _across(name: str, at: Recorder, tile: Tile, axis: int | None, cost: float) 
     return replace(found, shape=tile.shape)
 
 
-def _scan(at: Recorder, input: Tile, axis: int = 0, *_: Any, **__: Any) -> Tile:
-    return _across("scan", at, input, axis, 2)
+def _scan(name: str, at: Recorder, input: Tile, axis: int = 0, *_: Any, **__: Any) -> Tile:
+    return _across(name, at, input, axis, 2)
 
 
 def _cost_of(combine: Any, operands: int) -> float:
@@ -56,7 +56,7 @@ def _custom(
         if name == "reduce":
             found.append(arithmetic.reduction(at, name, tile, axis, keep_dims, cost))
         else:
-            found.append(_across("scan", at, tile, axis, 2 * cost))
+            found.append(_across(name, at, tile, axis, 2 * cost))
     return tuple(found) if isinstance(input, tuple) else found[0]
 
 
@@ -90,7 +90,7 @@ def _softmax(at: Recorder, x: Tile, dim: int | None = None, **_: Any) -> Tile:
 
 COLLECTIVES: dict[str, Any] = {
     **{n: partial(_reduce, n) for n in ("sum", "max", "min", "argmax", "argmin", "xor_sum")},
-    **dict.fromkeys(("cumsum", "cumprod"), _scan),
+    **{name: partial(_scan, name) for name in ("cumsum", "cumprod")},
     **{name: partial(_custom, name) for name in ("reduce", "associative_scan")},
     "reduce_or": partial(_reduce, "xor_sum"),
     "sort": _sort,

@@ -334,7 +334,7 @@ def _dot_scaled(
     **_: Any,
 ) -> Tile:
     """Hopper has no such instruction, so each side is widened to bf16 and scaled first."""
-    sides, place = [], at.place
+    sides, place, at.unmeasured["dot_scaled"] = [], at.place, None
     for tile, scale, kind, axis in (
         (lhs, lhs_scale, lhs_format, 1),
         (rhs, rhs_scale, rhs_format, 0),

@@ -184,6 +184,8 @@ def follow(
         at.body,
         tuple(at.notes),
         tuple(each.tensor for each in at.written),
+        is_guessed=at.is_guessed,
+        unmeasured=tuple(at.unmeasured),
         is_specialised=is_specialised,
     )
 

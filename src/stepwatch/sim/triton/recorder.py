@@ -16,6 +16,7 @@ from stepwatch.sim.triton.values import Tile, Uncompilable, Unsupported
 T = TypeVar("T", Op, Loop)
 _MOST_INSTRUCTIONS = 20_000
 _MOST_ELEMENTS = 1 << 20
+_UNMEASURED = {"gather", "histogram", "flip", "fp64", "tf32x3", "bf16x3", "bf16x6"}
 _SAMPLES = 2  # along an axis: its first place, and one that differs between programs
 
 
@@ -32,6 +33,8 @@ class Recorder:
         self.notes: dict[str, None] = {}
         self.written: dict[Buffer, None] = {}
         self.addressed: dict[Hashable, Buffer] = {}  # for pointers that are made from numbers
+        self.is_guessed = False
+        self.unmeasured: dict[str, None] = {}
         self.touches: list[Touch] = []
         self.stretch = 0  # counts the starts and ends of loops
         self.asks_for_specialised_warps = False
@@ -57,7 +60,7 @@ class Recorder:
 
     def assume(self, what: str, unknown: Tile, assumption: str) -> None:
         words = f"{self.source}: {what} depends on {unknown.why_unknown}, so {assumption}."
-        self.notes[words] = None
+        self.notes[words], self.is_guessed = None, True
 
     def meet(self, new: T, *part: Hashable) -> T:
         found: T = self._met.setdefault((self.place, part), new)
@@ -72,6 +75,8 @@ class Recorder:
             raise Uncompilable(
                 f"Triton allows a tile {_MOST_ELEMENTS:,} elements, and this is {new.shape}"
             )
+        if new.name in _UNMEASURED or new.operand_type in _UNMEASURED:
+            self.unmeasured[f"{new.operand_type} {new.name}".strip()] = None
         earlier = [op for at, tile in enumerate(inputs) for op in self._makers(tile, new.name, at)]
         return self._ran(self.meet(new, new.name), earlier)
 

@@ -179,6 +179,7 @@ class Launch:
     notes: tuple[str, ...] = ()  # what had to be assumed
     written: tuple[object, ...] = ()  # the tensors that it may write to
     compiled: Compiled | None = None
+    is_guessed: bool = False  # an address, a mask or a branch of it
     unmeasured: tuple[str, ...] = ()  # what it uses, of which no kernel has been timed
     is_specialised: bool = False  # two groups of warps compute, and a third fetches
 
