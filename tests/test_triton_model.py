@@ -1,4 +1,4 @@
-"""What the GPU model makes of layouts, caches, atomics and ragged work, and the errors it states."""
+"""What the GPU model makes of layouts, caches, atomics and ragged work, and its stated errors."""
 
 import json
 import runpy

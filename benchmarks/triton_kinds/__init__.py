@@ -6,7 +6,8 @@ from importlib import import_module
 from triton_kinds.corpus import KINDS
 
 FITTED = ["pointwise", "reductions", "scans", "movement", "products", "attention", "generated"]
-UNSEEN = ["unseen_memory", "unseen_dots"]
+FITTED += ["fused", "fused_dots"]
+UNSEEN = ["held_out_memory", "held_out_dots"]
 FAMILIES = FITTED + UNSEEN
 
 

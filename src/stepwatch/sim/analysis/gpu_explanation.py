@@ -20,6 +20,9 @@ _CURES = {
     "shared memory": "use a wider tile, so that each operand is read less often",
     "block dispatch": "give each program more work",
     "HBM": "move fewer bytes, by fusing kernels or with a narrower type",
+    "L1": "give neighbouring threads neighbouring addresses, and reduce along the last axis",
+    "L2": "write whole rows of 128 bytes or more",
+    "atomics": "add up within each program first, and spread the rest over more addresses",
 }
 _CURED_BY_LARGER_TILES = ("LSU", "shared memory", "block dispatch")
 

@@ -13,15 +13,14 @@ from stepwatch.sim.gpu.caches import Route
 from stepwatch.sim.gpu.needs import Need, Needs, of_work, through_shared_memory
 from stepwatch.sim.gpu.ordering import fused, in_issue_order
 from stepwatch.sim.gpu.resources import (
-    GROUP_ROWS,
-    GROUP_WARPS,
     Resources,
-    is_large,
     tile_bytes,
 )
+from stepwatch.sim.triton.layouts import GROUP_ROWS, GROUP_WARPS, copies_of, is_large
 from stepwatch.sim.triton.records import LINE, SECTOR, WARP, Launch, Loop, Op, looped_in, ops_in
 
 WARPS, MEMORY, TENSOR = range(3)
+_FREE_PREDICATES = 4
 _SLOWER_THAN_FP16 = {"fp8": 0.5, "int8": 0.5, "tf32": 2, "tf32x3": 6, "fp64": 16}
 
 
@@ -48,17 +47,6 @@ class Block:
         return float(
             sum({op: size for op, size in zip(self.ops, sizes, strict=True) if size}.values())
         )
-
-
-def _down(rows: int, columns: int, warps: int) -> int:
-    """How many warps share a small dot's rows. Each one's part is kept near square."""
-    down = across = 1
-    while down * across < warps:
-        if rows // down >= max(32, columns // across):
-            down *= 2
-        else:
-            across *= 2
-    return down
 
 
 class _Builder:
@@ -107,7 +95,7 @@ class _Builder:
 
     def _work(self, op: Op) -> Needs:
         warps = self._launch.working_warps
-        needs = of_work(op, warps, self._found.copies.get(op, 1), op in self._fused)
+        needs = of_work(op, warps, op in self._fused)
         for each in op.converts:
             if each not in self._found.ahead and self._converted.setdefault(each, op) is op:
                 through_shared_memory(needs, each, warps)
@@ -138,19 +126,24 @@ class _Builder:
         elif op.kind == "load" and op in self._looped:
             words = size / 4 / WARP / self._launch.warps
             needs[Need.SERIAL] = words / 4 * min(1, words / found.registers)
+        if op.kind == "load" and access.vector_bytes == op.item_bytes and not is_async:
+            needs[Need.NARROW] = max(
+                0, prod(op.shape) / WARP / self._launch.warps - _FREE_PREDICATES
+            )
         needs[Need.TO_L2], needs[Need.TO_HBM], needs[Need.IF_EVICTED] = route[1:]
         needs[Need.EXPOSED] = 1 / found.ahead[op] / self._together if op in found.ahead else 0
         return self._add(MEMORY, op, needs, (issue, NOTHING), share)
 
     def _dot(self, op: Op, share: float) -> int:
         found, warps, (rows, columns) = self._found, self._launch.working_warps, op.shape[-2:]
-        operands, copies = [each for side in op.operands for each in side], found.copies.get(op, 1)
+        operands, copies = [each for side in op.operands for each in side], copies_of(op)
         macs, large = prod(op.shape) * op.length * copies, is_large(op, warps)
         needs = Needs(float, {Need.DOT_BARRIERS: 1.0})
         needs[Need.ACCUMULATOR_SPILLS] = found.spilled_accumulator
         needs[Need.SPILLS] = found.looped_spills / self._dots
         for each in operands:
-            if each.kind != "load" and each in found.in_shared:
+            has_whole_rows = each.layout.is_of_a_dot and each.layout.warps[-1] == 1
+            if each.kind != "load" and (each in found.in_shared or not has_whole_rows):
                 through_shared_memory(needs, each, warps)
         if op.operand_type == "fp32":
             needs[Need.INSTRUCTIONS] = 1.3 * macs / WARP / warps  # with its reads of shared memory
@@ -164,13 +157,9 @@ class _Builder:
         a_side: float = rows * splits * any(each in found.in_shared for each in op.operands[0])
         b_side = columns * copies * max(1, rows // GROUP_ROWS)
         if not large:  # each warp reads its own parts into registers
-            down = (
-                min(warps, max(1, rows // 16))
-                if op in found.copies
-                else _down(rows, columns, warps)
-            )
-            a_side, b_side = bool(a_side) * rows * warps // down / copies, columns * down * copies
-            needs[Need.SHUFFLES] += width * (a_side + b_side) / 16 / WARP / warps
+            down = op.layout.warps[-2]
+            a_side, b_side = bool(a_side) * rows * copies * warps / down, columns * down
+            needs[Need.INSTRUCTIONS] += width * (a_side + b_side) / 16 / WARP / warps
             needs[Need.SHUFFLE_STEPS] += 1
         issue, needs = self._issue(op, needs, operands, share), Needs(float)
         needs[Need.MACS if large else Need.SMALL_MACS] = macs * slower

@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from math import log2, prod, sqrt
 
 from stepwatch.sim.gpu.resources import scratch_bytes, tile_bytes
+from stepwatch.sim.triton.layouts import copies_of
 from stepwatch.sim.triton.records import LINE, WARP, Op
 
 
@@ -27,6 +28,7 @@ class Need(IntEnum):
     LOCAL_BYTES = auto()  # spilled once
     FENCES = auto()
     LINES = auto()  # that L1 looks up, over the block
+    CONFLICTS = auto()  # turns that are lost at the banks of shared memory
     LOAD_BYTES = auto()
     SHORT_ROWS = auto()  # lines beyond those that the bytes would fill
     ASYNC_BYTES = auto()
@@ -43,6 +45,7 @@ class Need(IntEnum):
     TO_HBM = auto()
     IF_EVICTED = auto()
     SERIAL = auto()  # its instructions that may wait for each other, for want of registers
+    NARROW = auto()  # its instructions, if they move single elements
     EXPOSED = auto()  # a pipelined load's latency, spread over the iterations that it is ahead
 
 
@@ -85,13 +88,17 @@ def _across(needs: Needs, op: Op, each: float) -> None:
         _exchange(needs, results * log2(lanes), log2(lanes))
         if warps > 1:
             _exchange(needs, 2 * results + 2 + log2(warps), 2 + log2(warps), 3)
+            # Each result's partial sums lie side by side, so lanes meet in the same banks.
+            writers, stride = prod(op.layout.lanes) / lanes, warps * prod(op.layout.own) / own
+            conflicts = max(1, writers * min(1, stride / WARP))
+            needs[Need.CONFLICTS] = 2 * results * (conflicts - 1) * prod(op.layout.warps)
     needs[Need.INSTRUCTIONS] += needs[Need.SHUFFLES] * min(op.instructions, 4)
     needs[Need.STEPS] = op.instructions * min(each, op.length / lanes / warps)
 
 
-def of_work(op: Op, warps: int, copies: int, is_fused: bool) -> Needs:
+def of_work(op: Op, warps: int, is_fused: bool) -> Needs:
     """For anything but a dot. `is_fused` is of a product that goes into a fused multiply-add."""
-    needs, each = Needs(float), max(1, op.repeated, prod(op.shape) * copies / WARP / warps)
+    needs, each = Needs(float), max(1, op.repeated, prod(op.shape) * copies_of(op) / WARP / warps)
     instructions = max(0, op.instructions - is_fused * min(1, op.item_bytes / 4))
     needs[Need.INSTRUCTIONS], needs[Need.STEPS] = each * instructions, instructions
     needs[Need.SPECIAL] = each * op.special * WARP * warps

@@ -7,9 +7,9 @@ from math import ceil, prod
 
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.registers import estimate, pressure
+from stepwatch.sim.triton.layouts import copies_of, is_large
 from stepwatch.sim.triton.records import WARP, Launch, Op, looped_in, loops_in, ops_in
 
-GROUP_WARPS, GROUP_ROWS = 4, 64
 _SMALLEST_ASYNC_BYTES, _REGISTER_UNIT = 4, 8
 _MOST_SCRATCH_BYTES = 16_384
 _SQUEEZE = 0.06  # the compiler gives up this share of its registers to fit one more block
@@ -19,7 +19,6 @@ _SQUEEZE = 0.06  # the compiler gives up this share of its registers to fit one 
 class Resources:
     ahead: dict[Op, int]  # how many iterations early each pipelined load is issued
     in_shared: frozenset[Op]  # what a dot reads from shared memory
-    copies: dict[Op, int]  # warps beyond a dot's rows repeat its work, and what follows from it
     registers: int
     spills: int  # registers a thread
     looped_spills: int  # of those, in every iteration
@@ -27,15 +26,6 @@ class Resources:
     shared_bytes: int
     resident: int  # blocks on an SM at once. 0 if it cannot run
     limited_by: str
-
-
-def is_large(op: Op, warps: int) -> bool:
-    """Whether a dot can use Hopper's asynchronous instruction, for four warps."""
-    return (
-        warps % GROUP_WARPS == 0
-        and op.shape[-2] % GROUP_ROWS == 0
-        and op.operand_type not in ("fp32", "fp64")
-    )
 
 
 def tile_bytes(op: Op) -> int:
@@ -67,27 +57,6 @@ def _pipelined(launch: Launch) -> dict[Op, int]:
             if op.kind == "load" and is_wide and (loop.stages or op in feeding):
                 ahead[op] = stages - 1
     return ahead
-
-
-def _copies(ops: list[Op], warps: int) -> dict[Op, int]:
-    """Where one dot feeds another, every warp takes 16 whole rows."""
-    after_a_dot: dict[Op, set[Op]] = {}
-    chained: set[Op] = set()
-    for op in ops:
-        after_a_dot[op] = (
-            {op} if op.kind == "dot" else set().union(*(after_a_dot.get(e, ()) for e in op.inputs))
-        )
-        if op.operands and (
-            earlier := set().union(*(after_a_dot.get(e, ()) for e in op.operands[0]))
-        ):
-            chained |= earlier | {op}
-    found = {op: max(1, 16 * warps // op.shape[-2]) for op in chained}
-    for op in [*ops, *ops]:
-        if op.kind in ("elementwise", "reduce") and (
-            own := [found[e] for e in op.inputs if e in found]
-        ):
-            found[op] = max(own)
-    return found
 
 
 def _shared_bytes(
@@ -125,7 +94,7 @@ def _shared_bytes(
 
 def resources(launch: Launch, gpu: Gpu) -> Resources:
     ops, threads, limits = list(ops_in(launch.body)), WARP * launch.working_warps, gpu.limits
-    ahead, copies = _pipelined(launch), _copies(ops, launch.working_warps)
+    ahead = _pipelined(launch)
     dots = [op for op in ops if op.operands]
     in_shared = {e for op in dots for e in op.operands[1]} | {
         e for op in dots for e in op.operands[0] if e.kind == "load"
@@ -140,7 +109,7 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
         ):
             return 0
         size = op.result_size * op.item_bytes
-        return max(1, size * copies.get(op, 1) / 4 / threads)
+        return max(1, size * copies_of(op) / 4 / threads)
 
     live = pressure(launch, {op: held(op) for op in ops})
     wanted = estimate(
@@ -182,7 +151,6 @@ def resources(launch: Launch, gpu: Gpu) -> Resources:
     return Resources(
         ahead,
         frozenset(in_shared),
-        copies,
         registers,
         spills,
         looped_spills,

@@ -13,8 +13,8 @@ from stepwatch.sim.gpu.block import MEMORY, TENSOR, WARPS, Block
 from stepwatch.sim.gpu.caches import Bytes
 from stepwatch.sim.gpu.machine import Details, Gpu, Timing
 from stepwatch.sim.gpu.needs import Need
-from stepwatch.sim.gpu.resources import GROUP_WARPS
 from stepwatch.sim.gpu.workload import Workload
+from stepwatch.sim.triton.layouts import GROUP_WARPS
 from stepwatch.sim.triton.records import WARP
 
 PIPES = (
@@ -105,6 +105,7 @@ class Batch:
         issuing += spills + turning + need[Need.HELD_MACS] / t.macs * d.dot_hold_share
         issuing += need[Need.BARRIERS] * d.plain_barrier_cycles + need[Need.FENCES] * d.fence_cycles
         issuing += need[Need.DOT_BARRIERS] * t.barrier_cycles
+        issuing += (conflicts := need[Need.CONFLICTS] * d.conflict_cycles)
         moving = need[Need.ASYNC_BYTES] / t.load_bytes + need[Need.ASYNC_SHORT_ROWS] * t.row_cycles
         moving += (
             need[Need.LOAD_BYTES] / d.plain_load_bytes + need[Need.SHORT_ROWS] * d.plain_row_cycles
@@ -125,7 +126,7 @@ class Batch:
             "TENSOR": tensor,
             "LSU": moving + spills,
             "shared memory": shared + turning,
-            "L1": lines + need[Need.SHUFFLES] * warps,
+            "L1": lines + conflicts + need[Need.SHUFFLES] * warps,
         }
 
     def _common(self, t: Timing, d: Details, hbm_bytes: Floats) -> dict[str, Floats]:
@@ -169,7 +170,7 @@ class Batch:
         need, own = self._needs, self._own
         from_hbm = need[Need.TO_HBM] * cold[own] + need[Need.IF_EVICTED] * evicted[own]
         latency = need[Need.TO_L2] * t.l2_latency_cycles + from_hbm * t.hbm_latency_cycles
-        latency *= 1 + need[Need.SERIAL] * d.serial_share
+        latency *= 1 + need[Need.SERIAL] * d.serial_share + need[Need.NARROW] * d.narrow_share
         latency += (need[Need.ASYNC_BYTES] > 0) * d.async_latency_cycles
         done = self._schedule(duration, latency + _L1_LATENCY_CYCLES, t.dot_latency_cycles)
         ends = np.maximum.reduceat(done.end, self._firsts) + np.add.reduceat(

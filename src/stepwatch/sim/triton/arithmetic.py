@@ -138,6 +138,9 @@ def elementwise(at: Recorder, name: str, *given: Any) -> Tile:
         is_index = False
     if not is_index:
         op = _work(at, name, tiles, shape, dtype)
+        if name in _EXACT and not why:  # floats from indices may become indices again
+            known = _EXACT[name](*(each.at_rank(len(shape)) for each in tiles))
+            return Tile(shape, dtype, known, "", (op,))
         proved = {} if dtype.is_floating() else _provable(name, tiles, shape)
         return Tile(shape, dtype, None, why or f"{name} at {at.source}", (op,), buffer, **proved)
     known = _EXACT[name](*(guessed(at, each).at_rank(len(shape)) for each in tiles))
@@ -203,6 +206,8 @@ def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
     new = Op("convert", "elementwise", at.source, tile.shape, dtype.item_bytes)
     new.instructions = 0.5 if dtype.bits == 16 else 1
     made_by = (at.record(new, [tile]),)
+    if tile.is_known and dtype.bits >= 32:
+        return Tile(tile.shape, dtype, tile.needed("").astype(float), "", made_by)
     return replace(
         tile.forgotten(f"a conversion at {at.source}"), dtype=dtype, made_by=made_by, put_off=0
     )

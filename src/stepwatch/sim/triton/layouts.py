@@ -7,13 +7,15 @@ from math import prod
 
 from stepwatch.sim.triton.records import WARP, Layout, Loop, Op, ops_in
 
+GROUP_WARPS, GROUP_ROWS, _WARP_ROWS = 4, 64, 16
+
 
 @cache
-def _blocked(shape: tuple[int, ...], inner: int, own: int, warps: int) -> Layout:
-    """Threads fill the inner axis first, and then the others from the last."""
+def _blocked(shape: tuple[int, ...], inner: int | None, own: int, warps: int) -> Layout:
+    """Threads fill the inner axis, then the rest from the first. With none, from the last."""
     rank, spare_lanes, spare_warps = len(shape), WARP, warps
     owns, lanes, across = [1] * rank, [1] * rank, [1] * rank
-    for axis in sorted(range(rank), key=lambda axis: (axis != inner, -axis)):
+    for axis in sorted(range(rank), key=lambda axis: axis != inner)[:: -1 if inner is None else 1]:
         owns[axis] = min(own, shape[axis]) if axis == inner else 1
         lanes[axis] = min(spare_lanes, max(1, shape[axis] // owns[axis]))
         across[axis] = min(spare_warps, max(1, shape[axis] // owns[axis] // lanes[axis]))
@@ -21,10 +23,44 @@ def _blocked(shape: tuple[int, ...], inner: int, own: int, warps: int) -> Layout
     return Layout(tuple(owns), tuple(lanes), tuple(across))
 
 
-def _of_a_dot(shape: tuple[int, ...], warps: int) -> Layout:
-    """A row of the result lies in four threads of one warp."""
-    batch, down = (1,) * (len(shape) - 2), min(warps, max(1, shape[-2] // 16))
+def is_large(op: Op, warps: int) -> bool:
+    """Whether a dot can use Hopper's asynchronous instruction, for four warps."""
+    return (
+        warps % GROUP_WARPS == 0
+        and op.shape[-2] % GROUP_ROWS == 0
+        and op.operand_type not in ("fp32", "fp64")
+    )
+
+
+def _chained(ops: list[Op]) -> set[Op]:
+    """The dots that feed another's first operand, and those that are so fed."""
+    after: dict[Op, set[Op]] = {}
+    found: set[Op] = set()
+    for op in ops:
+        sources = op.operands[0] if op.operands else op.inputs
+        earlier = set[Op]().union(*(after.get(each, ()) for each in sources))
+        after[op] = {op} if op.operands else earlier
+        if op.operands and earlier:
+            found |= earlier | {op}
+    return found
+
+
+def _of_a_dot(op: Op, warps: int, is_chained: bool) -> Layout:
+    """Each warp takes 16 rows, four threads to a row. Warps beyond the rows repeat others' work."""
+    (rows, columns), batch, down = op.shape[-2:], (1,) * (len(op.shape) - 2), 1
+    if is_large(op, warps):
+        down = warps if is_chained else min(warps, rows // _WARP_ROWS)
+    elif is_chained:
+        down = warps if rows >= columns else 1
+    else:  # each warp's part is kept near square
+        for doublings in range(warps.bit_length() - 1):
+            down *= 1 + (rows // down >= max(2 * _WARP_ROWS, columns * down >> doublings))
     return Layout((*batch, 1, 2), (*batch, 8, 4), (*batch, down, warps // down), is_of_a_dot=True)
+
+
+def copies_of(op: Op) -> int:
+    """How many warps work out each of its elements."""
+    return max(1, _WARP_ROWS * op.layout.warps[-2] // op.shape[-2]) if op.layout.is_of_a_dot else 1
 
 
 def _coalesce(accesses: list[Op], warps: int) -> None:
@@ -46,18 +82,19 @@ def _coalesce(accesses: list[Op], warps: int) -> None:
 def lay_out(body: list[Op | Loop], warps: int) -> None:
     """A large access or a dot fixes a layout. Other work takes its input's, or is free to adapt."""
     ops, fixed = list(ops_in(body)), set[Op]()
+    chained = _chained(ops)
     _coalesce([op for op in ops if op.access], warps)
     for op in ops:
         size = prod(op.shape)
         given = [each for each in op.inputs if each in fixed and each.result_size > 1]
         alike = [each for each in given if each.result_shape == op.shape == each.shape]
         if op.kind == "dot":
-            op.layout = _of_a_dot(op.shape, warps)
+            op.layout = _of_a_dot(op, warps, op in chained)
         elif alike and not (op.access and size >= WARP * warps):
             op.layout = max(alike, key=lambda each: each.layout.is_of_a_dot).layout
         elif not op.access:
             near = [e for e in ops if e.access and e.shape == op.shape]
-            op.layout = near[0].layout if near else _blocked(op.shape, len(op.shape) - 1, 1, warps)
+            op.layout = near[0].layout if near else _blocked(op.shape, None, 1, warps)
         if alike or op.kind == "dot" or (op.access and size >= WARP * warps):
             fixed.add(op)
         if op.kind != "dot" and size >= WARP * warps:

@@ -1,4 +1,4 @@
-"""Kinds without a dot that are held out from the model's design and its fit."""
+"""Fused kernels of serving and training that have no dot."""
 
 import torch
 import triton

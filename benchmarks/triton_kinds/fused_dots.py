@@ -1,4 +1,4 @@
-"""Kinds with a dot that are held out from the model's design and its fit."""
+"""Dots with other work fused into them."""
 
 import torch
 import triton
