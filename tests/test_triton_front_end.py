@@ -69,7 +69,8 @@ def variant(x, y, n, HOW: tl.constexpr, B: tl.constexpr):
     elif HOW == "doubling":
         i = 1
         while i < n:  # doubling
-            i *= 2
+            tl.load(x + at)
+            i *= 2 if n > 1000 else 1 + i % 2
     elif HOW == "unknown":
         tl.map_elementwise(doubled, at)  # unknown
 
@@ -98,6 +99,7 @@ def accesses(how, n=N):
         ("last program", N, 1),
         ("last iteration", 10**6, 4096),
         ("while", N, 7 * 4096),
+        ("doubling", N, 22 * 4096),
         ("nested", N, 15 * 4096),
         ("block pointer", N, 4096),
     ],
@@ -123,13 +125,13 @@ def test_how_a_load_lies_in_memory(how, n, vector_bytes, waste):
     ("how", "words"),
     [
         ("loaded bound", "length depends on the tensor values"),
-        ("doubling", "does not move in equal steps"),
+        ("doubling", "does not end within 1,024 iterations"),
         ("unknown", "`map_elementwise` is not known"),
     ],
 )
 def test_what_cannot_be_known_is_refused_with_its_line(how, words):
     with pytest.raises(sim.KernelError, match=f"{line_of(how)}: .*{words}"):
-        sim.launch(launcher, how, out=None)
+        sim.launch(launcher, how, 1000, out=None)
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,11 @@ def fill(x, WIDTH: tl.constexpr):
     tl.store(x + tl.program_id(0) * WIDTH + tl.arange(0, WIDTH), 1)
 
 
+@triton.jit
+def rounds(x, y):
+    tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)).to(tl.int64))
+
+
 def on_the_gpu(*shape, dtype=torch.float32):
     return torch.empty(*shape, dtype=dtype, device="cuda")
 
@@ -98,9 +103,9 @@ def test_a_gathers_reuse_reaches_the_cache_model():
         (lambda made: torch.full((ROWS,), made[0].item()), "integers read at .*launchers.py"),
     ],
 )
-def test_what_a_kernel_has_written_is_no_longer_known(use, words):
+def test_what_a_kernel_has_written_from_floats_is_no_longer_known(use, words):
     def lengths():
-        fill[(ROWS // WIDTH,)](made := 0 * counting(), WIDTH)
+        rounds[(ROWS,)](on_the_gpu(ROWS), made := 0 * counting())
         return use(made)
 
     with pytest.raises(sim.KernelError, match=words):
@@ -108,9 +113,9 @@ def test_what_a_kernel_has_written_is_no_longer_known(use, words):
 
 
 @triton.jit
-def rarely(x):
+def rarely(x, y):
     if tl.program_id(0) == 54_321:
-        tl.store(x, 9)
+        tl.store(x, tl.load(y))
 
 
 def written_in_part():
@@ -120,7 +125,7 @@ def written_in_part():
 
 
 def written_by_one_program():
-    rarely[(100_000,)](lengths := counting())
+    rarely[(100_000,)](lengths := counting(), on_the_gpu(1))
     return lengths
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch.sim.triton import stored_integers
 from stepwatch.sim.triton.arithmetic import elementwise, guessed
 from stepwatch.sim.triton.axes import Axis, divisor_of
 from stepwatch.sim.triton.footprints import Touch
-from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
+from stepwatch.sim.triton.recorder import CloseRecorder, ExactRecorder, Recorder
 from stepwatch.sim.triton.records import BURST, Access, Footprint, Op
 from stepwatch.sim.triton.values import (
-    BOOL,
     INT32,
     BlockPointer,
     Descriptor,
@@ -93,25 +93,6 @@ def _note(at: Recorder, op: Op, pointer: Tile, mask: Tile) -> None:
         access.highest = max(access.highest, float(reached.max()))
 
 
-def _with_integers(at: Recorder, loaded: Tile, pointer: Tile, mask: Tile, other: Tile) -> Tile:
-    """What a load finds, if the launcher's values are known."""
-    buffer, rank, dtype = pointer.buffer, len(loaded.shape), loaded.dtype
-    if (
-        not buffer
-        or (values := buffer.integers) is None
-        or not (values.size and dtype.is_int() and values.itemsize == dtype.item_bytes)
-        or not all(each.is_known for each in (pointer, mask, other))
-        or any(each.memory == buffer.memory for each in at.written)
-    ):
-        return loaded.forgotten(pointer.why_unknown or f"the tensor values read at {at.source}")
-    places, passes = pointer.at_rank(rank), mask.at_rank(rank) != 0
-    is_read = passes & (at.runs > 0).reshape(-1, *[1] * rank)
-    if (is_read & ((places < 0) | (places >= values.size))).any():
-        return loaded.forgotten(f"a read outside {buffer.name} at {at.source}")
-    found = np.where(passes, values.take(places, mode="clip").astype(np.int64), other.at_rank(rank))
-    return replace(loaded, known=found.astype(bool if dtype == BOOL else np.int64))
-
-
 def access(
     at: Recorder, name: str, pointer: Any, mask: Any, value: Any = None, other: Any = None
 ) -> Tile:
@@ -123,13 +104,17 @@ def access(
         [] if value is None else [as_tile(value)],
     )
     shape = broadcast(pointer.shape, mask.shape, *(each.shape for each in stored))
-    buffer = pointer.buffer
+    buffer, other = pointer.buffer, as_tile(0 if other is None else other)
+    new = Op(name, "store" if stored else "load", at.source, shape, pointer.dtype.item_bytes)
+    if isinstance(at, ExactRecorder):
+        found = Tile(shape, pointer.dtype.element_ty, made_by=(at.record(new, []),))
+        found = stored_integers.read(at, found, pointer, mask, other)
+        return stored_integers.write(at, name, found, pointer, mask, *stored) if stored else found
     if not pointer.is_known:
         at.assume(f"this {name}'s address", pointer, "each index is taken to be the next one up")
     if not mask.is_known:
         at.assume(f"this {name}'s mask", mask, "what is not known of it is taken to be true")
     pointer, mask = guessed(at, pointer), guessed(at, mask)
-    new = Op(name, "store" if stored else "load", at.source, shape, pointer.dtype.item_bytes)
     new.access = Access(buffer, Footprint.dense(prod(shape) * new.item_bytes))
     op = at.record(new, stored)
     assert op.access
@@ -147,7 +132,7 @@ def access(
         op.instructions = 0.5  # it narrows two at once
     if stored:
         at.written[buffer] = None
-    return _with_integers(at, loaded, pointer, mask, as_tile(0 if other is None else other))
+    return stored_integers.read(at, loaded, pointer, mask, other)
 
 
 def through(at: Recorder, name: str, descriptor: Descriptor, offsets: Any, value: Any) -> Tile:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stepwatch.sim.triton.axes import after
-from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
+from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.records import ANY_ADDRESS, Buffer, Op
 from stepwatch.sim.triton.values import (
     BOOL,
@@ -93,7 +93,9 @@ def _result_type(name: str, given: tuple[Any, ...]) -> DType:
         name == "truediv" or any(isinstance(each, float) for each in given)
     ):
         return FP32
-    return max(types or [INT32], key=lambda each: (each.is_pointer, each.is_floating(), each.bits))
+    return max(
+        types or [INT32], key=lambda t: (t.is_pointer, t.is_floating(), t.bits, t.is_int_unsigned())
+    )
 
 
 def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str, Any]:
@@ -115,7 +117,7 @@ def _provable(name: str, tiles: list[Tile], shape: tuple[int, ...]) -> dict[str,
 
 def _divide(at: Recorder, name: str, by: Tile, index: Tile) -> None:
     """A GPU has no integer division. Other work on addresses is counted with their access."""
-    if isinstance(at, CloseRecorder) or at.is_hoisted(index.known):
+    if not at.is_timed or at.is_hoisted(index.known):
         return
     new = Op(f"index {name}", "elementwise", at.source, index.shape, 0)
     is_a_shift = by.is_constant and int(by.needed("").item()).bit_count() == 1
@@ -163,7 +165,7 @@ def guessed(at: Recorder, tile: Tile) -> Tile:
         return replace(tile, known=np.ones((1,) * (1 + rank), bool))
     known = at.programs.ids
     for length in tile.shape:
-        places = at.places(length).reshape(len(known), *[1] * (known.ndim - 1), -1)
+        places = at.places(length, rank).reshape(len(known), *[1] * (known.ndim - 1), -1)
         known = known[..., None] * length + places
     return replace(tile, known=known)
 
@@ -201,8 +203,12 @@ def convert(at: Recorder, value: Any, dtype: DType) -> Tile:
             tile, dtype=dtype, known=tile.known * tile.dtype.item_bytes // dtype.item_bytes
         )
     if tile.known is not None and not ((tile.shape or tile.why_unknown) and dtype.is_floating()):
-        kind = bool if dtype == BOOL else float if dtype.is_floating() else np.int64
-        return replace(tile, dtype=dtype, known=tile.known.astype(kind))
+        known = tile.known.astype(float if dtype.is_floating() else np.int64)
+        if dtype.is_int() and tile.is_known:
+            known = dtype.wrapped(tile.known)
+        return replace(tile, dtype=dtype, known=known.astype(bool) if dtype == BOOL else known)
+    if tile.dtype.is_int() and dtype.is_int() and tile.dtype.bits == dtype.bits:
+        return replace(tile, dtype=dtype)
     new = Op("convert", "elementwise", at.source, tile.shape, dtype.item_bytes)
     new.instructions = 0.5 if dtype.bits == 16 else 1
     made_by = (at.record(new, [tile]),)
@@ -235,7 +241,7 @@ def dot(at: Recorder, a: Tile, b: Tile, accumulator: Tile | None, precision: str
         raise Unsupported(f"dot cannot multiply {a.shape} by {b.shape}")
     if a.dtype.bits <= 16 and a.shape[-1] < 16:
         raise Uncompilable(f"dot needs an inner length of 16 or more, not {a.shape[-1]}")
-    shape, operand = (*a.shape[:-1], b.shape[-1]), str(a.dtype)
+    shape, operand = (*a.shape[:-1], b.shape[-1]), str(a.dtype).removeprefix("u")
     if a.dtype == FP32:
         operand = {None: "tf32", "ieee": "fp32"}.get(precision, str(precision))
     dtype = a.dtype if a.dtype.bits == 64 else FP32 if a.dtype.is_floating() else INT32

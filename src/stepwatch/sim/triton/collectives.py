@@ -12,7 +12,7 @@ from stepwatch.sim.triton import arithmetic
 from stepwatch.sim.triton.arithmetic import elementwise
 from stepwatch.sim.triton.recorder import Recorder
 from stepwatch.sim.triton.sources import parsed
-from stepwatch.sim.triton.values import BOOL, INT32, Tile
+from stepwatch.sim.triton.values import INT32, Tile
 
 
 def _reduce(
@@ -25,7 +25,8 @@ def _reduce(
     has_indices, keep_dims = options.get("return_indices", False), options.get("keep_dims", False)
     cost = 3 if has_indices or name.startswith("arg") else 1
     found = arithmetic.reduction(at, name, input, axis, keep_dims, cost)
-    found = replace(found, dtype=INT32) if name == "sum" and found.dtype == BOOL else found
+    if name == "sum" and found.dtype.is_int() and found.dtype.bits < 32:
+        found = replace(found, dtype=INT32)
     return (found, replace(found, dtype=INT32)) if has_indices else found
 
 

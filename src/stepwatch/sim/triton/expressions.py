@@ -32,6 +32,7 @@ from stepwatch.sim.triton.values import (
     dtype_of,
     indexed,
 )
+from stepwatch.sim.triton.whole_tiles import ON_WHOLE_TILES, worked_out
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -269,7 +270,8 @@ class Evaluator:
             return Range(start, stop, step, options.get("num_stages"))
         if name not in FUNCTIONS:
             raise Unsupported(f"the operation `{name}` is not known to the simulator")
-        return FUNCTIONS[name](self.at, *given, **options)
+        found = FUNCTIONS[name](self.at, *given, **options)
+        return worked_out(self.at, name, found, given, options) if name in ON_WHOLE_TILES else found
 
     def _call(self, node: ast.Call) -> Any:
         callee, given = self.value(node.func), self._values(node.args)
@@ -294,6 +296,9 @@ class Evaluator:
             if has_tiles and not isinstance(callee, partial):
                 raise Unsupported(f"`{ast.unparse(node.func)}` is no Triton function")
             return constant(callee(*given, **options))
+        return self.called(function, given, options)
+
+    def called(self, function: Any, given: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if len(self.at.place) > _DEEPEST:
             raise Unsupported("calls are nested too deeply")
         tree, signature = parsed(function)

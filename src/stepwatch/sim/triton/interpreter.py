@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch.errors import KernelError
 from stepwatch.sim.triton import flow
 from stepwatch.sim.triton.expressions import Evaluator, Range
 from stepwatch.sim.triton.language import PROMISES
 from stepwatch.sim.triton.records import Loop, Op, items_in
 from stepwatch.sim.triton.values import INT32, Tile, Unsupported, as_tile
 
-_MOST_DOUBLINGS, _MOST_UNROLLED, _MOST_STEPPED = 40, 4_096, 64
+_MOST_DOUBLINGS, _MOST_UNROLLED, _MOST_ROUND_A_WHILE = 40, 4_096, 64
 _NO_VALUE = object()
 
 
@@ -41,6 +42,7 @@ class Interpreter(Evaluator):
     """One call of one function."""
 
     _result: Any = _NO_VALUE
+    _most_stepped = 1_024
 
     def run(self, body: list[ast.stmt]) -> Any:
         runs = self.at.runs
@@ -154,26 +156,41 @@ class Interpreter(Evaluator):
             self.at.notes[f"{self.at.source}: {words}, so a rare long one may be missed."] = None
         if all(isinstance(each, int) for each in over[:3]) and trips.max() == 1:
             return self._unrolled(node, [as_tile(over.start)])  # the compiler removes such a loop
+        # A `while` inside may carry on from where it last stopped.
         has_a_while = any(isinstance(each, ast.While) for each in ast.walk(node))
-        if has_a_while and trips.max() <= _MOST_STEPPED:
-            return self._stepped(node, trips, count)
+        if self._steps_through(node) or (has_a_while and trips.max() <= _MOST_ROUND_A_WHILE):
+            return self._stepped(node, lambda iteration: trips > iteration, count)
         self._loop(node, trips > 0, count, lambda _: trips, over.stages)
         return None
 
+    def _steps_through(self, node: ast.For | ast.While) -> bool:
+        return id(node) in self.at.care.stepped
+
     def _stepped(
-        self, node: ast.For, trips: NDArray[Any], count: Callable[[NDArray[Any]], None]
+        self,
+        node: ast.For | ast.While,
+        holds: Callable[[int], NDArray[Any]],
+        count: Callable[[NDArray[Any]], None],
     ) -> None:
-        """Every iteration, since a `while` inside may carry on from where it last stopped."""
-        at = self.at
-        loop, why = at.meet(Loop(at.source)), f"the loop at {at.source}"
-        for iteration in range(trips.max()):
-            before, goes_on = self.names.copy(), np.broadcast_to(trips > iteration, at.runs.shape)
+        """Every iteration, in the programs that have not yet left."""
+        at, goes_on = self.at, np.ones(len(self.at.runs), bool)
+        for iteration in range(self._most_stepped):
+            runs, at.runs = at.runs, at.runs * goes_on
+            goes_on, at.runs = goes_on & holds(iteration), runs
+            if not (runs * goes_on).any():
+                return
+            loop, why = at.meet(Loop(at.source)), f"the loop at {at.source}"
+            before = self.names.copy()
             with self._inside(loop, at.runs * goes_on, is_first=not iteration):
                 count(np.array([iteration]))
                 self._block(node.body)
             if not goes_on.all():
                 choose = partial(flow.chosen, goes_on, why)
                 self.names |= {n: flow.paired(choose, self.names[n], v) for n, v in before.items()}
+        raise Unsupported(
+            f"this loop does not end within {self._most_stepped:,} iterations, and its counter "
+            "does not move in equal steps"
+        )
 
     def _unrolled(self, node: ast.For, values: Any) -> None:
         if not isinstance(values, range | tuple | list) or len(values) > _MOST_UNROLLED:
@@ -186,26 +203,36 @@ class Interpreter(Evaluator):
             self.assign(node.target, value)
             self._block(node.body)
 
-    def _run_while(self, node: ast.While) -> None:
-        def holds() -> NDArray[Any]:
-            found = self._scalar(self.value(test), "this loop's length") != 0
-            return np.asarray(found & (self.at.runs > 0))
+    def _holds(self, test: ast.expr) -> NDArray[Any]:
+        found = self._scalar(self.value(test), "this loop's length") != 0
+        return np.asarray(found & (self.at.runs > 0))
 
+    def _run_while(self, node: ast.While) -> None:
+        at = self.at
+        if self._steps_through(node):
+            self._stepped(node, lambda _: self._holds(node.test), lambda _: None)
+        elif any(getattr(each, "attr", "").startswith("atomic_") for each in ast.walk(node.test)):
+            self.value(node.test)
+            at.notes[f"{at.source}: this lock is taken to be free."] = None
+        else:
+            try:
+                self._steady_while(node)
+            except (Unsupported, KernelError):
+                at.wanted = at.wanted._replace(stepped=at.wanted.stepped | {id(node)})
+                raise
+
+    def _steady_while(self, node: ast.While) -> None:
         def trips(go_to: Callable[[NDArray[Any]], None]) -> NDArray[Any]:
             """The last iteration at which it holds, found a bit at a time."""
             last = np.zeros(len(self.at.runs), np.int64)
             for bit in reversed(range(_MOST_DOUBLINGS)):
                 go_to(last + (1 << bit))
-                last += holds() << bit
+                last += self._holds(test) << bit
             if last.max() >= 2**_MOST_DOUBLINGS - 1:
                 raise Unsupported("this loop does not seem to end")
             return np.asarray((last + 1) * enters)
 
         test = node.test
-        if any(getattr(each, "attr", "").startswith("atomic_") for each in ast.walk(test)):
-            self.value(test)
-            self.at.notes[f"{self.at.source}: this lock is taken to be free."] = None
-            return
         if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.NotEq):
             # A search would step over the one value that ends it.
             gap = self._scalar(
@@ -215,7 +242,7 @@ class Interpreter(Evaluator):
             test = ast.Compare(
                 test.left, [ast.Gt() if gap.max() > 0 else ast.Lt()], test.comparators
             )
-        enters = holds()
+        enters = self._holds(test)
         unsteady = self._loop(node, enters, lambda _: None, trips, None)
         if unsteady & {each.id for each in ast.walk(node.test) if isinstance(each, ast.Name)}:
             raise Unsupported("this loop's counter does not move in equal steps")

@@ -142,7 +142,7 @@ def _broadcast(at: Recorder, input: Tile, other: Tile) -> tuple[Tile, Tile]:
 def _cast(
     at: Recorder, input: Any, dtype: DType, fp_downcast_rounding: Any = None, bitcast: bool = False
 ) -> Tile:
-    if bitcast:
+    if bitcast and not (as_tile(input).dtype.is_int() and dtype.is_int()):
         return replace(as_tile(input).forgotten(f"the bitcast at {at.source}"), dtype=dtype)
     return arithmetic.convert(at, input, dtype)
 
@@ -182,7 +182,7 @@ def _promise(fact: str, at: Recorder, input: Any, values: Any) -> Any:
 
 @_named("get_int_dtype")
 def _get_int_dtype(at: Recorder, bitwidth: int, signed: bool) -> DType:
-    return DType("int", bitwidth)
+    return DType("int" if signed else "uint", bitwidth)
 
 
 @_named("constexpr", "_unwrap_if_constexpr")

@@ -17,8 +17,8 @@ from stepwatch.sim.triton.axes import ALIGNED
 from stepwatch.sim.triton.expressions import constant
 from stepwatch.sim.triton.interpreter import Interpreter
 from stepwatch.sim.triton.layouts import lay_out
-from stepwatch.sim.triton.recorder import CloseRecorder, Recorder
-from stepwatch.sim.triton.records import Buffer, Launch, ops_in
+from stepwatch.sim.triton.recorder import Care, CloseRecorder, Recorder
+from stepwatch.sim.triton.records import Buffer, Call, Launch, ops_in
 from stepwatch.sim.triton.sources import parsed
 from stepwatch.sim.triton.values import (
     INT32,
@@ -72,20 +72,26 @@ def _argument(
     if dtype := dtype_of(getattr(value, "dtype", None)):
         shape = getattr(value, "shape", None)
         size = int(np.prod(shape, dtype=object)) * dtype.item_bytes if shape is not None else 0
-        offset = getattr(value, "storage_offset", int)() * dtype.item_bytes
+        start = getattr(value, "storage_offset", int)()
         if id(value) not in buffers:
             tensor = value.base if type(value).__name__ == "TensorWrapper" else value
             memory = id(getattr(tensor, "untyped_storage", lambda: tensor)())
             known = None if dtype.is_floating() else integers(tensor)
             buffers[id(value)] = Buffer(
-                name, size if size > dtype.item_bytes else None, tensor, memory, known
+                name,
+                size if size > dtype.item_bytes else None,
+                tensor,
+                memory,
+                known,
+                dtype.is_int(),
+                start,
             )
         return Tile(
             (),
             dtype._replace(is_pointer=True),
             np.zeros(1, int),
             buffer=buffers[id(value)],
-            divisor=1 if offset % ALIGNED else ALIGNED,
+            divisor=1 if start * dtype.item_bytes % ALIGNED else ALIGNED,
         )
     if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
         return tuple(_argument(name, each, False, buffers, integers) for each in value)
@@ -106,6 +112,22 @@ def source_function(kernel: Any) -> Callable[..., Any]:
     while not inspect.isfunction(kernel):
         kernel = kernel.fn
     return kernel
+
+
+def _sampled(call: Call, care: Care) -> Recorder:
+    """Starts again with more care, if that may spare a guess or a refusal."""
+    at = Recorder(call.grid, care)
+    try:
+        Interpreter(at, call.function, call.names.copy()).run(parsed(call.function)[0].body)
+    except KernelError:
+        if at.wanted == care:
+            raise
+    else:
+        if not at.is_guessed or at.wanted == care:
+            return at
+    if at.wanted.whole != care.whole:  # a loop may have failed only for want of these
+        return _sampled(call, care._replace(whole=at.wanted.whole))
+    return _sampled(call, at.wanted)
 
 
 def follow(
@@ -152,7 +174,7 @@ def follow(
     x, y, z = (*map(int, grid), 1, 1)[:3]
     if not x * y * z:
         raise NoBlocks
-    at, buffers = Recorder((x, y, z)), dict[int, Buffer]()
+    buffers = dict[int, Buffer]()
     names = {
         name: _argument(
             name,
@@ -166,9 +188,10 @@ def follow(
     for place, (name, value) in enumerate(names.items()):
         if (name in plain or place in plain) and isinstance(value, Tile) and not value.buffer:
             names[name] = replace(value, divisor=1)
+    call = Call(function, names, (x, y, z), tuple(buffers.values()))
     with np.errstate(all="ignore"):  # programs that skip a branch still work its indices out
-        Interpreter(at, function, names.copy()).run(tree.body)
-        Interpreter(close := CloseRecorder(at), function, names).run(tree.body)
+        at = _sampled(call, Care())
+        Interpreter(close := CloseRecorder(at), function, names.copy()).run(tree.body)
     # Hopper's compiler splits a block only if it has four warps, and the copy engine feeds it.
     is_specialised = at.asks_for_specialised_warps and warps == 4
     is_specialised &= any(op.access and op.access.is_descriptor for op in ops_in(at.body))
@@ -182,6 +205,7 @@ def follow(
         options.get("maxnreg"),
         at.programs,
         at.body,
+        call,
         tuple(at.notes),
         tuple(each.tensor for each in at.written),
         is_guessed=at.is_guessed,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch.recording.timeline import Column, Floats
 from stepwatch.sim.triton.footprints import Touch
@@ -18,13 +19,26 @@ _MOST_INSTRUCTIONS = 20_000
 _MOST_ELEMENTS = 1 << 20
 _UNMEASURED = {"gather", "histogram", "flip", "fp64", "tf32x3", "bf16x3", "bf16x6"}
 _SAMPLES = 2  # along an axis: its first place, and one that differs between programs
+_LONGEST_WHOLE = 1_024
+
+
+class Care(NamedTuple):
+    """Slower ways to follow a kernel, which are taken once the quick ones have failed."""
+
+    stepped: frozenset[int] = frozenset()  # `while` loops, through each iteration
+    whole: frozenset[int] = frozenset()  # lengths of vectors, with every place
 
 
 class Recorder:
     """A loop's body is run more than once, and `place` tells that an instruction is the same."""
 
-    def __init__(self, grid: tuple[int, int, int], programs: Programs | None = None) -> None:
+    is_timed = True
+
+    def __init__(
+        self, grid: tuple[int, int, int], care: Care, programs: Programs | None = None
+    ) -> None:
         self.grid, self.programs = grid, programs or Programs.of(prod(grid))
+        self.care = self.wanted = care
         self.body: list[Op | Loop] = []
         self.runs: Floats = np.ones(len(self.programs.ids))  # of this place, in each program
         self.is_first_iteration = True  # of every loop round this place
@@ -47,11 +61,29 @@ class Recorder:
         count = len(self.programs.ids)
         return np.asarray((self._dice.permutation(count) + 0.5) / count)
 
-    def places(self, length: int) -> Column:
-        """Those that each program samples along an axis."""
-        found = np.zeros((len(self.programs.ids), _SAMPLES), np.int64)
-        found[:, 1] = self.fractions() * length
+    def places(self, length: int, rank: int = 1) -> Column:
+        """Those that each program follows along an axis. The last is the sample."""
+        count = length + 1 if rank == 1 and length in self.care.whole else _SAMPLES
+        found = np.tile(np.arange(count if length > 1 else 1), (len(self.programs.ids), 1))
+        found[:, -1] = self.fractions() * length
         return found
+
+    def sees_all_of(self, shapes: set[tuple[int, ...]]) -> bool:
+        """If it does not but could, it asks to."""
+        if any(len(each) > 1 or prod(each) > _LONGEST_WHOLE for each in shapes):
+            return False
+        lengths = {each[0] for each in shapes if each}
+        self.wanted = self.wanted._replace(whole=self.wanted.whole | lengths)
+        return lengths <= self.care.whole
+
+    def at_own_places(self, whole: NDArray[Any]) -> NDArray[Any]:
+        return (
+            np.take_along_axis(whole, self.places(whole.shape[1]), 1) if whole.ndim == 2 else whole
+        )
+
+    def integers(self, buffer: Buffer) -> NDArray[Any] | None:
+        is_stale = any(each.memory == buffer.memory for each in self.written)
+        return None if is_stale else buffer.integers
 
     def is_hoisted(self, values: Any) -> bool:
         """Whether this place gave the same in the first iteration, so the loop need not redo it."""
@@ -97,6 +129,8 @@ class Recorder:
 class CloseRecorder(Recorder):
     """Follows one typical program again, with every place of its tiles."""
 
+    is_timed = False
+
     def __init__(self, sampled: Recorder) -> None:
         programs, runs = sampled.programs, [op.runs for op in ops_in(sampled.body) if op.access]
         table = np.array([np.zeros(len(programs.ids)), *runs])
@@ -104,14 +138,16 @@ class CloseRecorder(Recorder):
         able = reach == reach.max()
         able &= work >= np.median(work[able])  # a short one shows no steady state
         typical = np.sort(programs.ids[able])[able.sum() * 3 // 7]  # away from edges and halves
-        super().__init__(sampled.grid, Programs(np.array([typical]), slice(1), np.ones(1)))
+        super().__init__(
+            sampled.grid, sampled.care, Programs(np.array([typical]), slice(1), np.ones(1))
+        )
         self._sampled = sampled
         self.originals: dict[Op | Loop, Op] = {}
 
     def fractions(self) -> Floats:
         return np.zeros(1)
 
-    def places(self, length: int) -> Column:
+    def places(self, length: int, rank: int = 1) -> Column:
         return np.arange(length)[None, :]
 
     def meet(self, new: T, *part: Hashable) -> T:
@@ -119,3 +155,42 @@ class CloseRecorder(Recorder):
         if original := self._sampled._met.get((self.place, part)):
             self.originals[found] = original
         return found
+
+
+class ExactRecorder(Recorder):
+    """Follows every place of every program, for the integers they store. It guesses nothing."""
+
+    is_timed = False
+
+    def __init__(
+        self,
+        grid: tuple[int, int, int],
+        storages: dict[int, NDArray[Any]],
+        views: dict[Buffer, NDArray[Any]],
+    ) -> None:
+        count = prod(grid)
+        super().__init__(grid, Care(), Programs(np.arange(count), slice(count), np.ones(count)))
+        self._storages, self._views, self.statements = storages, views, 0
+        self._any = Op("any", "elementwise", "")  # just one, or a tile's makers would pile up
+
+    def places(self, length: int, rank: int = 1) -> Column:
+        return np.arange(length)[None, :]
+
+    def sees_all_of(self, shapes: set[tuple[int, ...]]) -> bool:
+        return True
+
+    def integers(self, buffer: Buffer) -> NDArray[Any] | None:
+        return self._views.get(buffer)
+
+    def forget(self, buffer: Buffer) -> None:
+        if buffer.memory in self._storages:
+            np.ma.getmaskarray(self._storages[buffer.memory]).fill(True)
+
+    def assume(self, what: str, unknown: Tile, assumption: str) -> None:
+        raise Unsupported(f"{what} depends on {unknown.why_unknown}")
+
+    def meet(self, new: T, *part: Hashable) -> T:
+        return new
+
+    def record(self, new: Op, inputs: Iterable[Tile]) -> Op:
+        return self._any

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -50,7 +50,9 @@ class Buffer:
     size: int | None  # bytes
     tensor: object = None  # as the launcher gave it
     memory: int = 0  # the same for views of one storage
-    integers: NDArray[Any] | None = None  # its values before the launch
+    integers: NDArray[Any] | None = None  # its values before the launch, masked where not known
+    is_of_integers: bool = False
+    start: int = 0  # elements into its storage
 
 
 class Layout(NamedTuple):
@@ -167,6 +169,13 @@ class Compiled(NamedTuple):
     shared_bytes: int
 
 
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    names: dict[str, Any]  # its arguments, as the interpreter has them
+    grid: tuple[int, int, int]
+    buffers: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True)
 class Launch:
     name: str
@@ -176,6 +185,7 @@ class Launch:
     most_registers: int | None
     programs: Programs
     body: list[Op | Loop]
+    call: Call
     notes: tuple[str, ...] = ()  # what had to be assumed
     written: tuple[object, ...] = ()  # the tensors that it may write to
     compiled: Compiled | None = None

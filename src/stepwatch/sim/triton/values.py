@@ -31,7 +31,7 @@ class UncompilableError(KernelError):
 
 
 class DType(NamedTuple):
-    """`family` is "int", "fp" or "bf"."""
+    """`family` is "int", "uint", "fp" or "bf"."""
 
     family: str
     bits: int
@@ -57,10 +57,22 @@ class DType(NamedTuple):
         return self.bits
 
     def is_floating(self) -> bool:
-        return self.family != "int" and not self.is_pointer
+        return not (self.family.endswith("int") or self.is_pointer)
 
     def is_int(self) -> bool:
-        return self.family == "int" and not self.is_pointer
+        return self.family.endswith("int") and not self.is_pointer
+
+    def is_int_signed(self) -> bool:
+        return self.is_int() and self.family == "int"
+
+    def is_int_unsigned(self) -> bool:
+        return self.is_int() and self.family == "uint"
+
+    def wrapped(self, integers: NDArray[Any]) -> NDArray[Any]:
+        """As a register of this type holds them."""
+        if self.bits == 1:
+            return integers.astype(bool)
+        return integers.astype(np.int64).astype(f"{self.family}{self.bits}").astype(np.int64)
 
     def is_ptr(self) -> bool:
         return self.is_pointer
@@ -77,15 +89,15 @@ def dtype_of(given: object) -> DType | None:
         return None
     if found[1] == "bool":
         return BOOL
-    return DType(
-        "int" if "int" in found[1] else "bf" if found[1][0] == "b" else "fp", int(found[2])
-    )
+    family = found[1] if "int" in found[1] else "bf" if found[1][0] == "b" else "fp"
+    return DType(family, int(found[2]))
 
 
 @dataclass(frozen=True)
 class Tile:
     """`known` has an axis for the programs, and the recorder's places along each of the tile's.
 
+    A vector may have all its places, and then one more that is the sample.
     A pointer's are offsets into its buffer. With both `known` and `why_unknown`, it is a guess.
     """
 
@@ -122,8 +134,19 @@ class Tile:
         return self.known
 
     def at_rank(self, rank: int) -> NDArray[Any]:
-        assert self.known is not None
-        return self.known[(slice(None), *[None] * (rank - len(self.shape)))]
+        known = (self.sampled() if rank > 1 else self).known
+        assert known is not None
+        return known[(slice(None), *[None] * (rank - len(self.shape)))]
+
+    def sampled(self) -> Tile:
+        """A matrix has no room for all of a vector's places."""
+        if self.known is None or len(self.shape) != 1 or self.known.shape[1] <= self.numel:
+            return self
+        return replace(self, known=self.known[:, [0, -1]])
+
+    def whole(self, programs: int) -> NDArray[Any]:
+        known = self.needed("this tile")[(slice(None), *map(slice, self.shape))]
+        return np.broadcast_to(known, (programs, *self.shape))
 
     def along(self, shape: tuple[int, ...]) -> list[Axis]:
         """Once it is broadcast to that shape."""
@@ -206,7 +229,8 @@ def indexed(tile: Tile, index: tuple[Any, ...]) -> Tile:
         rest = iter(old)
         return (*(new if each is None else next(rest, new) for each in index), *rest)
 
-    known = None if tile.known is None else tile.known[(slice(None), *index)]
+    known = (tile.sampled() if None in index else tile).known
+    known = None if known is None else known[(slice(None), *index)]
     axes = tile.axes and expanded(tile.axes, Axis(1, tile.divisor))
     return replace(tile, shape=expanded(tile.shape, 1), known=known, axes=axes)
 

@@ -17,6 +17,7 @@ from stepwatch.errors import KernelError
 from stepwatch.sim.gpu.machine import Gpu
 from stepwatch.sim.gpu.simulate import predicted_us
 from stepwatch.sim.triton import stand_in
+from stepwatch.sim.triton.execution import promised
 from stepwatch.sim.triton.launcher.addresses import addressed
 from stepwatch.sim.triton.launcher.compiling import CompiledKernel
 from stepwatch.sim.triton.launcher.cublas import without_cublas
@@ -78,35 +79,33 @@ class _Capture:
         binary = CompiledKernel(kernel, given, options)
         if options.get("warmup"):
             return binary
-        if self._follows:
-            written = self._keep(kernel, given, options, binary)
-        else:
-            written = (*given, *options.values())
-            with suppress(NoBlocks, KernelError):
-                written = follow(kernel, given, options, self._integers).written
-        for tensor in written:
-            self._forget(tensor)
-        return binary
-
-    def _keep(
-        self,
-        kernel: Any,
-        given: tuple[Any, ...],
-        options: Mapping[str, Any],
-        binary: CompiledKernel,
-    ) -> tuple[object, ...]:
-        """Returns the tensors that the launch may write to."""
-        if self._values and self._values.made_up_at:  # it may well be this one's size
+        if self._follows and self._values and self._values.made_up_at:  # it may be this one's size
             raise KernelError(
                 f"the integers read at {self._values.made_up_at} are not known, and a launch "
-                "follows: give them values, which a kernel's results do not have"
+                "follows. They come from `empty`, from a large tensor, or from a kernel's floats"
             )
         try:
             launch = follow(kernel, given, options, self._integers)
         except NoBlocks:
-            return ()
-        self._launches.append(self._with_resources(launch, binary))
-        return launch.written
+            return binary
+        except KernelError:
+            if self._follows:
+                raise
+            for tensor in (*given, *options.values()):
+                self._forget(tensor)
+            return binary
+        if self._follows:
+            self._launches.append(self._with_resources(launch, binary))
+        self._write(launch)
+        return binary
+
+    def _write(self, launch: Launch) -> None:
+        promises = promised(launch, self._values.copy_of) if self._values else []
+        for tensor in launch.written:
+            self._forget(tensor)
+        for tensor, work_out in promises:
+            assert self._values
+            self._values.twins.promise(tensor, work_out)
 
     def _with_resources(self, launch: Launch, binary: CompiledKernel) -> Launch:
         if not (self._compiles and binary.has_a_compiler):
@@ -190,6 +189,7 @@ class _Capture:
             once_imported("torch", self._with_torch),
             once_imported("triton", self._with_triton),
             once_imported("torch._inductor.async_compile", with_inductor),
+            once_imported("torch._dynamo", lambda dynamo: dynamo.set_stance("force_eager")),
         ):
             yield
 

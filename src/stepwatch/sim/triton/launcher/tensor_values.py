@@ -32,11 +32,12 @@ class TensorValues:
     def integers(self, tensor: Any) -> NDArray[Any] | None:
         """All of its storage, from its first element on."""
         with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
-            if tensor.dtype.is_floating_point or (twin := self.twins.of(tensor)) is None:
-                return None
-            count = twin.untyped_storage().nbytes() // twin.element_size() - twin.storage_offset()
-            found: NDArray[Any] = twin.as_strided((count,), (1,)).numpy()
-            return found
+            found = self.twins.integers(tensor)
+            return None if found is None else found[tensor.storage_offset() :]
+
+    def copy_of(self, tensor: Any) -> NDArray[Any] | None:
+        with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
+            return self.twins.copy_of(tensor) if isinstance(tensor, self._torch.Tensor) else None
 
     def _tensors(self, given: Any) -> list[Any]:
         leaves = self._torch.utils._pytree.tree_leaves(given)
@@ -52,7 +53,10 @@ class TensorValues:
             return self._torch.ones((), dtype=tensor.dtype).expand(tensor.shape)
 
         options = {**options, "device": "cpu"} if options.get("device") else options
-        return op(*self._mapped(twin_or_ones, given), **self._mapped(twin_or_ones, options))
+        given, options = self._mapped(twin_or_ones, (given, options))
+        if op is self._torch.ops.aten.histc.default:  # which takes integers only on a GPU
+            return op(given[0].double(), *given[1:], **options).to(given[0].dtype)
+        return op(*given, **options)
 
     def _is_on_the_gpu(self, tensor: Any) -> bool:
         """One of the host's is too, once a kernel has written to it."""
