@@ -11,7 +11,7 @@ from stepwatch.sim.analysis.explanation import DISPATCH, LATENCY, Explanation, e
 from stepwatch.sim.simulation import GpuLaunch, Simulation
 
 _CAUSES = {DISPATCH: "block start", LATENCY: "latency"}
-_BUSY, _WORTH_SAYING = 0.6, 0.08
+_BUSY, _SATURATED, _WORTH_SAYING = 0.6, 0.85, 0.08
 _CURES = {
     "ALU": "do less element-wise work for each element",
     "SFU": "use fewer exponentials, logarithms and divisions",
@@ -73,7 +73,9 @@ def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[_Advice]:
     if launch.spills:
         count = launch.spills if launch.compiled else f"About {launch.spills}"
         yield _Advice(1, f"{count} registers a thread spill: use more warps or a smaller tile.", -1)
-    if launch.blocks < sms:
+    if launch.busy["HBM"] >= _SATURATED:
+        pass  # more SMs at work would only wait for it
+    elif launch.blocks < sms:
         cure = "use smaller tiles, or split the work further"
         words = f"Only {launch.blocks} of the {sms} SMs get a block: {cure}."
         yield _Advice(1 - launch.blocks / sms, words, -1)
@@ -87,7 +89,7 @@ def _on(launch: GpuLaunch, sms: int, latency: float) -> Iterator[_Advice]:
         return
     cure = "raise num_stages" if launch.shared_bytes else "load more at once"
     if launch.blocks > sms * launch.blocks_an_sm:  # otherwise they all run at once already
-        limit = f"{launch.limited_by} allows {launch.blocks_an_sm}"
+        limit = f"now {launch.blocks_an_sm}, limited by {launch.limited_by}"
         sharing = f"let more blocks share an SM ({limit})"
         # More stages would take more shared memory.
         cure = sharing if launch.limited_by == "shared memory" else f"{cure}, or {sharing}"
@@ -103,7 +105,11 @@ def advise_gpu(simulation: Simulation, found: Explanation, sms: int) -> list[str
     """About the slowest launch, the most promising first. None goes against an earlier one."""
     slowest = max(simulation.launches, key=lambda each: each.time_us or 0)
     latency = found.critical_path.get("latency", 0) / (simulation.total_cycles or 1)
-    candidates = list(_on(slowest, sms, max(latency, _WORTH_SAYING)))
+    whose = f"In {slowest.name}: " if len(simulation.launches) > 1 else ""
+    candidates = [
+        each._replace(words=whose + each.words)
+        for each in _on(slowest, sms, max(latency, _WORTH_SAYING))
+    ]
     if (share := simulation.launch_us / (simulation.time_us or 1)) > 0.3:
         words = f"Launching is {share:.0%} of the time: fuse this kernel with its neighbours."
         candidates.append(_Advice(share / 2, words))

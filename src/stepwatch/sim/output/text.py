@@ -29,7 +29,9 @@ def report_text(
         parts += [list(_idle(simulation, found))] if found.idle else []
         parts.append(["Tune next:", *(line for each in advice for line in _wrapped(each, "  - "))])
     if simulation.notes:
-        notes = (line for each in simulation.notes for line in _wrapped(each, "  - "))
+        notes = (
+            line for each in simulation.notes for line in _wrapped(each.replace("µs", "us"), "  - ")
+        )
         parts.append(["Assumed:", *notes])
     parts.append(list(problem_lines(simulation.problems)) or ["Problems: none"])
     return "\n\n".join("\n".join(map(printable, part)) for part in parts) + "\n"
@@ -52,10 +54,20 @@ def _heading(simulation: Simulation) -> Iterator[str]:
         yield f"Error        : {likely.replace('µs', 'us')}"
     cache = "with the L2 model" if simulation.traffic.has_cache else "no cache model"
     yield f"Machine      : {simulation.machine} at {simulation.clock_ghz:g} GHz, {cache}"
+    alike: dict[str, list[GpuLaunch]] = {}
     for each in simulation.launches:
-        is_a_part = len(simulation.launches) > 1 and each.time_us
-        own = f". {each.time_us:,.1f} us, with an error of {each.error:.0%}" if is_a_part else ""
-        yield from _wrapped(launch_words(each) + own, "Launch       : ")
+        alike.setdefault(launch_words(each), []).append(each)
+    for words, launches in alike.items():
+        own = _their_time(launches) if len(simulation.launches) > 1 else ""
+        yield from _wrapped(words + own, "Launch       : ")
+
+
+def _their_time(launches: Sequence[GpuLaunch]) -> str:
+    if not (us := sum(each.time_us or 0 for each in launches)):
+        return ""
+    error = sum((each.time_us or 0) * (each.error or 0) for each in launches) / us
+    count = f"{len(launches)} of these take " if len(launches) > 1 else ""
+    return f". {count}{us:,.1f} us, with an error of {error:.0%}"
 
 
 def range_words(simulation: Simulation) -> str:
@@ -69,9 +81,11 @@ def range_words(simulation: Simulation) -> str:
 def launch_words(launch: GpuLaunch) -> str:
     about = "" if launch.compiled else "about "
     spills = f", {about}{launch.spills} spilled" if launch.spills else ""
+    size = launch.shared_bytes
+    shared = f"{size / 1024:.4g} KiB of" if size >= 1024 else f"{size} bytes of" if size else "no"
     words = (
         f"{launch.name}, {launch.blocks:,} blocks of {launch.warps} warps, each with {about}"
-        f"{launch.registers} registers a thread{spills} and {launch.shared_bytes / 1024:g} KiB of "
+        f"{launch.registers} registers a thread{spills} and {shared} "
         "shared memory"
     )
     if not launch.blocks_an_sm:
@@ -130,7 +144,7 @@ def _explanation(simulation: Simulation, found: Explanation) -> Iterator[str]:
     yield from _wrapped(_shares(found.critical_path, total), "Critical path : ")
     for op, source, cycles in found.critical_lines:
         if cycles >= total / 100:
-            yield f"{cycles / total:>19.0%} {op} at {source}"
+            yield f"{cycles / total:>19.0%} {op}{source and ' at '}{source}"
     if found.overlap is not None:
         both = " and ".join(kinds)
         yield f"Overlap       : {both} overlap for {found.overlap:.0%} of the shorter one's time"

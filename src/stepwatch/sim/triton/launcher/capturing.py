@@ -31,6 +31,7 @@ from stepwatch.sim.triton.launcher.torch_work import TorchWork
 from stepwatch.sim.triton.launcher.triton_driver import driving
 from stepwatch.sim.triton.launches import NoBlocks, configurations, follow, named, source_function
 from stepwatch.sim.triton.records import ANY_ADDRESS, Launch
+from stepwatch.words import first_few
 
 _patching = threading.RLock()
 _MOST_TRIES = 4  # to compile an autotuner's configurations
@@ -39,6 +40,15 @@ _MOST_TRIES = 4  # to compile an autotuner's configurations
 class Captured(NamedTuple):
     launches: list[Launch]
     notes: list[str]
+
+
+def _grouped(notes: list[str]) -> list[str]:
+    """Those that say the same of several lines become one."""
+    places: dict[str, list[str]] = {}
+    for note in notes:
+        place, colon, words = note.partition(": ")
+        places.setdefault(colon + words if colon else note, []).append(place * bool(colon))
+    return [first_few(lines) + words for words, lines in places.items()]
 
 
 class _Capture:
@@ -56,7 +66,7 @@ class _Capture:
     def captured(self) -> Captured:
         assumed = dict.fromkeys(note for each in self._launches for note in each.notes)
         left_out = [*self._work.notes(), *self._cublas.notes()]
-        return Captured(self._launches, [*left_out, *self._notes, *assumed])
+        return Captured(self._launches, [*left_out, *_grouped([*self._notes, *assumed])])
 
     def _integers(self, tensor: Any) -> NDArray[Any] | None:
         if self._values and hasattr(tensor, "untyped_storage"):
