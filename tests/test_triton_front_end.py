@@ -24,6 +24,8 @@ def variant(x, y, n, HOW: tl.constexpr, B: tl.constexpr):
     at = pid * B + tl.arange(0, B)
     if HOW == "masked":
         tl.store(y + at, doubled(tl.load(x + at, mask=at < n)), mask=at < n)
+    elif HOW == "scalar as a row":
+        tl.load(x + pid[None, :] + at[None, :])
     elif HOW == "strided":
         tl.load(x + 64 * at)
     elif HOW == "reversed":
@@ -100,6 +102,7 @@ def accesses(how, n=N):
         ("last iteration", 10**6, 4096),
         ("while", N, 7 * 4096),
         ("doubling", N, 22 * 4096),
+        ("scalar as a row", N, 4096),
         ("nested", N, 15 * 4096),
         ("block pointer", N, 4096),
     ],

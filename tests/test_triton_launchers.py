@@ -213,6 +213,7 @@ def test_pytorchs_error_is_at_the_launchers_line():
 def test_a_script_may_try_its_kernel_out_as_it_is_read(tmp_path):
     script = """
         import torch, triton, triton.language as tl
+        from torch.cuda import device, is_available
         SMS = triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"]
 
         @triton.jit
@@ -224,7 +225,8 @@ def test_a_script_may_try_its_kernel_out_as_it_is_read(tmp_path):
             kernel = fill.warmup(x, B=1024, grid=(1,))
             kernel._init_handles()
             assert 0 < kernel.n_regs < 32 and kernel.metadata.shared == 0
-            kernel[(SMS, 1, 1)](x, 1024)
+            with device(x.device):
+                kernel[(SMS * is_available(), 1, 1)](x, 1024)
             return x
 
         assert torch.allclose(filled(), torch.ones(1 << 22, device="cuda"))

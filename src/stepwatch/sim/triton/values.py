@@ -225,6 +225,9 @@ def indexed(tile: Tile, index: tuple[Any, ...]) -> Tile:
     if any(each is not None and each != slice(None) for each in index):
         raise Unsupported("a tile can be indexed only with : and None")
 
+    spare = [at for at, each in enumerate(index) if each is not None][len(tile.shape) :]
+    index = tuple(each for at, each in enumerate(index) if at not in spare)  # as Triton allows
+
     def expanded(old: tuple[Any, ...], new: Any) -> tuple[Any, ...]:
         rest = iter(old)
         return (*(new if each is None else next(rest, new) for each in index), *rest)
