@@ -27,6 +27,10 @@ def row_of_a_token(x, starts, lengths, rows, HOW: tl.constexpr):
                 low = middle
             else:
                 high = middle
+    elif HOW == "walk":
+        for row in range(rows):
+            if tl.load(starts + row) <= token:
+                low = row
     elif HOW == "count":
         low = tl.sum(tl.load(starts + tl.arange(0, 8)) <= token) - 1
     else:
@@ -36,7 +40,7 @@ def row_of_a_token(x, starts, lengths, rows, HOW: tl.constexpr):
         tl.load(x + tl.arange(0, 8)[:, None] * 8 + tl.arange(0, 8) + tl.arange(0, 1))
 
 
-@pytest.mark.parametrize("how", ["search", "count", "scan"])
+@pytest.mark.parametrize("how", ["search", "walk", "count", "scan"])
 def test_a_program_finds_its_own_row(how):
     lengths = torch.tensor([1, 200, 3, 40, 5, 60, 7, 80])
     starts, x = lengths.cumsum(0) - lengths, sim.empty(64)
@@ -60,7 +64,12 @@ def routes(ids, out, weights, HOW: tl.constexpr, B: tl.constexpr):
             cell = out + row + tl.load(ids + row + i)
             tl.store(cell, tl.load(cell) + 1)
     elif HOW == "histogram":
-        tl.store(out + at, tl.histogram(own, B))
+        if row:
+            bins = at
+            tl.store(out + bins, tl.histogram(own, B))
+        else:
+            bins = tl.arange(0, 8)
+            tl.store(out + bins, tl.histogram(own, 8))
     elif HOW == "tickets":
         tl.store(ids + at, tl.atomic_add(out + own, 1))
     elif HOW == "packed sort":

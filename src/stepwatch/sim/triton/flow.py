@@ -33,7 +33,9 @@ def _by_program(values: NDArray[Any], rank: int) -> NDArray[Any]:
 
 
 def _mixed(one: Tile, other: Tile, why: str, mix: Callable[[Any, Any, int], Any]) -> Tile:
-    if one.known is None or other.known is None or one.buffer is not other.buffer:
+    # Each side of a branch may use a name for something of its own.
+    is_unlike = one.buffer is not other.buffer or () != one.shape != other.shape != ()
+    if one.known is None or other.known is None or is_unlike:
         made_by = tuple(dict.fromkeys(one.made_by + other.made_by))
         return replace(other.forgotten(one.why_unknown or why), made_by=made_by)
     rank = max(len(one.shape), len(other.shape))

@@ -38,6 +38,10 @@ def _is_a_load(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load"
 
 
+def _uneven_in(loop: str) -> str:
+    return f"a value that the loop at {loop} changes unevenly"
+
+
 class Interpreter(Evaluator):
     """One call of one function."""
 
@@ -159,8 +163,10 @@ class Interpreter(Evaluator):
         # A `while` inside may carry on from where it last stopped.
         has_a_while = any(isinstance(each, ast.While) for each in ast.walk(node))
         if self._steps_through(node) or (has_a_while and trips.max() <= _MOST_ROUND_A_WHILE):
-            return self._stepped(node, lambda iteration: trips > iteration, count)
-        self._loop(node, trips > 0, count, lambda _: trips, over.stages)
+            return self._stepped(node, lambda iteration: trips > iteration, count, over.stages)
+        unsteady = self._loop(node, trips > 0, count, lambda _: trips, over.stages)
+        if unsteady and trips.max() <= self._most_stepped:
+            self.at.uneven[_uneven_in(self.at.source)] = id(node)
         return None
 
     def _steps_through(self, node: ast.For | ast.While) -> bool:
@@ -171,15 +177,16 @@ class Interpreter(Evaluator):
         node: ast.For | ast.While,
         holds: Callable[[int], NDArray[Any]],
         count: Callable[[NDArray[Any]], None],
+        stages: int | None = None,
     ) -> None:
         """Every iteration, in the programs that have not yet left."""
         at, goes_on = self.at, np.ones(len(self.at.runs), bool)
-        for iteration in range(self._most_stepped):
+        for iteration in range(self._most_stepped + 1):
             runs, at.runs = at.runs, at.runs * goes_on
             goes_on, at.runs = goes_on & holds(iteration), runs
             if not (runs * goes_on).any():
                 return
-            loop, why = at.meet(Loop(at.source)), f"the loop at {at.source}"
+            loop, why = at.meet(Loop(at.source, stages=stages)), f"the loop at {at.source}"
             before = self.names.copy()
             with self._inside(loop, at.runs * goes_on, is_first=not iteration):
                 count(np.array([iteration]))
@@ -268,10 +275,7 @@ class Interpreter(Evaluator):
         at, before = self.at, self.names
         if not (at.runs * enters).any():
             return set()
-        loop, why = (
-            at.meet(Loop(at.source, stages=stages)),
-            f"a value that the loop at {at.source} changes unevenly",
-        )
+        loop, why = at.meet(Loop(at.source, stages=stages)), _uneven_in(at.source)
         self.names = before.copy()
         at.stretch += 1
         with self._inside(loop, at.runs * enters, is_first=True):

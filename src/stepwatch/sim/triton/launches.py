@@ -119,10 +119,12 @@ def _sampled(call: Call, care: Care) -> Recorder:
     at = Recorder(call.grid, care)
     try:
         Interpreter(at, call.function, call.names.copy()).run(parsed(call.function)[0].body)
-    except KernelError:
+    except KernelError as error:
+        at.missed(str(error))
         if at.wanted == care:
             raise
     else:
+        at.missed(" ".join(at.notes))
         if not at.is_guessed or at.wanted == care:
             return at
     if at.wanted.whole != care.whole:  # a loop may have failed only for want of these

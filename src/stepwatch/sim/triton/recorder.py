@@ -25,7 +25,7 @@ _LONGEST_WHOLE = 1_024
 class Care(NamedTuple):
     """Slower ways to follow a kernel, which are taken once the quick ones have failed."""
 
-    stepped: frozenset[int] = frozenset()  # `while` loops, through each iteration
+    stepped: frozenset[int] = frozenset()  # loops, through each iteration
     whole: frozenset[int] = frozenset()  # lengths of vectors, with every place
 
 
@@ -39,6 +39,7 @@ class Recorder:
     ) -> None:
         self.grid, self.programs = grid, programs or Programs.of(prod(grid))
         self.care = self.wanted = care
+        self.uneven: dict[str, int] = {}  # why a value is not known, and the loop that is to blame
         self.body: list[Op | Loop] = []
         self.runs: Floats = np.ones(len(self.programs.ids))  # of this place, in each program
         self.is_first_iteration = True  # of every loop round this place
@@ -89,6 +90,11 @@ class Recorder:
         """Whether this place gave the same in the first iteration, so the loop need not redo it."""
         first = self._first_values.setdefault(self.place, values)
         return first is not values and first.shape == values.shape and bool((first == values).all())
+
+    def missed(self, why: str) -> None:
+        """Asks to step through a loop, if that is why a value was wanted in vain."""
+        blamed = {loop for words, loop in self.uneven.items() if words in why}
+        self.wanted = self.wanted._replace(stepped=self.wanted.stepped | blamed)
 
     def assume(self, what: str, unknown: Tile, assumption: str) -> None:
         words = f"{self.source}: {what} depends on {unknown.why_unknown}, so {assumption}."
