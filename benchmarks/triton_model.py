@@ -32,8 +32,8 @@ from stepwatch.sim.triton.launcher.capturing import capture
 from stepwatch.sim.triton.records import Compiled
 
 H100, FOLDS = load_gpu("h100"), 5
-COVERED = 0.93  # over nine in ten, since the model's form was chosen on these kinds
-TILED = {"triton_gemm": 1.6, "triton_attention": 4}  # their weights
+COVERED = 0.95  # over nine in ten, since the model's form was chosen on these kinds
+TILED = {"triton_gemm": 1.6, "triton_attention": 7}  # their weights
 # Round figures to start from, so that no fit starts at the answer.
 START = Timing(
     4, 1, 600, 150, 1.5, 200, 600, 3, 30, 20, 50, 64, 1, 2, 128, 2048, 0.8, 100, 40, 128, 2, 0.1,

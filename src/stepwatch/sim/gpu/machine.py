@@ -112,8 +112,6 @@ class Errors(Table, frozen=True):
     scattered: Share = 0.2
     spills: Share = 0.4
     unsure_spills: Share = 0.5
-    estimated: Share = 0.1
-    repeated: Share = 0.3
 
 
 class Gpu(Table, frozen=True):

@@ -11,22 +11,18 @@ from stepwatch.recording.timeline import Floats
 from stepwatch.sim.gpu.machine import Errors, Gpu
 from stepwatch.sim.gpu.timing import PIPES, Timed
 from stepwatch.sim.gpu.workload import Workload
-from stepwatch.sim.triton.records import ops_in
 from stepwatch.words import first_few
 
-_MANY_SPILLS, _MANY_REPEATS = 64, 16
+_MANY_SPILLS = 64
 # No corpus can calibrate these two, so they are set wide. They are logarithms of a factor.
 _ASSUMED, _UNMEASURED = 0.3, 1.2
 
 
 def _doubts_of(work: Workload) -> tuple[float, ...]:
     launch, found = work.launch, work.resources
-    repeated = max((op.repeated for op in ops_in(launch.body)), default=0)
     return (
         np.log1p(found.spills / _MANY_SPILLS),
         found.spills > 0 and not launch.compiled,
-        not launch.compiled,
-        min(1, repeated / _MANY_REPEATS),
         launch.is_guessed,
         bool(launch.unmeasured),
     )
@@ -39,9 +35,7 @@ def doubts(works: Sequence[Workload], timed: Timed, gpu: Gpu) -> tuple[Floats, F
     # A launch that runs at the rate of memory or of dispatch hides what else is wrong.
     rest = running * (1 - np.maximum(busy["HBM"], busy["block dispatch"]))
     waiting = running * (1 - np.max([*busy.values()], axis=0))
-    spills, unsure, estimated, repeated, guessed, unmeasured = np.array(
-        [_doubts_of(each) for each in works], float
-    ).T
+    spills, unsure, guessed, unmeasured = np.array([_doubts_of(each) for each in works], float).T
     scattered = [
         min(1, (b.scattered + b.holed + b.atomic) / (b.distinct + b.written + 1))
         for b in (each.bytes for each in works)
@@ -53,8 +47,6 @@ def doubts(works: Sequence[Workload], timed: Timed, gpu: Gpu) -> tuple[Floats, F
         running * scattered,
         running * spills,
         running * unsure,
-        rest * estimated,
-        rest * repeated,
     )
     return np.array(columns).T, running * (_ASSUMED * guessed + _UNMEASURED * unmeasured)
 
