@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from os.path import commonprefix
 
-_LONGEST = 72
+_LONGEST, _LEFT_WHOLE = 72, 88
+_LONG_WORD = re.compile(rf"\S{{{_LEFT_WHOLE + 1},}}")
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\b\w+)::")
 # Each pair of references can double a demangled name, so a few hundred bytes can fill all memory.
 _REFERENCE, _MOST_REFERENCES = re.compile(r"[ST][0-9A-Z]{0,3}_"), 32
@@ -89,11 +91,48 @@ def shortened(name: str, from_a_file: bool = False) -> str:
     return f"{base}<{', '.join(words)}>" if words else base
 
 
-def readable(names: Iterable[str], from_a_file: bool = False) -> dict[str, str]:
-    """Short names that tell these apart. Where two would be alike, each gets a stable tag."""
-    short = {name: shortened(name, from_a_file) for name in names}
+def _tagged_where_alike(short: dict[str, str]) -> dict[str, str]:
     uses = Counter(short.values())
     return {
         name: text if uses[text] == 1 else f"{text} #{zlib.crc32(name.encode()) & 0xFFFF:04x}"
         for name, text in short.items()
     }
+
+
+def readable(names: Iterable[str], from_a_file: bool = False) -> dict[str, str]:
+    """Short names that tell these apart. Where two would be alike, each gets a stable tag."""
+    return _tagged_where_alike({name: shortened(name, from_a_file) for name in names})
+
+
+def abridged(text: str) -> str:
+    """Without its middle, if it is long. A path keeps more of its end: the file and the line."""
+    if len(text) <= _LEFT_WHOLE:
+        return text
+    head = 16 if "/" in text else 44
+    return f"{text[:head]}…{text[head + 1 - _LONGEST :]}"
+
+
+def brief(name: str) -> str:
+    """A name that fits in a sentence. It is only for reading: several kernels may share it."""
+    return abridged(shortened(name, from_a_file=True))
+
+
+def with_words_abridged(sentence: str) -> str:
+    return _LONG_WORD.sub(lambda word: abridged(word[0]), sentence)
+
+
+def abridged_apart(texts: Iterable[str]) -> dict[str, str]:
+    """Those that would be abridged alike keep the part where they begin to differ."""
+    alike = defaultdict[str, list[str]](list)
+    for text in sorted(set(texts)):
+        alike[abridged(text)].append(text)
+    found = {}
+    for short, group in alike.items():
+        for at, text in enumerate(group):
+            neighbours = group[max(0, at - 1) : at] + group[at + 1 : at + 2]
+            if not neighbours or text == short:
+                found[text] = short
+                continue
+            differs = max(len(commonprefix([text, other])) for other in neighbours)
+            found[text] = f"{text[:24]}…{text[max(0, differs - 12) : differs + 12]}…{text[-22:]}"
+    return _tagged_where_alike(found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch.analysis.attribution.places import NOWHERE
 from stepwatch.analysis.attribution.rows import SlowStepRow
-from stepwatch.analysis.names import shortened
+from stepwatch.analysis.names import brief
 from stepwatch.analysis.summary import Summary
 from stepwatch.report.attribution_text import in_a_library, named
 from stepwatch.words import counted, duration
@@ -44,7 +44,7 @@ def sentences(summary: Summary) -> list[str]:
     told = [own for lost, own in by_loss if lost >= _WORTH_TELLING * summary.wall_ns > 0]
     lines = [_group(summary, own) for own in told[:_MOST_GROUPS]]
     if drift := found.drift:
-        what = f"the kernel {shortened(drift.kernel, True)}" if drift.kernel else drift.kind
+        what = f"the kernel {brief(drift.kernel)}" if drift.kernel else drift.kind
         lines.append(
             f"The loop slows down: a {summary.unit} took {duration(drift.first_ns)} in the first "
             f"quarter and {duration(drift.last_ns)} in the last. What grew is {what} at "

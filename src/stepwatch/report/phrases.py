@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwatch.analysis.names import shortened
+from stepwatch.analysis.names import brief
 from stepwatch.analysis.ranks import leading_rank
 from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.traces.detail import Detail, Steady, Usage
@@ -168,15 +168,11 @@ def critical_path(summary: Summary) -> list[str]:
 
 def on_the_path(steady: Steady) -> str:
     times = [
-        *steady.path.work.items(),
-        *((f"{n} on the host", ns) for n, ns in steady.path.operators.items()),
+        *((brief(n), ns) for n, ns in steady.path.work.items()),
+        *((f"{brief(n)} on the host", ns) for n, ns in steady.path.operators.items()),
     ]
     slowest = [(name, ns / steady.length) for name, ns in sorted(times, key=lambda each: -each[1])]
-    names = [
-        f"{shortened(name, True)} {share:.0%}"
-        for name, share in slowest[:_MOST_NAMES]
-        if share >= 0.01
-    ]
+    names = [f"{name} {share:.0%}" for name, share in slowest[:_MOST_NAMES] if share >= 0.01]
     return f"Slowest on it: {', '.join(names)}." if names else ""
 
 
