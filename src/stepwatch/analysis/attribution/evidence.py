@@ -26,6 +26,8 @@ class Labelled(NamedTuple):
     backward: Column
     begins: Column  # it is the first of its operator's call
     weight: Floats  # those from before the loop count only where nothing else is known
+    rows: Column | None = None  # in an imported trace
+    has_borrowed_stack: Sequence[bool] = ()  # backward work whose forward operator was not found
 
 
 @dataclass(frozen=True)

@@ -149,12 +149,13 @@ def _labelled(trace: Trace, work: Work, threads: _Threads, main: int, stack: Col
     timeline, order = trace.timeline, work.in_launch_order[work.call[work.in_launch_order] >= 0]
     rows, operators = work.row[order], threads.operators_of(work.call[order])
     forward, labels, backward = _forward_stacks(trace, threads, main), [], []
-    extra, latest = timeline.extra, 0
+    extra, latest, borrows = timeline.extra, 0, []
     for row, operator in zip(rows.tolist(), operators.tolist(), strict=True):
         outer = UNKNOWN if operator == UNKNOWN else threads.outermost(operator)
         backward.append(
             outer != UNKNOWN and bool(_BACKWARD.search(timeline.names[timeline.name[outer]]))
         )
+        borrows.append(backward[-1] and not (forward and int(extra["sequence"][outer]) in forward))
         if backward[-1] and forward:
             stack[row] = latest = forward.get(int(extra["sequence"][outer]), latest)
         sizes = trace.sizes[extra["size"][operator]] if operator != UNKNOWN and trace.sizes else ""
@@ -165,9 +166,8 @@ def _labelled(trace: Trace, work: Work, threads: _Threads, main: int, stack: Col
     begins[np.unique(operators, return_index=True)[1]] = 1
     kernels = [timeline.names[name] for name in timeline.name[rows].tolist()]
     ns = (work.end - work.start)[order].astype(float)
-    return Labelled(
-        kernels, labels, ns, stack[rows], np.array(backward, np.int64), begins, np.ones(len(rows))
-    )
+    is_backward, weight = np.array(backward, np.int64), np.ones(len(rows))
+    return Labelled(kernels, labels, ns, stack[rows], is_backward, begins, weight, rows, borrows)
 
 
 def _samples(
