@@ -23,7 +23,7 @@ def chromium():
 @contextmanager
 def opened(browser, path, **options):
     """The page must log nothing, and ask for nothing but itself."""
-    page, noise = browser.new_page(viewport={"width": 1200, "height": 1600}, **options), []
+    page, noise = browser.new_page(**{"viewport": {"width": 1200, "height": 1600}} | options), []
     page.set_default_timeout(15_000)
     page.on("console", lambda message: noise.append(message.text))
     page.on("pageerror", noise.append)

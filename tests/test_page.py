@@ -90,7 +90,9 @@ def test_a_page_hovers_zooms_pans_and_sorts_with_names_as_text(browser, tmp_path
         assert any(tip.startswith(HOSTILE) and "on the critical path" in tip for tip in tips)
 
         views = [(page.inner_text("#range"), picture(page))]
+        page.keyboard.down("Control")
         page.mouse.wheel(0, -300)
+        page.keyboard.up("Control")
         page.wait_for_function("was => byId('range').textContent != was", arg=views[0][0])
         views.append((page.inner_text("#range"), picture(page)))
         page.mouse.down()

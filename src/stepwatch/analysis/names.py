@@ -8,7 +8,8 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 _LONGEST, _LEFT_WHOLE = 72, 88
 _LONG_WORD = re.compile(rf"\S{{{_LEFT_WHOLE + 1},}}")
@@ -133,6 +134,6 @@ def abridged_apart(texts: Iterable[str]) -> dict[str, str]:
             if not neighbours or text == short:
                 found[text] = short
                 continue
-            differs = max(len(commonprefix([text, other])) for other in neighbours)
+            differs = max(sum(takewhile(bool, map(eq, text, other))) for other in neighbours)
             found[text] = f"{text[:24]}…{text[max(0, differs - 12) : differs + 12]}…{text[-22:]}"
     return _tagged_where_alike(found)

@@ -153,7 +153,7 @@ class RecordReport(TextReport, RunReport):
 
         slowest, count = self._slowest, len(self._records)
         whose = f"{slowest.file.name}, the slowest of {count}" if count > 1 else ""
-        page = run_page([slowest.summary], slowest.summary, whose)
+        page = run_page([slowest.summary], slowest.summary, whose, self._whose(slowest))
         return replace(page, warnings=[*page.warnings, *self._warnings])
 
     def _trace(self) -> Trace:

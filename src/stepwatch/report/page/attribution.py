@@ -7,11 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stepwatch.analysis.attribution.places import Place
 from stepwatch.analysis.attribution.rows import Attribution, Flame, Operator
+from stepwatch.analysis.names import abridged
 from stepwatch.analysis.summary import Summary
 from stepwatch.report import attribution_text as words
 from stepwatch.report.page import parts
-from stepwatch.report.page.model import Cell, FindingRow, FlameBox, Listing, ListingRow, Table
+from stepwatch.report.page.model import (
+    Cell,
+    FindingRow,
+    FlameBox,
+    Listing,
+    ListingRow,
+    Query,
+    Table,
+)
 from stepwatch.words import duration
 
 _AROUND, _WHOLE_FILE, _MOST_FILES, _LONGEST_LINE = 3, 24, 8, 240
@@ -103,9 +113,10 @@ def flames(summary: Summary) -> list[FlameBox]:
 
 
 def _operators(title: str, rows: Sequence[Operator], note: str) -> list[Table]:
+    are_operators = title == "Operator"
     cells = [
         [
-            Cell(row.name),
+            Cell(row.name, finds=Query(operator=abridged(row.name)) if are_operators else None),
             *map(parts.time_cell, (row.gpu_ns, row.backward_ns)),
             Cell(words.count(row.calls), row.calls),
             Cell(words.rate(row), (row.flops or row.bytes or 0) / max(1, row.known_ns)),
@@ -117,11 +128,16 @@ def _operators(title: str, rows: Sequence[Operator], note: str) -> list[Table]:
     return [Table(f"{title}s", headings, cells, 1, note)] if rows else []
 
 
+def _line_cell(place: Place) -> Cell:
+    finds = Query(line=abridged(str(place))) if place.file else None
+    return Cell(words.named(place), hint=place.file or "", finds=finds)
+
+
 def tables(summary: Summary) -> list[Table]:
     found, per_step = summary.attribution, f"Per {summary.unit}."
     cells = [
         [
-            Cell(words.named(line.place), None, line.place.file or ""),
+            _line_cell(line.place),
             *map(parts.time_cell, (line.host_ns, line.wait_ns, line.gpu_ns, line.gpu_idle_ns)),
             Cell(words.count(line.launches), line.launches),
         ]

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Tone = Literal["device", "host", "sync", "link", "gap", "rest"]
+Tone = Literal[
+    "device", "host", "sync", "link", "gap", "rest", "operator", "frame", "call", "label"
+]
 
 
 class Figure(NamedTuple):
@@ -36,6 +38,7 @@ class Chart(NamedTuple):
     edges: Sequence[int]
     values: Sequence[float]
     unit: str
+    median: tuple[float, str]  # and how the rest of the page writes it
     worst: Sequence[float] = ()  # if each value is a mean
     left_out: int = 0  # the points at the start that the figures ignore
     note: str = ""
@@ -55,12 +58,23 @@ class Plot(NamedTuple):
     lines: Sequence[PlotLine]
 
 
+class Query(NamedTuple):
+    """The slices in the timeline that a table's row stands for. An empty field matches any."""
+
+    name: str = ""
+    grid: str = ""
+    operator: str = ""
+    line: str = ""
+
+
 class Cell(NamedTuple):
     text: str
     value: float | None = None  # what it sorts by, if not its text
     hint: str = ""
     bar: float | None = None
     colour: int | None = None
+    suffix: str = ""  # never abridged
+    finds: Query | None = None
 
 
 class Table(NamedTuple):
@@ -119,3 +133,4 @@ class Page:
     findings: Sequence[FindingRow] = ()
     listings: Sequence[Listing] = ()
     flames: Sequence[FlameBox] = ()
+    whose: str = ""  # the rank that the page is about, if there are several

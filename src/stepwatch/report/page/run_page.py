@@ -3,55 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from stepwatch.analysis.kernel_table import KernelTable, over_all
+from stepwatch.analysis.kernel_table import over_all
 from stepwatch.analysis.ranks import exposed_ns, job_verdict, lateness, own_time_ns
 from stepwatch.analysis.summary import Summary
-from stepwatch.analysis.traces.clocks import shifted
 from stepwatch.analysis.traces.detail import Detail
-from stepwatch.analysis.traces.window import whole_trace
 from stepwatch.report import health_text, over_time, phrases
 from stepwatch.report.page import attribution, parts
+from stepwatch.report.page.bands import PATH_TONES
 from stepwatch.report.page.model import Breakdown, Cell, Figure, Page, Share, Table, Tone
-from stepwatch.report.page.over_time import plots, step_times
-from stepwatch.report.page.timeline_data import timeline_data
+from stepwatch.report.page.over_time import median_step_ns, plots, step_times
+from stepwatch.report.page.run_timeline import run_timeline
 from stepwatch.words import duration
 
-_WINDOW = (
-    "This is one stretch in which every launch was recorded, which slows small launches. The "
-    "figures above are of the whole run."
-)
 _IDLE_TONES: tuple[Tone, ...] = ("host", "sync", "link", "gap", "rest")
-_PATH_TONES: dict[str, Tone | int] = {"kernels": "device", "host": "host", "sync": "sync"}
-_PATH_TONES |= {"communication": "link", "gaps": "gap", "transfers": 5, "launch latency": 7}
-_STEPS_IN_VIEW, _SLICES_IN_VIEW = 3, 30
 
 
-def _timeline(summary: Summary, table: KernelTable) -> dict[str, Any] | None:
-    """It opens on a few steps from the middle of the run."""
-    colours, nothing = parts.colours_of(table), np.zeros(0, np.int64)
-    trace, detail, steady = summary.trace, summary.detail, summary.steady
-    if not (trace and detail and steady):
-        trace = trace or (whole_trace(summary) if summary.log else None)
-        return timeline_data(trace, nothing, (nothing, nothing), colours) if trace else None
-    view = (steady.since, steady.until) if detail.steps else None
-    if len(times := detail.step_ends) > _STEPS_IN_VIEW + 1:
-        activities = sum(tally.dispatches for tally in steady.kernels.values()) / (len(times) - 1)
-        steps = int(min(len(times) - 1, max(1 + (activities < 200), _SLICES_IN_VIEW / activities)))
-        middle = times.searchsorted(times[0] + (times[-1] - times[0]) // 2)
-        first = int(np.clip(middle - steps // 2, 0, len(times) - 1 - steps))
-        view = int(times[first]), int(times[first + steps])
-    path, trace = steady.path, shifted(trace, detail.clock_shift_ns)
-    data = timeline_data(trace, path.rows, path.host_spans, colours, view)
-    if data and not summary.is_trace:
-        data["notes"] += [_WINDOW, *(f"{each.capitalize()}." for each in trace.warnings)]
-    return data
-
-
-def _breakdowns(summary: Summary) -> list[Breakdown]:
+def _breakdowns(summary: Summary, styles: parts.KernelStyles) -> list[Breakdown]:
     def share(label: str, ns: float, tone: Tone | int) -> Share:
         return Share(label, ns, duration(ns), tone)
 
@@ -74,9 +42,9 @@ def _breakdowns(summary: Summary) -> list[Breakdown]:
         found.append(Breakdown(f"{whole} on {summary.device.name}", shares, note))
     if steady:
         causes = steady.path.causes.items()
-        shares = [share(n, ns / steady.steps, _PATH_TONES.get(n, "rest")) for n, ns in causes]
+        shares = [share(n, ns / steady.steps, PATH_TONES.get(n, "rest")) for n, ns in causes]
         found.append(Breakdown(phrases.path_title(summary), shares, phrases.on_the_path(steady)))
-    return found + parts.kernel_breakdown(summary.table)
+    return found + parts.kernel_breakdown(summary.table, styles)
 
 
 def _figures(ranks: Sequence[Summary], summary: Summary) -> list[Figure]:
@@ -86,7 +54,9 @@ def _figures(ranks: Sequence[Summary], summary: Summary) -> list[Figure]:
         spread = ", ".join(
             f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items() if p != 90
         )
-        note = phrases.steps(summary) if summary.is_trace else spread
+        if summary.is_trace and (median := median_step_ns(summary)):
+            spread = f"median {duration(median)}; "
+        note = spread + phrases.steps(summary) if summary.is_trace else spread
         found.append(Figure(f"Time per {unit}", duration(summary.step_ns), note))
     if summary.gpu is not None:
         found.append(Figure("GPU busy", f"{summary.busy:.1%}", duration(summary.gpu) + per_step))
@@ -153,23 +123,32 @@ def _ranks(ranks: Sequence[Summary]) -> Table:
     return Table("Ranks", headings, rows, None, phrases.OWN_WORK)
 
 
-def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page:
-    """`lead` is the leading rank, with its timeline."""
+def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "", whose: str = "") -> Page:
+    """`lead` is the leading rank, with its timeline. `whose` names it, if it is one of several."""
     table, detail, devices = over_all([each.table for each in ranks]), lead.detail, []
     if detail and sum(map(len, detail.streams.values())) > (0 if lead.is_trace else 1):
         devices = [_devices(detail, "Over the whole trace." if lead.is_trace else "In one window.")]
+    styles, whose = parts.KernelStyles(table), f"rank {lead.rank}" if len(ranks) > 1 else whose
+
+    def of_the_lead(tables: Sequence[Table]) -> list[Table]:
+        return [each._replace(title=f"{each.title}, {whose}") if whose else each for each in tables]
+
+    kernels = parts.kernel_tables(table, styles)
+    together = [
+        each._replace(title=f"Kernels, all {len(ranks)} ranks together") for each in kernels
+    ]
     return Page(
         job_verdict(ranks),
         phrases.subject(ranks, process),
         _figures(ranks, lead),
-        _breakdowns(lead),
+        _breakdowns(lead, styles),
         step_times(lead),
-        _timeline(lead, table),
+        run_timeline(lead, styles),
         [
             *([_ranks(ranks)] if len(ranks) > 1 else []),
-            *attribution.tables(lead),
-            *parts.kernel_tables(table),
-            *devices,
+            *of_the_lead(attribution.tables(lead)),
+            *(together if len(ranks) > 1 else of_the_lead(kernels)),
+            *of_the_lead(devices),
         ],
         phrases.warnings(ranks),
         notes=[
@@ -185,6 +164,7 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "") -> Page
         findings=attribution.findings(lead),
         listings=attribution.listings(lead),
         flames=attribution.flames(lead),
+        whose=whose,
         no_timeline="The trace holds no slices."
         if lead.is_trace
         else "No launch was timed, or this is from a perf record, which keeps no timeline.",

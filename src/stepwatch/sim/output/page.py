@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
+from stepwatch.analysis.names import abridged
 from stepwatch.recording.timeline import Column
 from stepwatch.report.page import parts
-from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Share, Table
-from stepwatch.report.page.timeline_data import timeline_data
+from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Query, Share, Table
 from stepwatch.sim.analysis.explanation import THE_END, Explanation, lane_name
 from stepwatch.sim.analysis.pipe_usage import by_track, core_ends
+from stepwatch.sim.output.page_timeline import DELAY_TONES, pipe_colours, simulated_timeline
 from stepwatch.sim.output.text import launch_words, range_words
-from stepwatch.sim.output.trace import simulated_trace
 from stepwatch.sim.simulation import GpuLaunch, Simulation
 from stepwatch.words import counted
 
-_ONE_BLOCK = (
-    "Each wave shows one of the blocks that share the busiest SM, stretched by that sharing. Very "
-    "long loops and runs of waves are drawn with fewer, longer ones."
-)
+_WAITING = "waiting for "
 
 
 def _verdict(simulation: Simulation, found: Explanation | None) -> str:
@@ -66,12 +61,14 @@ def _figures(simulation: Simulation, found: Explanation | None) -> list[Figure]:
 
 
 def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
+    colours = pipe_colours(simulation)
+    tones = DELAY_TONES | colours | {"busy": colours[found.limiting_pipe]}
+    tones |= {lane_name(lane): colours[lane.label] for lane in simulation.lanes}
+
     def shares(cycles: dict[str, int]) -> list[Share]:
         return [
-            Share(
-                name, count, f"{count:,}", (i + 1) % parts.COLOURS if name != "busy" else "device"
-            )
-            for i, (name, count) in enumerate(cycles.items())
+            Share(name, count, f"{count:,}", tones.get(name.removeprefix(_WAITING), "rest"))
+            for name, count in cycles.items()
         ]
 
     path = Breakdown("Critical path", shares(found.critical_path), "In cycles.")
@@ -79,7 +76,7 @@ def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
     if (name := lanes.get((found.limiting_pipe, found.limiting_unit))) not in found.idle:
         return [path]
     idle = {
-        "idle after its last work" if cause == THE_END else f"waiting for {cause}": cycles
+        "idle after its last work" if cause == THE_END else _WAITING + cause: cycles
         for cause, cycles in found.idle[name].items()
     }
     busy = {"busy": max(found.core_cycles) - sum(idle.values())}
@@ -87,7 +84,7 @@ def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
     return [path, Breakdown(f"The limiting pipe, {name}", shares(busy | idle), note)]
 
 
-def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Colours]:
+def _instructions(simulation: Simulation, path: Column) -> Table:
     timeline = simulation.timeline
     length = timeline.end - timeline.start
     rows = np.flatnonzero(length)
@@ -101,36 +98,39 @@ def _instructions(simulation: Simulation, path: Column) -> tuple[Table, parts.Co
         path[length[path] > 0],
     )
     critical = np.bincount(lines.searchsorted(key[path]), length[path], len(lines))
-    order = np.argsort(-cycles, kind="stable")[: parts.MOST_ROWS].tolist()
-    names = {i: timeline.names[timeline.name[rows[examples[i]]]] for i in order}
-    colours, cells = parts.Colours(list(names.values())), []
-    for i, name in names.items():
+    colours, cells = pipe_colours(simulation), []
+    for i in np.argsort(-cycles, kind="stable")[: parts.MOST_ROWS].tolist():
         row = rows[examples[i]]
+        name = timeline.names[timeline.name[row]]
+        pipe = simulation.lanes[timeline.track[row] % len(simulation.lanes)].label
         source = simulation.source_of(int(timeline.extra["instruction"][row]))
+        has_others = is_stream and counts[i] > 1
+        finds = Query(abridged(name), line="" if is_stream else abridged(source))
         cells.append(
             [
-                Cell(name, colour=colours(name)),
-                Cell(source + (" and others" if is_stream and counts[i] > 1 else "")),
-                Cell(simulation.lanes[timeline.track[row] % len(simulation.lanes)].label),
+                Cell(name, colour=colours[pipe], finds=finds),
+                Cell(source, suffix="and others" if has_others else ""),
+                Cell(pipe),
                 Cell(f"{counts[i]:,}", int(counts[i])),
                 Cell(f"{cycles[i]:,.0f}", float(cycles[i])),
                 Cell(f"{cycles[i] / counts[i]:,.1f}", float(cycles[i] / counts[i])),
-                parts.share_cell(float(critical[i]), simulation.total_cycles or 0),
             ]
         )
-    headings = ("Instruction", "Source", "Pipe", "Count", "Cycles", "Each", "Of the critical path")
-    return Table(
-        "Instructions",
-        headings,
-        cells,
-        4,
-        "Of the blocks in the timeline." if simulation.launches else "Over all cores.",
-    ), colours
+        if total := simulation.total_cycles:
+            cells[-1].append(parts.share_cell(float(critical[i]), total))
+    headings = ["Instruction", "Source", "Pipe", "Count", "Cycles", "Each"]
+    headings += ["Of the critical path"] if simulation.total_cycles else []
+    note = "Of the blocks in the timeline." if simulation.launches else "Over all cores."
+    if rest := len(lines) - len(cells):
+        note += f" {rest:,} more, with fewer cycles, are left out."
+    return Table("Instructions", headings, cells, 4, note)
 
 
-def _gpu_pipes(launch: GpuLaunch) -> Table:
+def _gpu_pipes(launch: GpuLaunch, colours: dict[str, int]) -> Table:
     rows = [
-        [Cell(pipe), parts.share_cell(share, 1)] for pipe, share in launch.busy.items() if share
+        [Cell(pipe, colour=colours.get(pipe)), parts.share_cell(share, 1)]
+        for pipe, share in launch.busy.items()
+        if share
     ]
     return Table(
         f"Pipes in {launch.name}", ("Pipe", "Busy share"), rows, None, f"{launch_words(launch)}."
@@ -138,14 +138,14 @@ def _gpu_pipes(launch: GpuLaunch) -> Table:
 
 
 def _pipes(simulation: Simulation, core: int) -> Table:
-    timeline = simulation.timeline
+    timeline, colours = simulation.timeline, pipe_colours(simulation)
     busy, end = (
         by_track(simulation, timeline.end - timeline.start)[core],
         core_ends(simulation)[core],
     )
     rows = [
         [
-            Cell(f"{lane.unit} {lane.pipe}"),
+            Cell(lane_name(lane), colour=colours[lane.label]),
             Cell(f"{cycles:,}", cycles),
             parts.share_cell(cycles, int(end)),
         ]
@@ -155,49 +155,39 @@ def _pipes(simulation: Simulation, core: int) -> Table:
     return Table("Pipes", ("Pipe", "Busy cycles", "Busy share"), rows, None, f"On core {core}.")
 
 
-def _timeline(
-    simulation: Simulation, core: int, path: Column, colours: parts.Colours
-) -> dict[str, Any] | None:
-    trace = simulated_trace(simulation)
-    own = np.flatnonzero(trace.timeline.track // len(simulation.lanes) == core)
-    trace, nothing = replace(trace, timeline=trace.timeline.select(own)), own[:0]
-    instruction = trace.timeline.extra["instruction"]
-    data = timeline_data(
-        trace,
-        np.flatnonzero(np.isin(own, path)),
-        (nothing, nothing),
-        colours,
-        describe=lambda row: simulation.source_of(int(instruction[row])),
-    )
-    if data and simulation.cores > 1:
-        data["notes"].append(f"This is core {core}, which ends last of the {simulation.cores}.")
-    if data and simulation.launches:
-        data["notes"].append(_ONE_BLOCK)
-    return data
+def _core_chart(simulation: Simulation, ends: Column) -> Chart | None:
+    if simulation.cores < 2 or not simulation.total_cycles:
+        return None
+    edges, median = list(range(-1, simulation.cores)), float(np.median(ends))
+    words = f"{median:,.0f} cycles"
+    return Chart("When each core ends", "core", edges, ends.tolist(), "cycles", (median, words))
 
 
 def simulated_page(
     simulation: Simulation, found: Explanation | None, advice: Sequence[str]
 ) -> Page:
     ends, path, cores = core_ends(simulation), critical_path(simulation.timeline), simulation.cores
-    core, (table, colours) = int(ends.argmax()), _instructions(simulation, path)
-    pipes = [*map(_gpu_pipes, simulation.launches)] or [_pipes(simulation, core)]
+    core, colours = int(ends.argmax()), pipe_colours(simulation)
+    pipes = [_gpu_pipes(each, colours) for each in simulation.launches] or [
+        _pipes(simulation, core)
+    ]
     where = "" if simulation.launches else f"{counted(cores, 'core')} of "
     cache = "with the L2 model" if simulation.traffic.has_cache else "with no cache model"
-    chart = Chart("When each core ends", "core", list(range(-1, cores)), ends.tolist(), "cycles")
     return Page(
         _verdict(simulation, found),
         f"{simulation.name}, simulated on {where}{simulation.machine} "
         f"at {simulation.clock_ghz:g} GHz, {cache}",
         _figures(simulation, found),
         _breakdowns(simulation, found) if found else [],
-        chart if cores > 1 else None,
-        _timeline(simulation, core, path, colours),
-        [each for each in (*pipes, table) if each.rows],
+        _core_chart(simulation, ends),
+        simulated_timeline(simulation, core, path),
+        [each for each in (*pipes, _instructions(simulation, path)) if each.rows],
         [
             *(f"{problem.kind}: {problem.message}" for problem in simulation.problems),
             *simulation.notes,
         ],
         advice,
-        no_timeline="Nothing ran that takes any time.",
+        no_timeline="Nothing ran that takes any time."
+        if simulation.total_cycles is not None
+        else f"It {'cannot run' if simulation.launches else 'deadlocks before any work'}.",
     )

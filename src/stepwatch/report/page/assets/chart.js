@@ -1,18 +1,24 @@
-function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut, marks }) {
-  const [HEIGHT, LEFT, TOP, BOTTOM] = [160, 92, 8, 20];
-  const steady = values.slice(leftOut < values.length ? leftOut : 0).sort((a, b) => a - b);
-  const median = steady[steady.length >> 1];
-  // One slow step must not flatten the rest, so a tall one is cut and marked.
-  const top = 1.12 * Math.min(Math.max(...values, ...worst), 3 * steady[Math.floor(0.95 * (steady.length - 1))]) || 1;
-  const x = (edge) => LEFT + ((edge - edges[0]) / (edges.at(-1) - edges[0])) * (canvas.clientWidth - LEFT);
-  const y = (value) => TOP + (1 - Math.min(value, top) / top) * (HEIGHT - TOP - BOTTOM);
+// One slow step must neither leave the axis nor flatten the rest.
+function chartAxis({ values, worst, unit, median: [median] }) {
+  const most = Math.max(median, ...values, ...worst);
+  return median > 1 && most > 8 * median ? logAxis(Math.min(median, ...values), most, unit) : linearAxis(most, unit);
+}
+
+function showChart(canvas, chart) {
+  const { edges, values, worst, unit, noun, left_out: leftOut, marks, median: [median, medianText] } = chart;
+  const [HEIGHT, TOP, BOTTOM] = [170, 16, 20];
+  const axis = chartAxis(chart);
+  const margin = axisWidth(penFor(canvas, HEIGHT), axis);
+  const x = (edge) => margin + ((edge - edges[0]) / (edges.at(-1) - edges[0])) * (canvas.clientWidth - margin);
+  const y = (value) => TOP + (1 - axis.share(value)) * (HEIGHT - TOP - BOTTOM);
+  byId("chart-scale").hidden = !axis.isLogarithmic;
 
   function paint() {
     const pen = penFor(canvas, HEIGHT);
-    drawGrid(pen, canvas, LEFT, y, top, unit);
+    drawGrid(pen, canvas, margin, y, axis);
     values.forEach((value, i) => {
       const room = x(edges[i + 1]) - x(edges[i]);
-      const isBar = (canvas.clientWidth - LEFT) / values.length > 12 && values.length === edges.at(-1) - edges[0];
+      const isBar = (canvas.clientWidth - margin) / values.length > 12 && values.length === edges.at(-1) - edges[0];
       const width = isBar ? Math.max(0.7 * room, room - 40) : room;
       const left = x(edges[i]) + (room - width) / 2;
       const fill = (from, height) => pen.fillRect(Math.floor(left), from, Math.max(1, Math.floor(left + width) - Math.floor(left)), height);
@@ -20,12 +26,13 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
       pen.globalAlpha = 0.2;
       fill(y(worst[i] ?? value), y(0) - y(worst[i] ?? value));
       pen.globalAlpha = 1;
-      if ((worst[i] ?? value) > top) pen.fillStyle = colour("critical");
       fill(y(value) - 1, 2);
     });
+    pen.fillStyle = colour("ink");
+    for (let at = margin; at < canvas.clientWidth; at += 8) pen.fillRect(at, Math.round(y(median)), 4, 1);
     pen.textAlign = "center";
     pen.fillStyle = colour("critical");
-    marks.forEach(([at]) => pen.fillText("▼", x(at - 0.5), TOP));
+    marks.forEach(([at]) => pen.fillText("▼", x(at - 0.5), TOP / 2));
     drawCounts(pen, canvas, (at) => x(at - 0.5), edges[0], edges.at(-1), HEIGHT - 7);
   }
 
@@ -35,8 +42,8 @@ function showChart(canvas, { edges, values, worst, unit, noun, left_out: leftOut
     const [first, last] = [edges[i] + 1, edges[i + 1]].map((each) => each.toLocaleString("en"));
     return [
       first === last ? `${noun} ${first}` : `${noun}s ${first} to ${last}`,
-      `${amount(values[i], unit)}${first === last ? "" : " on average"}; the median is ${amount(median, unit)}`,
-      worst[i] > values[i] && `the longest took ${amount(worst[i], unit)}`,
+      `${amount(values[i], unit)}${first === last ? "" : " on average"}; the median is ${medianText}`,
+      worst[i] > values[i] && `the slowest took ${amount(worst[i], unit)}`,
       i < leftOut && "left out of the figures",
       ...marks.filter(([at]) => Math.abs(x(at - 0.5) - event.offsetX) < 6).slice(0, 3).map(([at, why]) => `${noun} ${at} took ${why}`),
     ];

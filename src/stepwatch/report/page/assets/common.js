@@ -67,19 +67,30 @@ byId("theme").addEventListener("click", () => {
   repaint();
 });
 
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function hideTip() {
+  byId("tip").hidden = true;
+}
+
 function showTip(event, lines) {
   const tip = byId("tip");
   tip.hidden = !lines;
   if (!lines) return;
-  const line = (textContent) => Object.assign(document.createElement("div"), { textContent });
-  tip.replaceChildren(...lines.filter(Boolean).map(line));
+  tip.replaceChildren(...lines.filter(Boolean).map((line) => element("div", {}, line)));
   const place = (at, size, room) => (at + size + 24 > room ? Math.max(0, at - size - 10) : at + 14);
   tip.style.left = "0";
   tip.style.left = `${place(event.clientX, tip.offsetWidth, innerWidth)}px`;
   tip.style.top = `${place(event.clientY, tip.offsetHeight, innerHeight)}px`;
 }
 
-function onHover(element, linesAt) {
-  element.addEventListener("pointermove", (event) => showTip(event, linesAt(event)));
-  element.addEventListener("pointerleave", (event) => showTip(event, null));
+// A finger cannot hover, so its tip stays until the next touch or scroll.
+function onHover(target, linesAt) {
+  for (const type of ["pointermove", "pointerdown"]) target.addEventListener(type, (event) => showTip(event, linesAt(event)));
+  target.addEventListener("pointerleave", (event) => event.pointerType === "touch" || hideTip());
 }
+for (const type of ["scroll", "pointerdown"]) addEventListener(type, hideTip, { capture: true });

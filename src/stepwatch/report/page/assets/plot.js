@@ -1,13 +1,14 @@
 function showPlot(canvas, { lines, unit, noun }) {
-  const [HEIGHT, LEFT, TOP, BOTTOM] = [130, 70, 8, 20];
-  const top = 1.1 * Math.max(...lines.flatMap((line) => line.values)) || 1;
+  const [HEIGHT, TOP, BOTTOM] = [130, 8, 20];
+  const axis = linearAxis(Math.max(...lines.flatMap((line) => line.values)), unit);
+  const margin = axisWidth(penFor(canvas, HEIGHT), axis);
   const last = Math.max(...lines.map((line) => line.steps.at(-1))) || 1;
-  const x = (at) => LEFT + (at / last) * (canvas.clientWidth - LEFT - 2);
-  const y = (value) => TOP + (1 - value / top) * (HEIGHT - TOP - BOTTOM);
+  const x = (at) => margin + (at / last) * (canvas.clientWidth - margin - 2);
+  const y = (value) => TOP + (1 - axis.share(value)) * (HEIGHT - TOP - BOTTOM);
 
   function paint() {
     const pen = penFor(canvas, HEIGHT);
-    drawGrid(pen, canvas, LEFT, y, top, unit);
+    drawGrid(pen, canvas, margin, y, axis);
     lines.forEach(({ steps, values }, n) => {
       pen.beginPath();
       steps.forEach((at, i) => pen.lineTo(x(at), y(values[i])));
@@ -17,7 +18,7 @@ function showPlot(canvas, { lines, unit, noun }) {
   }
 
   onHover(canvas, (event) => {
-    const at = clamp(((event.offsetX - LEFT) / (canvas.clientWidth - LEFT)) * last, 0, last);
+    const at = clamp(((event.offsetX - margin) / (canvas.clientWidth - margin)) * last, 0, last);
     const near = ({ steps, values }) => values.at(steps.findIndex((each) => each >= at));
     return [`${noun} ${Math.round(at).toLocaleString("en")}`, ...lines.map((line) => `${line.label}: ${amount(near(line), unit)}`)];
   });
