@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from browser import chromium
+from browser import chromium, opened
 from helpers import STEPWATCH, execute
 from traced_programs import Program
 
@@ -55,7 +55,13 @@ def requests(trace):
 
 
 @pytest.fixture(scope="module")
-def load():
+def browser():
+    with chromium() as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def load(browser):
     """Gives a file's slices, arrows, total duration and import errors."""
     if not (spec := find_spec("viztracer")):
         pytest.skip("viztracer is not installed")
@@ -70,11 +76,10 @@ def load():
         *counts, errors = re.search("<<(.*)>>", text)[1].split(" ")
         return *map(int, counts), errors
 
-    with chromium() as browser:
-        page = browser.new_page()
-        page.context.route("**", serve)
-        page.goto("http://localhost/")
-        yield of
+    page = browser.new_page()
+    page.context.route("**", serve)
+    page.goto("http://localhost/")
+    return of
 
 
 def check(load, path):
@@ -105,6 +110,16 @@ def test_overlapping_slices_from_1970_all_load(load, tmp_path):
 def test_an_imported_trace_loads(load, tmp_path, path):
     stepwatch.report(path).write_trace(tmp_path / "ours.json")
     check(load, tmp_path / "ours.json")
+
+
+def test_the_trace_that_a_page_saves_loads(browser, load, tmp_path):
+    trace = Path(__file__).parent / "traces/new/diamond.json.gz"
+    stepwatch.report(trace).write_html(tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page, page.expect_download() as download:
+        page.click("#save")
+        download.value.save_as(tmp_path / "saved.json")
+    assert '"ph":"f"' in (tmp_path / "saved.json").read_text()
+    check(load, tmp_path / "saved.json")
 
 
 @pytest.mark.parametrize("kernel", ["add", "softmax", "gemm", "attention", "triton_attention"])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
-from stepwatch.analysis.names import abridged
+from stepwatch.analysis.names import abridged, abridged_apart
 from stepwatch.recording.timeline import Column
 from stepwatch.report.page import parts
 from stepwatch.report.page.model import Breakdown, Cell, Chart, Figure, Page, Query, Share, Table
@@ -98,17 +98,17 @@ def _instructions(simulation: Simulation, path: Column) -> Table:
         path[length[path] > 0],
     )
     critical = np.bincount(lines.searchsorted(key[path]), length[path], len(lines))
-    colours, cells = pipe_colours(simulation), []
+    colours, short, cells = pipe_colours(simulation), abridged_apart(timeline.names), []
     for i in np.argsort(-cycles, kind="stable")[: parts.MOST_ROWS].tolist():
         row = rows[examples[i]]
         name = timeline.names[timeline.name[row]]
         pipe = simulation.lanes[timeline.track[row] % len(simulation.lanes)].label
         source = simulation.source_of(int(timeline.extra["instruction"][row]))
         has_others = is_stream and counts[i] > 1
-        finds = Query(abridged(name), line="" if is_stream else abridged(source))
+        finds = Query(short[name], line="" if is_stream else abridged(source))
         cells.append(
             [
-                Cell(name, colour=colours[pipe], finds=finds),
+                Cell(short[name], hint=name, colour=colours[pipe], finds=finds),
                 Cell(source, suffix="and others" if has_others else ""),
                 Cell(pipe),
                 Cell(f"{counts[i]:,}", int(counts[i])),

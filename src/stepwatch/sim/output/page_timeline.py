@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch.analysis.names import abridged
+from stepwatch.analysis.names import abridged, abridged_apart
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN
 from stepwatch.report.page.model import Tone
@@ -57,11 +57,12 @@ def simulated_timeline(simulation: Simulation, core: int, path: Column) -> dict[
     trace, lanes, colours = simulated_trace(simulation), simulation.lanes, pipe_colours(simulation)
     own = np.flatnonzero(trace.timeline.track // len(lanes) == core)
     timeline, has_ended = trace.timeline.select(own), simulation.total_cycles is not None
+    short = abridged_apart(timeline.names)
 
     def label_of(row: int) -> Label:
         name, lane = timeline.names[timeline.name[row]], lanes[timeline.track[row] % len(lanes)]
-        full_name = whole_name(name) if name != abridged(name) else ""
-        return Label(abridged(name), colours[lane.label], full_name)
+        full_name = whole_name(name) if name != short[name] else ""
+        return Label(short[name], colours[lane.label], full_name)
 
     @cache
     def origin_at(source: str) -> Origin:
