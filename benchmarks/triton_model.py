@@ -1,6 +1,6 @@
-"""The H100 machine against measured kernels of many kinds. It needs PyTorch and Triton, and no GPU.
+"""The model against measured kernels of many kinds. It needs PyTorch and Triton, and no GPU.
 
-python benchmarks/triton_model.py          # on kinds that no fit has seen
+python benchmarks/triton_model.py          # on kinds that no fit has seen, timed on an H200
 python benchmarks/triton_model.py --cross  # each fitted kind, from a fit without it
 python benchmarks/triton_model.py --fit    # that too, and prints the tables of h100.toml
 """
@@ -31,7 +31,7 @@ from stepwatch.sim.machine import load_gpu
 from stepwatch.sim.triton.launcher.capturing import capture
 from stepwatch.sim.triton.records import Compiled
 
-H100, FOLDS = load_gpu("h100"), 5
+H100, H200, FOLDS = load_gpu("h100"), load_gpu("h200"), 5
 COVERED = 0.95  # over nine in ten, since the model's form was chosen on these kinds
 TILED = {"triton_gemm": 1.6, "triton_attention": 7}  # their weights
 # Round figures to start from, so that no fit starts at the answer.
@@ -154,8 +154,8 @@ def cross(is_fitting):
 def main(flags):
     if flags:
         return cross("--fit" in flags)
-    rows = [row_of(*each) for each in measured(UNSEEN) if each[1]]
-    return report(rows, predicted(rows, H100), H100.error)
+    rows = [row_of(*each) for each in measured(UNSEEN, "h200_kinds") if each[1]]
+    return report(rows, predicted(rows, H200), H200.error)
 
 
 if __name__ == "__main__":

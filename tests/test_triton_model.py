@@ -169,9 +169,8 @@ def test_kinds_that_no_fit_has_seen(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.syspath_prepend(TESTS.parent / "benchmarks")
     model = runpy.run_path(str(TESTS.parent / "benchmarks" / "triton_model.py"))
-    rows = [
-        model["row_of"](*each) for each in [*model["measured"](model["UNSEEN"])][::5] if each[1]
-    ]
-    scores = model["scores"](rows, model["predicted"](rows, H100)[0], H100.error)
+    timed, gpu = [*model["measured"](model["UNSEEN"], "h200_kinds")], load_gpu("h200")
+    rows = [model["row_of"](*each) for each in timed[::5] if each[1]]
+    scores = model["scores"](rows, model["predicted"](rows, gpu)[0], gpu.error)
     median, mean, inside = (float(each.rstrip("%")) for each in scores[1:4])
     assert (median <= 10, mean <= 18, inside >= 85) == (True, True, True)

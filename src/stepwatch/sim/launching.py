@@ -28,7 +28,7 @@ from stepwatch.sim.kernel_files import (
     find,
     name_of,
 )
-from stepwatch.sim.machine import Machine, for_cpp, load_gpu, load_machine
+from stepwatch.sim.machine import Machine, as_gpu, for_cpp, load_machine
 from stepwatch.sim.result import Result
 from stepwatch.sim.tile.autosync import with_sync
 from stepwatch.sim.tile.language.recording import record
@@ -69,7 +69,7 @@ def settings_for(
 
 def _machine_for(kernel: Found, given: str | os.PathLike[str] | None) -> Machine | Gpu:
     if callable(kernel) and is_triton(kernel):
-        return load_gpu("h100" if given is None else given)
+        return as_gpu(load_machine("h100" if given is None else given))
     return load_machine("ascend910b" if given is None else given)
 
 

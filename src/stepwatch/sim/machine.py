@@ -164,12 +164,16 @@ def load_machine(machine: str | os.PathLike[str] | Machine | Gpu) -> Machine | G
     return converted(settings, Machine, path)
 
 
-def load_gpu(machine: str | os.PathLike[str]) -> Gpu:
-    if not isinstance(found := load_machine(machine), Gpu):
+def as_gpu(machine: Machine | Gpu) -> Gpu:
+    if not isinstance(machine, Gpu):
         raise BadArgumentError(
-            f"a Triton kernel needs a GPU such as h100, and {found.name} is none"
+            f"a Triton kernel needs a GPU such as h100, and {machine.name} is none"
         )
-    return current(found)
+    return machine
+
+
+def load_gpu(machine: str | os.PathLike[str]) -> Gpu:
+    return current(as_gpu(load_machine(machine)))
 
 
 def current(gpu: Gpu) -> Gpu:
