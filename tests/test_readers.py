@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwatch.recording.readers import json_array
-from stepwatch.recording.readers.chrome import read_trace
+from stepwatch.recording.readers.any_format import read_trace
 
 CORPUS = Path(os.environ.get("STEPWATCH_CORPUS", "no corpus")) / "traces"
 EXPECTED = json.loads((CORPUS / "expected.json").read_text()) if CORPUS.exists() else {}

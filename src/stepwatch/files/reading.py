@@ -1,4 +1,4 @@
-"""A text file as UTF-8, however an editor or a shell saved it."""
+"""A file's bytes, or its text as UTF-8, however an editor or a shell saved it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _check(path: Path, size: int, compressed: int | None = None) -> None:
         )
 
 
-def _raw_blocks(path: Path, may_be_compressed: bool) -> Iterator[bytes]:
+def _decompressed(path: Path, may_be_compressed: bool) -> Iterator[bytes]:
     with path.open("rb") as raw:
         _check(path, os.fstat(raw.fileno()).st_size)
         counted, size, is_compressed = _Counted(raw), 0, raw.peek(2).startswith(_GZIP)
@@ -58,36 +58,53 @@ def _raw_blocks(path: Path, may_be_compressed: bool) -> Iterator[bytes]:
             yield block
 
 
-def blocks_of(path: Path, may_be_compressed: bool = True) -> Generator[bytes, None, None]:
-    """UTF-8 is passed on unchecked, so that each reader can say what a bad byte costs."""
+def binary_blocks(path: Path, may_be_compressed: bool = True) -> Generator[bytes, None, None]:
     try:
-        blocks = _raw_blocks(path, may_be_compressed)
-        first = next(blocks, b"")
-        # Zeros are what a crash leaves in a file, and say nothing of its encoding.
-        encoding = json.detect_encoding(first) if any(first[:4]) else "utf-8"
-        if encoding.startswith("utf-8"):
-            yield first.removeprefix(codecs.BOM_UTF8)
-            yield from blocks
-        else:
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            yield decoder.decode(first).encode()
-            yield from (decoder.decode(block).encode() for block in blocks)
+        yield from _decompressed(path, may_be_compressed)
     except EOFError:
-        return  # the gzip stream was cut short, and the JSON will show where
+        return  # the gzip stream was cut short, and its reader will see where
     except (OSError, zlib.error, ValueError) as error:
         raise BadFileError(
             f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
         ) from error
 
 
-def read_bytes(path: Path, most: int, may_be_compressed: bool = True) -> bytearray:
+def as_utf8(blocks: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """UTF-8 is passed on unchecked, so that each reader can say what a bad byte costs."""
+    first = next(blocks, b"")
+    # Zeros are what a crash leaves in a file, and say nothing of its encoding.
+    encoding = json.detect_encoding(first) if any(first[:4]) else "utf-8"
+    if encoding.startswith("utf-8"):
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from blocks
+    else:
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        yield decoder.decode(first).encode()
+        yield from (decoder.decode(block).encode() for block in blocks)
+
+
+def blocks_of(path: Path, may_be_compressed: bool = True) -> Generator[bytes, None, None]:
+    return as_utf8(binary_blocks(path, may_be_compressed))
+
+
+def joined(blocks: Iterator[bytes], most: int) -> bytearray:
     """It stops once it has more than `most`."""
     data = bytearray()
-    for block in blocks_of(path, may_be_compressed):
+    for block in blocks:
         data += block
         if len(data) > most:
             break
     return data
+
+
+def joined_whole(blocks: Iterator[bytes], most: int, path: Path) -> bytearray:
+    if len(data := joined(blocks, most)) > most:
+        raise BadFileError(f"{path} is over the limit of {most >> 20:,} MiB")
+    return data
+
+
+def read_bytes(path: Path, most: int, may_be_compressed: bool = True) -> bytearray:
+    return joined(blocks_of(path, may_be_compressed), most)
 
 
 class _BlockReader(io.RawIOBase):
@@ -104,11 +121,15 @@ class _BlockReader(io.RawIOBase):
         return size
 
 
+def text_of(blocks: Iterator[bytes], errors: str = "strict") -> io.TextIOWrapper[io.BufferedReader]:
+    return io.TextIOWrapper(io.BufferedReader(_BlockReader(blocks), _BLOCK_BYTES), "utf-8", errors)
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
         with closing(blocks_of(path, is_named_compressed(path))) as blocks:
-            text = io.TextIOWrapper(io.BufferedReader(_BlockReader(blocks), _BLOCK_BYTES), "utf-8")
+            text = text_of(blocks)
             text.buffer.peek()  # a file that cannot be read fails here
             yield text
     except UnicodeError as error:

@@ -40,7 +40,7 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.start)
 
-    def named(self, pattern: re.Pattern[str], rows: Column | slice = slice(None)) -> Mask:
+    def named(self, pattern: re.Pattern[str], rows: NDArray[Any] | slice = slice(None)) -> Mask:
         """Whether each of these rows has a name in which the pattern is found."""
         name = self.name[rows]
         found = np.zeros(len(self.names), bool)

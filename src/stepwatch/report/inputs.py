@@ -25,8 +25,9 @@ from stepwatch.files.formats import FORMAT, check_format
 from stepwatch.host import usable_cores
 from stepwatch.recording.file import SUFFIX, is_recording, read_recording
 from stepwatch.recording.measurement import Measurement
-from stepwatch.recording.readers.chrome import read_trace
+from stepwatch.recording.readers.any_format import read_trace
 from stepwatch.recording.readers.documents import parse_document
+from stepwatch.recording.readers.folders import traces_among
 from stepwatch.recording.readers.json_array import NotATrace
 from stepwatch.recording.run import Run
 
@@ -87,15 +88,10 @@ def files_of(given: Iterable[Path]) -> dict[Path, bool]:
     for path in given:
         files = [path]
         for pattern in ("*", "**/*") if os.path.isdir(path) else ():
-            files = [
-                each
-                for each in path.glob(pattern)
-                if each.name.lower().endswith((".json", ".gz", SUFFIX))
-            ]
-            if files := [each for each in files if each.is_file() and each.name[0] != "."]:
+            if files := traces_among(path.glob(pattern), (SUFFIX,)):
                 break
         if not files:
-            raise BadFileError(f"{path} holds no .json, .gz or {SUFFIX} file")
+            raise BadFileError(f"{path} holds no trace, .json or {SUFFIX} file")
         for each in sorted(files, key=_natural):
             found.setdefault(Path(os.path.realpath(each)), (each, each == path))
     return dict(found.values())

@@ -1,7 +1,8 @@
-"""Reads a Chrome trace, from PyTorch, JAX, rocmProfileData or anything else, into a timeline."""
+"""Reads a Chrome trace, from PyTorch, JAX, Ascend, rocmProfileData or anything else."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -13,14 +14,23 @@ from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import check_name
 from stepwatch.files.formats import check_format
 from stepwatch.recording.readers import dialects, links
+from stepwatch.recording.readers.building import (
+    MOST_EVENTS,
+    MOST_TRACKS,
+    leave_out_unstamped,
+    numbering,
+)
 from stepwatch.recording.readers.dialects import Header
 from stepwatch.recording.readers.events import decode
 from stepwatch.recording.readers.json_array import CutShort, NotATrace, pieces
-from stepwatch.recording.readers.slices import IS_A_STEP, Slices, numbering
-from stepwatch.recording.timeline import Column, Mask, Timeline
+from stepwatch.recording.readers.launches import Calls, with_launches
+from stepwatch.recording.readers.mending import Mender
+from stepwatch.recording.readers.slices import Slices
+from stepwatch.recording.readers.step_marks import IS_A_STEP, mark_steps
+from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace, Track
 
-_MOST_EVENTS, _MOST_NON_EVENTS, _MOST_SOURCES = 100_000_000, 1_000_000, 100_000
+_MOST_NON_EVENTS = _EXPORTED_BY_XLA = 1_000_000
 
 
 class _Layout(NamedTuple):
@@ -29,58 +39,82 @@ class _Layout(NamedTuple):
     tracks: list[Track]
     track: Column
     kind: Column
-    goes_by_name: Mask
+    dialect: list[str]
     streams: dict[links.Thread, int]
     threads: dict[links.Thread, int]
-    dialects: set[str]
 
 
 def _lay_out(slices: Slices, source: Column, header: Header) -> _Layout:
     size, tracks = len(slices.sources), numbering()
-    columns = np.zeros(size, np.int32), np.zeros(size, np.int8), np.zeros(size, bool)
-    layout, is_used = _Layout([], *columns, {}, {}, set()), np.bincount(source, minlength=size) > 0
-    for (key, device), number in slices.sources.items():
-        if not is_used[number]:
-            continue
-        kind, place, dialect = dialects.classify(
-            key, device, slices.titles, header.origin == "simulated"
-        )
-        pid, tid = str(key[1]), str(key[2])
+    layout = _Layout([], np.zeros(size, np.int32), np.zeros(size, np.int8), [""] * size, {}, {})
+    is_used, is_simulated = np.bincount(source, minlength=size) > 0, header.origin == "simulated"
+    found = {
+        number: (str(key[1]), str(key[2]), dialects.classify(key, on, slices.titles, is_simulated))
+        for (key, on), number in slices.sources.items()
+        if is_used[number]
+    }
+    # Ascend shows the runtime's calls as a process of their own, on the same threads.
+    of_pytorch = {
+        tid: (pid, each.track) for pid, tid, each in found.values() if each.kind == Kind.HOST
+    }
+    for number, (pid, tid, (kind, place, dialect)) in found.items():
+        owner = pid
+        if (kind, dialect) == (Kind.CALL, "ascend"):
+            owner, place = of_pytorch.get(tid, (pid, place._replace(process="Python")))
         # We spread a track whose slices overlap over several threads with one title.
-        track = layout.track[number] = tracks[pid, "" if header.format else tid, place]
-        layout.kind[number] = kind
-        layout.goes_by_name[number] = dialect != "kineto" and header.origin != "simulated"
-        layout.dialects.add(dialect)
+        track = layout.track[number] = tracks[owner, "" if header.format else tid, place]
+        layout.kind[number], layout.dialect[number] = kind, "" if is_simulated else dialect
         if kind != Kind.REMARK:
             (layout.threads if place.device is None else layout.streams)[pid, tid] = track
     layout.tracks.extend(place for _, _, place in tracks)
     return layout
 
 
-def _refine_kinds(timeline: Timeline, goes_by_name: Mask, correlation: Column) -> None:
+def _refine_kinds(timeline: Timeline, source: Column, layout: _Layout) -> None:
     kind = timeline.extra["kind"]
-    for before, after, pattern in (
-        (Kind.KERNEL, Kind.TRANSFER, dialects.TRANSFER_NAME),
-        (Kind.HOST, Kind.CALL, dialects.CALL_NAME),
-    ):
-        rows = np.flatnonzero(goes_by_name & (kind == before))
+    for among, before, pattern, after in dialects.BY_NAME:
+        rows = np.flatnonzero(np.isin(layout.dialect, among)[source] & (kind == before))
         kind[rows[timeline.named(pattern, rows)]] = after
-    is_marked = timeline.named(dialects.STEP_NAME) | (correlation == IS_A_STEP)
-    kind[is_marked & ((kind == Kind.HOST) | (kind == Kind.LABEL))] = Kind.STEP
 
 
 def _linked(trace: Trace, slices: Slices, layout: _Layout, correlation: Column) -> Trace:
     timeline, work, host = trace.timeline, trace.work, trace.rows(Kind.CALL)
-    calls = links.Calls(timeline, host, correlation)
+    enqueues = host[timeline.named(dialects.ASCEND_ENQUEUE, host) & ("ascend" in layout.dialect)]
+    calls = Calls(timeline, np.setdiff1d(host, enqueues, assume_unique=True), correlation)
     launch = calls.find(correlation[work], timeline.start[work])
-    if arrows := [each for each in slices.arrows.values() if len(each) == 2]:
-        tails = links.arrow_ends(timeline, host, layout.threads, [each["s"] for each in arrows])
+    for is_ascend in (False, True):
+        arrows = [
+            each
+            for (category, _), each in slices.arrows.items()
+            if len(each) == 2 and (category == dialects.ASCEND_ARROW) == is_ascend
+        ]
+        # Ascend's arrow leaves the start of the operator, which then makes the call.
+        among = enqueues if is_ascend and len(enqueues) else host
+        points = [each["s"] for each in arrows]
+        tails = links.arrow_ends(timeline, among, layout.threads, points, is_next=is_ascend)
         heads = links.arrow_ends(timeline, work, layout.streams, [each["f"] for each in arrows])
         is_whole = (tails != UNKNOWN) & (heads != UNKNOWN)
         launch[work.searchsorted(heads[is_whole])] = tails[is_whole]
-    pairs = np.c_[launch, work][launch != UNKNOWN].astype(np.int32)
     waits = links.waits_of(slices.waits, calls, layout.streams, len(layout.tracks))
-    return replace(trace, timeline=replace(timeline, dependencies=pairs), waits=waits)
+    return replace(with_launches(trace, launch), waits=waits)
+
+
+def _sees_waits(timeline: Timeline, layout: _Layout, header: Header) -> bool:
+    """Outside CUDA and ROCm, a profiler may record only the calls that launch."""
+    if {"other runtime", "ascend"} & set(layout.dialect):
+        return bool(timeline.named(dialects.ANY_SYNC, timeline.extra["kind"] == Kind.CALL).any())
+    return not header.hides_waits and "xla" not in layout.dialect
+
+
+def _gaps_in(slices: Slices, layout: _Layout, count: int) -> list[str]:
+    found = [dialects.TPU_WARNING] if "tpu" in layout.dialect else []
+    is_of_xla = any(title.startswith(("/host:", "/device:")) for title in slices.titles.values())
+    if is_of_xla and abs(count / _EXPORTED_BY_XLA - 1) < 0.01:
+        found.append(
+            f"JAX's exporter cuts a trace at {_EXPORTED_BY_XLA:,} events, so its end is probably "
+            "missing: give the .xplane.pb file beside it"
+        )
+    return found
 
 
 def _in_nanoseconds(trace: Trace, clock_ghz: float | None) -> Trace:
@@ -93,16 +127,16 @@ def _in_nanoseconds(trace: Trace, clock_ghz: float | None) -> Trace:
     return replace(trace, timeline=timeline.in_nanoseconds(1000 * clock_ghz))
 
 
-def _gathered(path: Path, slices: Slices, around: bytearray) -> list[str]:
+def _gathered(path: Path, blocks: Iterator[bytes], slices: Slices, around: bytearray) -> list[str]:
     """Fills `slices` and `around`, and returns any warning."""
-    warnings = []
+    warnings, mender = [], Mender()
     try:
-        for lot in pieces(path, decode, around):
+        for lot in pieces(path, blocks, decode, mender, around):
             slices.add(lot)
-            if slices.events > _MOST_EVENTS or len(slices.sources) > _MOST_SOURCES:
+            if slices.events > MOST_EVENTS or len(slices.sources) > MOST_TRACKS:
                 raise BadFileError(
-                    f"{path} is over the limit of {_MOST_EVENTS:,} events, or of "
-                    f"{_MOST_SOURCES:,} kinds of event over all its threads"
+                    f"{path} is over the limit of {MOST_EVENTS:,} events, or of "
+                    f"{MOST_TRACKS:,} kinds of event over all its threads"
                 )
             if slices.events - slices.with_a_phase > _MOST_NON_EVENTS:
                 raise NotATrace(
@@ -110,18 +144,20 @@ def _gathered(path: Path, slices: Slices, around: bytearray) -> list[str]:
                 )
     except CutShort:
         warnings.append("the file ends inside its events, so the end of the trace is missing")
+    if not slices.with_a_phase and mender.warnings:
+        raise NotATrace(f"{path} is not a trace: none of its events is valid JSON")
     if not slices.with_a_phase and (warnings or (slices.events and b"traceEvents" not in around)):
         cause = "it ends before its first event" if warnings else "no item has the field `ph`"
         raise NotATrace(f"{path} is not a trace: {cause}")
     for name in chain(slices.names, slices.titles.values()):
         check_name(name, path)
     slices.finish()
-    return warnings
+    return mender.warnings + warnings
 
 
-def read_trace(path: Path, shapes: bool = False) -> Trace:
+def read_chrome(path: Path, blocks: Iterator[bytes], shapes: bool) -> Trace:
     slices, around = Slices(shapes), bytearray()
-    warnings = _gathered(path, slices, around)
+    warnings = _gathered(path, blocks, slices, around)
     header = dialects.header(bytes(around), path.name)
     if header.format is not None:
         check_format(header.format, path)
@@ -137,21 +173,23 @@ def read_trace(path: Path, shapes: bool = False) -> Trace:
         list(slices.names),
         extra={"kind": layout.kind[source]} | {name: slices.take(name) for name in extras},
     )
-    _refine_kinds(timeline, layout.goes_by_name[source], correlation)
+    _refine_kinds(timeline, source, layout)
     trace = Trace(
         str(path),
         timeline,
         layout.tracks,
         dict(+slices.skipped),
-        warnings,
+        warnings + _gaps_in(slices, layout, len(timeline)),
         header.origin,
-        sees_waits=not header.hides_waits and "xla" not in layout.dialects,
+        sees_waits=_sees_waits(timeline, layout, header),
         rank=header.rank,
         epoch_ns=header.epoch_ns,
         grids=list(slices.grids) if shapes else (),
         sizes=[each.decode(errors="replace") for each in slices.sizes],
         gpu=header.gpu,
     )
-    if header.origin == "simulated":
-        return _in_nanoseconds(trace, header.clock_ghz)
-    return _linked(trace, slices, layout, correlation)
+    leave_out_unstamped(trace)
+    if header.origin != "simulated":
+        trace = _linked(trace, slices, layout, correlation)
+    mark_steps(trace, correlation == IS_A_STEP)
+    return _in_nanoseconds(trace, header.clock_ghz) if header.origin == "simulated" else trace

@@ -11,11 +11,16 @@ from stepwatch.recording.trace import Kind, Track
 Source = tuple[str, int | str, int | str, str]  # the phase, process, thread and category
 
 WAITS = "cuda_sync"
+_OTHER_RUNTIMES = (
+    *("xpu_runtime", "xpu_driver", "mtia_runtime", "privateuse1_runtime", "privateuse1_driver"),
+)
 _KINETO = {
-    **dict.fromkeys(("kernel", "Kernel"), Kind.KERNEL),
+    **dict.fromkeys(("kernel", "Kernel", "mtia_ccp_events"), Kind.KERNEL),
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), Kind.TRANSFER),
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), Kind.CALL),
+    **dict.fromkeys(_OTHER_RUNTIMES, Kind.CALL),
     **dict.fromkeys((WAITS, "gpu_user_annotation", "Trace", "overhead", "remark"), Kind.REMARK),
+    **dict.fromkeys(("cuda_event", "xpu_sync", "mtia_insight", "dequeue"), Kind.REMARK),
     **dict.fromkeys(("cpu_op", "Operator"), Kind.HOST),
     "user_annotation": Kind.LABEL,
     "python_function": Kind.FRAME,
@@ -28,12 +33,22 @@ NEEDLESS_ARROWS = {
     "async",
     "fwdbwd",
     "sync",
+    "async_task_queue",
+    "HostToDevice",
 }  # correlations say the same, or it's no launch
 TRANSFER_NAME = re.compile(r"^(Copy(Host|Device|Image|Buffer|Peer)|FillBuffer$|Mem(cpy|set))")
 CALL_NAME = re.compile(r"^(cuda|cu|hip)[A-Z]\w+$")
-STEP_NAME = re.compile(r"^ProfilerStep ?#\d+$")
+# On Ascend, an operator puts its work in a queue, and another thread hands that to the runtime.
+ASCEND_ENQUEUE, ASCEND_ARROW = re.compile("^Enqueue"), "async_npu"
+ANY_SYNC = re.compile("[sS]ynchronize|Finish$|^(ur|pi)Events?Wait$")
+_NO_WORK = re.compile(r"^event_|^(EVENT|NOTIFY)_|^Notify_|^PROFILING_")
+_NO_COLLECTIVE = re.compile("^(?!hcom_)")
 
 _XLA_PROCESS, _ROCM_PROCESS = re.compile(r"/device:GPU:(\d+)"), re.compile(r"GPU ?(\d+)")
+_MTIA_PROCESS, _TPU_PROCESS = re.compile(r"MTIA \d+"), re.compile("/device:TPU")
+_ASCEND_PROCESS = re.compile(
+    r"(?:(\d+)_)?(Ascend Hardware|HCCL|Communication|CANN|Overlap Analysis)"
+)
 _CORE = re.compile(r"core (\d+) ")
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})\b')
 _RANK_IN_A_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,9})", re.IGNORECASE)
@@ -79,16 +94,28 @@ def header(text: bytes, file_name: str) -> Header:
     )
 
 
+Dialect = Literal["kineto", "other runtime", "xla", "tpu", "rocm", "ascend", "hccl", "plain"]
+TPU_WARNING = "a TPU's lanes are not read as device work: open the profile in XProf"
+
+
 class Classified(NamedTuple):
     kind: Kind
     track: Track
-    dialect: Literal["kineto", "xla", "rocm", "plain"]
+    dialect: Dialect
+
+
+# Where a lane holds several kinds of thing, names tell them apart.
+BY_NAME: list[tuple[tuple[Dialect, ...], Kind, re.Pattern[str], Kind]] = [
+    (("xla", "rocm", "plain"), Kind.KERNEL, TRANSFER_NAME, Kind.TRANSFER),
+    (("plain",), Kind.HOST, CALL_NAME, Kind.CALL),
+    (("other runtime", "ascend"), Kind.KERNEL, _NO_WORK, Kind.REMARK),
+    (("hccl",), Kind.KERNEL, _NO_COLLECTIVE, Kind.REMARK),
+]
 
 
 def classify(
     source: Source, device: object, titles: Mapping[tuple[str, ...], str], is_simulated: bool
 ) -> Classified:
-    """Outside Kineto, names go on to tell transfers from kernels and calls from operators."""
     _, pid, tid, category = map(str, source)
     process, thread = titles.get((pid,), ""), titles.get((pid, tid), tid)
     host = Track(thread, None, process or f"process {pid}")
@@ -96,6 +123,13 @@ def classify(
     def on(number: object, word: str = "GPU") -> Track:
         return Track(thread, str(number), f"{word} {number}")
 
+    if category == "mtia_ccp_events":
+        return Classified(Kind.KERNEL, on(pid, "MTIA"), "other runtime")
+    if category in _OTHER_RUNTIMES:
+        kind = Kind.REMARK if _MTIA_PROCESS.fullmatch(process) else Kind.CALL
+        return Classified(kind, host, "other runtime")
+    if category == "enqueue":
+        return Classified(Kind.CALL, host, "ascend")
     if category in WORK_CATEGORIES:
         return Classified(_KINETO[category], on(pid if device is None else device), "kineto")
     if category in _KINETO:
@@ -106,6 +140,22 @@ def classify(
         if not thread.startswith("Stream #"):  # XLA's other threads repeat the same time
             return Classified(Kind.REMARK, host, "xla")
         return Classified(Kind.KERNEL, on(xla[1]), "xla")
+    if _TPU_PROCESS.match(process):
+        return Classified(Kind.REMARK, host, "tpu")
+    if ascend := _ASCEND_PROCESS.fullmatch(process):
+        if ascend[2] == "Ascend Hardware":
+            return Classified(Kind.KERNEL, on(ascend[1] or 0, "NPU"), "ascend")
+        if ascend[2] in ("HCCL", "Communication") and "Ascend Hardware" in titles.values():
+            return Classified(Kind.KERNEL, on(ascend[1] or 0, "NPU"), "hccl")
+        if ascend[2] in ("CANN", "Overlap Analysis"):
+            return Classified(Kind.CALL if ascend[2] == "CANN" else Kind.REMARK, host, "ascend")
     if (rocm := _ROCM_PROCESS.fullmatch(process)) and not category:
         return Classified(Kind.KERNEL, on(rocm[1]), "rocm")
     return Classified(Kind.HOST, host, "plain")
+
+
+def by_name(dialect: Dialect, kind: Kind, name: str) -> Kind:
+    for among, before, pattern, after in BY_NAME:
+        if dialect in among and kind == before and pattern.search(name):
+            return after
+    return kind

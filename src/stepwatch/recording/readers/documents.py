@@ -14,13 +14,11 @@ from stepwatch.files.decoding import (
     check_size,
     within_memory,
 )
-from stepwatch.files.reading import read_bytes
+from stepwatch.files.reading import blocks_of, joined_whole
 
 
 def read_document(path: Path) -> Any:
-    if len(data := read_bytes(path, LARGEST_DOCUMENT)) > LARGEST_DOCUMENT:
-        raise BadFileError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB")
-    return parse_document(data, path)
+    return parse_document(joined_whole(blocks_of(path), LARGEST_DOCUMENT, path), path)
 
 
 def parse_document(data: bytearray, path: Path) -> Any:

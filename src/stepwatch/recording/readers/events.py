@@ -24,6 +24,7 @@ class Arguments(Struct, gc=False):
     device: int | str | None = None
     correlation: Any = -1
     correlation_id: Any = None
+    connection_id: Any = None
     step_num: Any = None
     grid: Any = None
     stream: Any = None
@@ -62,11 +63,14 @@ def decode(text: bytes) -> Lot:
     try:
         return _decode_any_bytes(text)
     except msgspec.DecodeError:
-        # Profilers print these as C does. An empty string as long keeps errors' places right.
-        mended, count = _NOT_FINITE.subn(lambda found: b'""'.ljust(len(found[0])), text)
-        if not count:
+        if (finite := without_non_finite(text)) == text:
             raise
-    return _decode_any_bytes(mended)
+    return _decode_any_bytes(finite)
+
+
+def without_non_finite(text: bytes) -> bytes:
+    """Profilers print these as C does. An empty string as long keeps errors' places right."""
+    return _NOT_FINITE.sub(lambda found: b'""'.ljust(len(found[0])), text)
 
 
 def _decode_any_bytes(text: bytes) -> Lot:
@@ -104,8 +108,9 @@ def _is_an_event(text: Raw) -> bool:
 def _nanoseconds(microseconds: list[float]) -> Column:
     values = np.array(microseconds, float)
     is_time = np.abs(values) < _LATEST_US
-    fraction, whole = np.modf(np.where(is_time, values, 0))
-    found = 1000 * whole.astype(np.int64) + np.rint(1000 * fraction).astype(np.int64)
+    values = np.where(is_time, values, 0)
+    whole = np.trunc(values / 1e6) * 1e6  # so that the product below is exact
+    found = 1000 * whole.astype(np.int64) + np.rint(1000 * (values - whole)).astype(np.int64)
     return np.where(is_time, found, NO_TIME)
 
 

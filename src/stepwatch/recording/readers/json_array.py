@@ -11,11 +11,10 @@ import msgspec
 
 from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import BYTE_PLACE, cause_of
-from stepwatch.files.reading import blocks_of
 
 T = TypeVar("T")
 _PIECE_BYTES = 1 << 19
-_LONGEST_EVENT = 64 << 20
+_LONGEST_EVENT, _LONGEST_DAMAGE = 64 << 20, 4 << 20
 _BARE, _KEYED = re.compile(rb"\s*+\["), re.compile(rb'"traceEvents"(?<!\\.{13})\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
 _MOST_TRIES = 8
@@ -39,13 +38,20 @@ def _fill(data: bytearray, blocks: Iterator[bytes]) -> bool:
     return False
 
 
-def pieces(path: Path, decode: Callable[[bytes], T], around: bytearray) -> Iterator[T]:
+def pieces(
+    path: Path,
+    blocks: Iterator[bytes],
+    decode: Callable[[bytes], T],
+    mend: Callable[[bytearray], bool],
+    around: bytearray,
+) -> Iterator[T]:
     """Calls `decode` on arrays that together hold every event. A bare one need not be closed.
 
     A piece is cut where one object seems to follow another. That is right if, and only if, the
     piece then parses. What comes before the array, and soon after it, is added to `around`.
+    `mend` says whether it changed a piece that is malformed.
     """
-    blocks, data = blocks_of(path), bytearray()
+    data = bytearray()
     while True:
         has_more = _fill(data, blocks)
         if start := _BARE.match(data) or _KEYED.search(data):
@@ -68,11 +74,15 @@ def pieces(path: Path, decode: Callable[[bytes], T], around: bytearray) -> Itera
                 yield decode(text[: end.length])
                 return
             except _Malformed as error:
-                if error.place is not None and error.place < len(text) - 2:
-                    raise BadFileError(
-                        f"{path}: near byte {offset + error.place:,}: {error}"
-                    ) from None
-                continue
+                if error.place is None or error.place >= len(text) - 2:
+                    continue
+                length = len(data)
+                if mend(data):
+                    offset += length - len(data)
+                    break
+                if has_more and len(data) <= _LONGEST_DAMAGE:
+                    break  # the damaged event may go on in the next block
+                raise BadFileError(f"{path}: near byte {offset + error.place:,}: {error}") from None
             if used is None and is_bare:
                 return
             if used is None:

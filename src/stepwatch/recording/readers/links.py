@@ -1,4 +1,4 @@
-"""Ties device work, and what is known of waits, to the host's calls."""
+"""What a Chrome trace's arrows and records of waits point to."""
 
 from __future__ import annotations
 
@@ -8,35 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from stepwatch.recording.readers.events import Arguments
+from stepwatch.recording.readers.launches import Calls
 from stepwatch.recording.readers.slices import as_id
 from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.trace import UNKNOWN, Wait
 
 Thread = tuple[str, str]  # the file's pid and tid
 _NO_STREAM = (UNKNOWN, 2**32 - 1)
-
-
-class Calls:
-    """Finds calls by their correlation. Where one is used again, by the time too."""
-
-    def __init__(self, timeline: Timeline, rows: Column, correlation: Column) -> None:
-        rows = rows[correlation[rows] >= 0]
-        rows = rows[np.lexsort((timeline.start[rows], correlation[rows]))]
-        ids, is_inner = correlation[rows], np.zeros(len(rows), bool)
-        is_inner[1:] = (ids[1:] == ids[:-1]) & (timeline.start[rows[1:]] <= timeline.end[rows[:-1]])
-        self._rows, self._ids = rows[~is_inner], ids[~is_inner]
-        self._start = timeline.start[self._rows]
-
-    def find(self, ids: Column, times: Column) -> Column:
-        if not len(self._ids):
-            return np.full(len(ids), UNKNOWN)
-        low = np.minimum(self._ids.searchsorted(ids), len(self._ids) - 1)
-        high = self._ids.searchsorted(ids, "right") - 1
-        while (is_open := low < high).any():
-            middle = (low + high + 1) // 2
-            has_begun = is_open & (self._start[middle] <= times)
-            low, high = np.where(has_begun, middle, low), np.where(has_begun, high, middle - 1)
-        return np.where(self._ids[low] == ids, self._rows[low], UNKNOWN)
 
 
 def waits_of(
@@ -69,8 +47,9 @@ def arrow_ends(
     rows: Column,
     tracks: Mapping[Thread, int],
     points: Sequence[tuple[str, str, int]],
+    is_next: bool = False,
 ) -> Column:
-    """For each point, the one of these rows that began last on its thread by then."""
+    """For each point, the one of these rows that began last on its thread by then, or next."""
     found = np.full(len(points), UNKNOWN)
     by_track: defaultdict[int, list[int]] = defaultdict(list)
     for at, (pid, tid, _) in enumerate(points):
@@ -79,6 +58,7 @@ def arrow_ends(
         slices = rows[timeline.track[rows] == track]
         if len(slices):
             slices = slices[np.argsort(timeline.start[slices], kind="stable")]
-            last = timeline.start[slices].searchsorted([points[at][2] for at in own], "right") - 1
-            found[own] = np.where(last >= 0, slices[last], UNKNOWN)
+            start, times = timeline.start[slices], [points[at][2] for at in own]
+            which = start.searchsorted(times) if is_next else start.searchsorted(times, "right") - 1
+            found[own] = np.append(slices, UNKNOWN)[which]
     return found

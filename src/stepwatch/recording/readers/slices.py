@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from stepwatch.recording.readers import dialects
+from stepwatch.recording.readers.building import numbering, numbers
 from stepwatch.recording.readers.dialects import Source
 from stepwatch.recording.readers.events import NO_TIME, Arguments, Event, Lot
+from stepwatch.recording.readers.step_marks import IS_A_STEP
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN
 
-IS_A_STEP = -2  # in place of a correlation
 _SOURCE, _NAME = attrgetter("ph", "pid", "tid", "cat"), attrgetter("name")
 _TYPES = dict.fromkeys(("start", "end", "correlation"), np.int64)
 _NO_ARGUMENTS = Arguments()
@@ -26,10 +25,6 @@ _OTHER, _SLICE, _TITLE, _PAIRED, _ARROW, _EMPTY = range(6)
 _PHASES = {"X": _SLICE, "M": _TITLE, "B": _PAIRED, "E": _PAIRED, "": _EMPTY}
 _PLAIN, _LINKED, _WORK, _WAIT, _OPERATOR = range(5)
 _LARGEST = 2**31 - 1
-
-
-def numbering() -> defaultdict[Any, int]:
-    return defaultdict(count().__next__)
 
 
 def as_id(value: object) -> int:
@@ -89,7 +84,7 @@ class Slices:
 
     def add(self, lot: Lot) -> None:
         events, seen = lot.events, numbering()
-        own = _numbers(seen, map(_SOURCE, events), len(events))
+        own = numbers(seen, map(_SOURCE, events), len(events))
         phase, detail = np.array([*map(_treatment, seen)], np.int8).reshape(-1, 2).T[:, own]
         self.events += len(events) + lot.malformed
         self.with_a_phase += int((phase != _EMPTY).sum())
@@ -121,14 +116,13 @@ class Slices:
         arguments = [events[row].args or _NO_ARGUMENTS for row in linked.tolist()]
         correlation[linked] = _ids([each.correlation for each in arguments])
         for at in np.flatnonzero(correlation[linked] == UNKNOWN).tolist():
-            xla = arguments[at]
-            correlation[linked[at]] = (
-                as_id(xla.correlation_id) if xla.step_num is None else IS_A_STEP
-            )
+            other = arguments[at]
+            id = other.correlation_id if other.connection_id is None else other.connection_id
+            correlation[linked[at]] = as_id(id) if other.step_num is None else IS_A_STEP
         work = np.flatnonzero(detail == _WORK)
         arguments = [events[row].args or _NO_ARGUMENTS for row in work.tolist()]
         keys = zip(own[work].tolist(), [each.device for each in arguments], strict=True)
-        local = _numbers(devices := numbering(), keys, len(work))
+        local = numbers(devices := numbering(), keys, len(work))
         source[work] = np.array([self.sources[sources[i], id] for i, id in devices], np.int32)[
             local
         ]
@@ -149,7 +143,7 @@ class Slices:
             "start": lot.start[rows],
             "end": lot.start[rows] + lot.length[rows],
             "source": source,
-            "name": _numbers(self.names, map(_NAME, events), len(events)),
+            "name": numbers(self.names, map(_NAME, events), len(events)),
             "correlation": correlation,
             "size": size,
             "sequence": np.where(sequence == _LARGEST, UNKNOWN, sequence),
@@ -188,7 +182,3 @@ class Slices:
 
     def take(self, column: str) -> Column:
         return np.frombuffer(self._kept.pop(column, bytearray()), _TYPES.get(column, np.int32))
-
-
-def _numbers(table: defaultdict[Any, int], keys: Iterable[object], size: int) -> Column:
-    return np.fromiter(map(table.__getitem__, keys), np.int32, size)

@@ -1,0 +1,1 @@
+"""Reads what rocprofv3 writes."""
