@@ -83,6 +83,26 @@ def test_a_pipe_has_one_colour_all_over_the_simulators_page():
     assert all(row[0].colour == in_card[row[2].text] for row in instructions.rows)
 
 
+def test_a_gpus_path_agrees_with_its_card_and_its_limit_needs_no_lane():
+    pytest.importorskip("triton")
+    page = stepwatch.sim.launch("triton_gemm", out=None)._page()
+    in_card = {each.label: each.tone for each in card(page, "Critical path")}
+    assert {each.label.name: each.label.tone for each in slices(page, "path")} == in_card
+    in_table = {row[0].text: row[0].colour for row in page.tables[0].rows}
+    assert "shared memory" in in_table and len(set(in_table.values()) - {None}) == len(in_table)
+
+
+def test_pythons_thread_and_the_main_stream_come_first_among_many(tmp_path):
+    p = Program()
+    for _ in range(5):
+        p.think(5, "python")
+    for thread in range(2, 22):
+        p.launch("work", 5, stream=9 if thread > 2 else 8, thread=thread)
+    page = stepwatch.report(p.save(tmp_path / "t.json"))._page()
+    assert slices(page, "operators")[0].label.name == "python"
+    assert [sum(e["sizes"]) for e in page.timeline["lanes"] if e["role"] == "work"] == [19, 1]
+
+
 def test_a_deadlock_has_no_path_and_no_chart(tmp_path):
     header, *waits = (TESTS / "streams/unprimed_ping_pong.jsonl").read_text().splitlines()
     work = json.dumps({"unit": "AIV0", "op": "TLOAD", "pipe": "MTE2", "cycles": 100})
@@ -147,6 +167,16 @@ def test_backward_work_has_its_forward_line_or_says_that_it_has_none(tmp_path):
         "accumulate": [],
     }
     assert "no forward operator" in found["accumulate"].line_note
+
+
+def test_a_trace_of_no_steps_says_so_and_its_indented_shapes_fit_a_line(tmp_path):
+    p = Program()
+    p.slice("cpu_op", "aten::mm", p.now, 5, **{"Input Dims": [[2, 3], [3, 4]]})
+    p.launch("product", 50)
+    (file := tmp_path / "t.json").write_text(json.dumps({"traceEvents": p.events}, indent=2))
+    page = stepwatch.report(file)._page()
+    assert slices(page, "work")[0].origin.inputs == "[[2, 3], [3, 4]]"
+    assert {e.title: e.note.strip() for e in page.tables}["Operators"] == "Over the whole trace."
 
 
 def test_a_recordings_launches_of_one_kernel_each_get_their_own_module():

@@ -12,6 +12,7 @@ from stepwatch.analysis.attribution.rows import Attribution, Flame, Operator
 from stepwatch.analysis.names import abridged
 from stepwatch.analysis.summary import Summary
 from stepwatch.report import attribution_text as words
+from stepwatch.report import phrases
 from stepwatch.report.page import parts
 from stepwatch.report.page.model import (
     Cell,
@@ -134,7 +135,8 @@ def _line_cell(place: Place) -> Cell:
 
 
 def tables(summary: Summary) -> list[Table]:
-    found, per_step = summary.attribution, f"Per {summary.unit}."
+    found, per = summary.attribution, phrases.per(summary)
+    per_step = "Over the whole trace." if per == "trace" else f"Per {per}."
     cells = [
         [
             _line_cell(line.place),

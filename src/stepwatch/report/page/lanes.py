@@ -42,13 +42,15 @@ def chosen_tracks(trace: Trace, rows: Column) -> tuple[list[int], int]:
     marking = set(np.unique(timeline.track[trace.rows(Kind.STEP)]).tolist())
     launching = marking | set(np.unique(timeline.track[timeline.dependencies[:, 0]]).tolist())
     threads = [track for track in fullest if trace.tracks[track].device is None]
+    launching.update(threads[:1])  # in JAX, Python's thread leaves launching to dozens of others
     threads.sort(key=lambda track: (track not in marking, track not in launching))
     room = max(_MOST_THREADS, min(_MOST_LAUNCHING_THREADS, len(launching.intersection(threads))))
     devices = [track for track in fullest if trace.tracks[track].device is not None]
 
-    def by_device(track: int) -> tuple[int, str, int]:
+    def by_device(track: int) -> tuple[int, str, int, int]:
+        """A core's pipes keep their order. A GPU's main stream comes next to the host."""
         device = trace.tracks[track].device or ""
-        return len(device), device, track
+        return len(device), device, 0 if trace.origin == "simulated" else -counts[track], track
 
     chosen = threads[:room] + sorted(devices[:_MOST_DEVICE_TRACKS], key=by_device)
     return chosen, len(fullest) - len(chosen)

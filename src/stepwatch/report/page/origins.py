@@ -29,7 +29,7 @@ _FIRST_LINE = "A trace gives only the function's first line."
 _FORWARD_LINE = "Backward pass: this is its forward operator's line."
 _INFERRED_FORWARD_LINE = "Backward pass: this is its forward operator's line, inferred likewise."
 _NO_FORWARD = "Backward pass, with no forward operator in the trace."
-_NO_FRAMES = "This trace has no Python stacks. PyTorch records them with_stack=True."
+_NO_FRAMES = "No launch in this trace has a Python stack. PyTorch records them with_stack=True."
 _NO_STACK = "No line of Python was recorded for this launch."
 _BY_POSITION = "Inferred from the same launch in the one step that was recorded with operators."
 _BY_KERNEL = "Inferred from this kernel's launches in the step that was recorded with operators."
@@ -148,6 +148,11 @@ def _only(values: Iterable[str]) -> str:
     return abridged(distinct.pop()) if len(distinct) == 1 else ""
 
 
+def _on_one_line(sizes: str) -> str:
+    """They are the trace's own JSON, which may be indented."""
+    return "".join(sizes.split()).replace(",", ", ")
+
+
 def _origin(evidence: Evidence, launch: _Launch) -> Origin:
     stacks = [evidence.stacks[node] for node in launch.stacks]
     places = [place for place in dict.fromkeys(map(place_of, stacks)) if place.file]
@@ -160,7 +165,7 @@ def _origin(evidence: Evidence, launch: _Launch) -> Origin:
         context += [f"from {each}" for each in callers(stacks[0])[:_MOST_CALLERS]]
     return Origin(
         operators=tuple(abridged(name) for name, _, _ in operators if name),
-        inputs=_only(sizes for _, _, sizes in operators),
+        inputs=_only(_on_one_line(sizes) for _, _, sizes in operators),
         module=_only(each[-1].file or each[-1].function if each else "" for each in modules),
         label=_only(each[-1].function if each else "" for each in ranges),
         lines=tuple(_source_line(evidence, place) for place in places),

@@ -119,7 +119,7 @@ def _ranks(ranks: Sequence[Summary]) -> Table:
         ]
         for each, late_ns in zip(ranks, lateness(ranks), strict=True)
     ]
-    headings = ("Rank", "A step", "Own work", "Exposed communication", "Late", "Busy share")
+    headings = ("Rank", "A step", "Own work", "Exposed comms", "Late", "Busy share")
     return Table("Ranks", headings, rows, None, phrases.OWN_WORK)
 
 

@@ -62,7 +62,7 @@ def _figures(simulation: Simulation, found: Explanation | None) -> list[Figure]:
 
 def _breakdowns(simulation: Simulation, found: Explanation) -> list[Breakdown]:
     colours = pipe_colours(simulation)
-    tones = DELAY_TONES | colours | {"busy": colours[found.limiting_pipe]}
+    tones = DELAY_TONES | colours | {"busy": colours.get(found.limiting_pipe, 0)}
     tones |= {lane_name(lane): colours[lane.label] for lane in simulation.lanes}
 
     def shares(cycles: dict[str, int]) -> list[Share]:

@@ -21,7 +21,8 @@ from stepwatch.sim.output.trace import simulated_trace
 from stepwatch.sim.simulation import Role, Simulation
 
 DELAY_TONES: dict[str, Tone | int] = {DISPATCH: "gap", LATENCY: "host", BARRIERS: "sync"}
-DELAY_TONES |= {CONTENTION: "rest"}
+_ON_A_GPU = {DISPATCH: "block start", LATENCY: "latency"}  # as its explanation names them
+DELAY_TONES |= {CONTENTION: "rest"} | {new: DELAY_TONES[old] for old, new in _ON_A_GPU.items()}
 _ONE_BLOCK = (
     "Each wave shows one of the blocks that share the busiest SM, stretched by that sharing. Very "
     "long loops and runs of waves are drawn with fewer, longer ones."
@@ -32,14 +33,18 @@ def pipe_colours(simulation: Simulation) -> dict[str, int]:
     """By a pipe's name in the report. Those that work come first, so that they share none."""
     timeline, lanes = simulation.timeline, simulation.lanes
     works = by_track(simulation, timeline.end - timeline.start).any(axis=0)
-    pipes = dict.fromkeys(lanes[at].label for at in np.argsort(~works, kind="stable").tolist())
+    drawn = (lane.label for lane, is_at_work in zip(lanes, works, strict=True) if is_at_work)
+    # A GPU's limit may be something that has no lane, such as shared memory.
+    busy = (pipe for each in simulation.launches for pipe, share in each.busy.items() if share)
+    pipes = dict.fromkeys([*drawn, *busy, *(lane.label for lane in lanes)])
     return {pipe: at % COLOURS for at, pipe in enumerate(pipes)}
 
 
 def _path_band(simulation: Simulation, path: Column, shown: Column) -> Band:
     """Each instruction on the path, after the delay that came before it."""
     timeline, lanes, colours = simulation.timeline, simulation.lanes, pipe_colours(simulation)
-    labels = [Label(name, DELAY_TONES[name]) for name in (DISPATCH, LATENCY, BARRIERS)]
+    names = _ON_A_GPU if simulation.launches else {}
+    labels = [Label(names.get(n, n), DELAY_TONES[n]) for n in (DISPATCH, LATENCY, BARRIERS)]
     pipe = len(labels) + timeline.track[path] % len(lanes)
     labels += [Label(lane.label, colours[lane.label]) for lane in lanes]
     setter, held_by = np.full(len(timeline), UNKNOWN), timeline.extra["held_by"][path]

@@ -2,6 +2,7 @@
 class Search {
   box = byId("search");
   found = [];
+  isSearching = false;
 
   constructor(timeline) {
     Object.assign(this, { timeline, slices: timeline.slices });
@@ -81,7 +82,8 @@ class Search {
   show(groups) {
     const { start, isWork } = this.slices;
     this.found = (groups ?? []).flatMap((group) => group.members).sort((a, b) => isWork(b) - isWork(a) || start[a] - start[b]);
-    this.timeline.highlight(groups && this.found);
+    this.timeline.highlight(this.found.length ? this.found : null);
+    this.isSearching = Boolean(groups);
     byId("next").disabled = byId("previous").disabled = !this.found.length;
     this.showCount();
   }
@@ -90,7 +92,7 @@ class Search {
     const [at, count] = [this.found.indexOf(this.timeline.selected) + 1, this.found.length];
     const [place, all] = [at, count].map((number) => number.toLocaleString("en"));
     const words = at ? `${place} of ${all}` : count ? `${all} found` : "none in this timeline";
-    byId("count").textContent = this.timeline.matches ? words : "";
+    byId("count").textContent = this.isSearching ? words : "";
   }
 
   // The first step goes to the first match in view, or the next after it.

@@ -54,7 +54,10 @@ class TimelinePainter {
     if (!isPath) pen.font = FONT;
     pen.fillStyle = colour(isPath ? "critical" : "soft");
     const indent = lane.isBand ? 0 : 8;
-    pen.fillText(fitted(pen, lane.name, left - indent - 2), indent, middle);
+    // "Stream #16(Kernel)" must keep its number.
+    const room = left - indent - 2;
+    const name = pen.measureText(lane.name).width > room ? lane.name.replace(/(?<=\d) ?\(.*\)$/, "") : lane.name;
+    pen.fillText(fitted(pen, name, room), indent, middle);
     pen.font = FONT;
     if (!lane.canFold) return;
     pen.fillStyle = colour("c-device");
