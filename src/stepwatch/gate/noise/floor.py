@@ -10,9 +10,11 @@ import numpy as np
 
 from stepwatch.gate.noise.levels import Course, course
 from stepwatch.gate.noise.limits import limits, spread
+from stepwatch.gate.noise.spikes import Flags, spike_limits, tails
 from stepwatch.recording.timeline import Floats
 
 RUNS_USED = 60
+_SLOW_RUNNER, _FAR_SLOWER = 0.05, 4
 _FEWEST_FOR_A_RUNNER = 5
 _CLEAR, _LEAST_GAIN, _TRIMMED_TO_WHOLE = 12, 0.05, 1.5
 _UNEVEN = 0.5  # a slow runner may slow one series by this much more than the rest
@@ -25,6 +27,7 @@ class Judged(NamedTuple):
     runner: float  # what was taken off for the runner
     excess: float
     limit: float
+    ordinary_limit: float  # what it would be if the series had no spikes
     spread: float
     past_levels: Floats  # for each run that was used, with that run's runner
     steps: list[int]  # among those runs
@@ -71,8 +74,26 @@ def _usual_limit(runner: Course) -> float:
     return float(min(limits([errors])[0], _TRIMMED_TO_WHOLE * limits([most])[0]) * runner.widening)
 
 
-def _limits(courses: Sequence[Course]) -> Floats:
-    return limits([_noise(each.errors) for each in courses]) * [each.widening for each in courses]
+def _slower_runners(speeds: Floats, runner: float) -> Flags:
+    """Past runs on a far slower runner than this one, which slows each series in its own way."""
+    slowness = np.zeros(len(speeds))
+    slowness[-RUNS_USED:] = np.nan_to_num(course(speeds[-RUNS_USED:]).departures)
+    usual = np.median(np.abs(slowness[-RUNS_USED:]))
+    return np.asarray(slowness > max(_CLEAR * usual / 2, _SLOW_RUNNER, _FAR_SLOWER * runner))
+
+
+def _limits(courses: Sequence[Course], is_left_out: Sequence[Flags]) -> tuple[Floats, Floats]:
+    """For ordinary noise, and for spikes."""
+    departures = np.full((len(courses), max(map(len, is_left_out))), np.nan)
+    for row, each, is_out in zip(departures, courses, is_left_out, strict=True):
+        row[-len(is_out) :] = np.where(is_out, np.nan, each.departures)
+    found = tails(departures)
+    errors = []
+    for each, is_out, spiked in zip(courses, is_left_out, found.is_spike, strict=True):
+        is_ordinary = ~(is_out | spiked[-len(is_out) :]) & np.isfinite(each.errors)
+        errors.append(_noise(each.errors[is_ordinary] if is_ordinary.sum() > 1 else each.errors))
+    ordinary = limits(errors, found.reach) * [each.widening for each in courses]
+    return ordinary, spike_limits(departures, found)
 
 
 def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: Floats) -> Judgement:
@@ -108,13 +129,17 @@ def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: F
         chosen = [a if flag else r for r, a, flag in zip(raw, adjusted, is_adjusted, strict=True)]
         spreads = np.where(is_adjusted, own_spreads, spreads)
         excess, taken_off = np.where(is_adjusted, apart - runner, excess), runner * is_adjusted
-    bounds = np.maximum(_limits(chosen), least) + _UNEVEN * runner * is_odd
+    is_slower = _slower_runners(speeds, float(runner))
+    ordinary_limits, for_spikes = _limits(chosen, [is_slower[own] for own in used])
+    ordinary_limits = np.maximum(ordinary_limits, least) + _UNEVEN * runner * is_odd
+    bounds = np.maximum(ordinary_limits, for_spikes)
     series = [
         Judged(
             float(new[i] - excess[i] - taken_off[i]),
             float(taken_off[i]),
             float(excess[i]),
             float(bounds[i]),
+            float(ordinary_limits[i]),
             float(spreads[i] * each.widening),
             each.levels[:-1] + speeds[used[i]] * is_adjusted[i],
             each.steps,

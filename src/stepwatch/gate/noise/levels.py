@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ _SHORTEST_LEVEL, _CLEAR_STEP, _SMALLEST_STEP = 3, 4.5, 0.02
 class Course(NamedTuple):
     levels: Floats  # what each run was expected to be, and then the next. NaN after a step
     errors: Floats  # each run's distance from that, as if the level had been known exactly
-    widening: float  # how much more the next run may miss by, because it is not
+    departures: Floats  # the plain distance, with hindsight for a level's first runs
+    widening: float  # how much more the next run may miss by, because its level is not known
     steps: list[int]  # the runs at which the level changed
 
 
@@ -59,6 +61,11 @@ def course(values: Floats, declared: Sequence[int] = ()) -> Course:
     )
     levels = (ordered[run, (known - 1) // 2] + ordered[run, known // 2]) / 2
     widening = np.sqrt(1 + np.where(known > 2, 1.4, 1) / np.maximum(known, 1))
-    return Course(
-        levels, (values - levels[:-1]) / widening[:-1], float(widening[-1]), sorted(steps)
-    )
+    errors = (values - levels[:-1]) / widening[:-1]
+    # A spike among a level's first runs would show only as dips after it.
+    departures = values - levels[:-1]
+    for first, last in pairwise([*begins.tolist(), len(values)]):
+        opening = values[first:last][:LEVEL_RUNS]
+        if len(opening) > _SHORTEST_LEVEL:
+            departures[first:][:_SHORTEST_LEVEL] = opening[:_SHORTEST_LEVEL] - median(opening)
+    return Course(levels, errors, departures, float(widening[-1]), sorted(steps))

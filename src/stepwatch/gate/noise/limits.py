@@ -49,11 +49,12 @@ def _own_weight(spreads: Floats, counts: Floats) -> float:
     return float(np.clip(1 - np.mean(0.5 / counts) / max(between, 1e-9), 0.25, 1))
 
 
-def limits(errors: Sequence[Floats]) -> Floats:
+def limits(errors: Sequence[Floats], reach: Floats | float = np.inf) -> Floats:
     """The larger of two limits for each series, given its past errors. Those end together.
 
     One is Student's, from its own spread. The other is the worst surprise, an error beyond normal
-    noise, that any series has had. That shows a heavy tail long before one series could.
+    noise, that any series has had. That shows a heavy tail long before one series could. It is
+    lent to a series only as far as its `reach`.
     """
     counts = np.array([*map(len, errors)])
     each, without = zip(*map(_spreads, errors), strict=True)
@@ -76,9 +77,5 @@ def limits(errors: Sequence[Floats]) -> Floats:
     margin = max(_LEAST_MARGIN, (_AMPLE_RUNS / counts.mean()) ** _TAIL_POWER)
     shortness = max(1, _FEW_RUNS / counts.mean())  # a short history may have met no surprise yet
     by_spread = -stdtrit(freedom, _BY_SPREAD / len(errors)) * spreads
-    return np.asarray(
-        np.maximum(
-            by_spread * shortness**_TAIL_POWER,
-            shortness * margin * worst * np.maximum(spreads, quiet),
-        )
-    )
+    by_surprise = np.minimum(shortness * margin * worst * np.maximum(spreads, quiet), reach)
+    return np.asarray(np.maximum(by_spread * shortness**_TAIL_POWER, by_surprise))
