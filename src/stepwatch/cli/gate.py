@@ -20,10 +20,13 @@ def _fields(words: list[str]) -> dict[str, str]:
 def gate(
     result: Annotated[
         Path,
-        typer.Argument(help="A perf record, JSON from pytest, or a flat object of name to time."),
+        typer.Argument(
+            help="A perf record, a benchmark tool's output, or a flat object of name to value."
+        ),
     ],
     history: Annotated[
-        Path, typer.Option(metavar="FILE", help="JSON Lines, or a CSV of series,index,value.")
+        Path,
+        typer.Option(metavar="FILE", help="JSON Lines, a CSV of series,index,value, or a data.js."),
     ],
     record: Annotated[bool, typer.Option("--record", help="Add this run to the history.")] = False,
     accept: Annotated[
@@ -41,6 +44,21 @@ def gate(
     ] = None,
     commit: Annotated[
         str | None, typer.Option(metavar="ID", help="By default, the CI's or git's.")
+    ] = None,
+    higher_is_better: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Series that fail when they fall: a name, part or glob."
+        ),
+    ] = None,
+    lower_is_better: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Series that fail when they rise, whatever their name."
+        ),
+    ] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which suite of a data.js to read.")
     ] = None,
     html: Html = None,
     as_json: AsJson = False,
@@ -60,6 +78,9 @@ def gate(
         min_slowdown=min_slowdown,
         hardware=_fields(hardware or []),
         commit=commit,
+        higher_is_better=higher_is_better or (),
+        lower_is_better=lower_is_better or (),
+        suite=suite,
     )
     print_result(found, as_json)
     add_to_job_summary(found.to_markdown)

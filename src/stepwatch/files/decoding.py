@@ -7,7 +7,7 @@ import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -21,6 +21,7 @@ _MOST_VALUES, _MOST_KEYS_AND_LISTS = 15_000_000, 5_000_000
 _DEEPEST = 100
 _KEYS_SEARCHED = 1_000
 _IN_A_TABLE = re.compile(r"`\$((?:\.\w+)+)\[\.\.\.\]")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 80, 2
 
@@ -41,13 +42,34 @@ def cause_of(error: Exception) -> str:
     return str(error).replace("`$.", "`")
 
 
-def check_size(text: str, where: object) -> None:
+class Size(NamedTuple):
     """Parsed JSON takes up to thirty times the memory of its text."""
-    if text.count(",") > _MOST_VALUES or sum(map(text.count, ":[{")) > _MOST_KEYS_AND_LISTS:
-        raise BadFileError(
-            f"{where} is over the limit of {_MOST_VALUES:,} values, or of "
-            f"{_MOST_KEYS_AND_LISTS:,} keys and lists"
-        )
+
+    values: int
+    keys_and_lists: int
+
+    @property
+    def is_within_limits(self) -> bool:
+        return self.values <= _MOST_VALUES and self.keys_and_lists <= _MOST_KEYS_AND_LISTS
+
+    def check(self, where: object) -> None:
+        if not self.is_within_limits:
+            raise BadFileError(
+                f"{where} is over the limit of {_MOST_VALUES:,} values, or of "
+                f"{_MOST_KEYS_AND_LISTS:,} keys and lists"
+            )
+
+
+def size_of(text: str, exactly: bool = True) -> Size:
+    """It is quicker, and never too low, to count the marks inside strings as well."""
+    if exactly:  # a text with more strings than this is over the limits anyway
+        text = _STRING.sub("", text, _MOST_VALUES + _MOST_KEYS_AND_LISTS)
+    return Size(text.count(","), sum(map(text.count, ":[{")))
+
+
+def check_size(text: str, where: object) -> None:
+    if not size_of(text, exactly=False).is_within_limits:
+        size_of(text).check(where)
 
 
 def check_shape(document: object, where: object) -> None:
@@ -77,16 +99,17 @@ def within_memory(where: object) -> Iterator[None]:
         ) from None
 
 
-def converted(document: dict[str, Any], kind: type[T], where: object) -> T:
+def converted(document: Any, kind: type[T], where: object, strict: bool = True) -> T:
+    """Unless it is `strict`, a number may be written as text."""
     try:
-        return msgspec.convert(document, kind)
+        return msgspec.convert(document, kind, strict=strict)
     except msgspec.ValidationError as error:
-        raise BadFileError(f"{where}: {_with_its_key(error, document, kind)}") from None
+        raise BadFileError(f"{where}: {_with_its_key(error, document, kind, strict)}") from None
     except UnicodeError:
         raise BadFileError(f"{where}: a key is not valid Unicode") from None
 
 
-def _with_its_key(error: Exception, document: dict[str, Any], kind: type) -> str:
+def _with_its_key(error: Exception, document: dict[str, Any], kind: type, strict: bool) -> str:
     """msgspec names no key of a table, so each is tried by itself."""
     words, table = cause_of(error), document
     if not (found := _IN_A_TABLE.search(str(error))):
@@ -99,7 +122,7 @@ def _with_its_key(error: Exception, document: dict[str, Any], kind: type) -> str
             table.clear()
             table[key] = entries[key]
             try:
-                msgspec.convert(document, kind)
+                msgspec.convert(document, kind, strict=strict)
             except msgspec.ValidationError as alone:
                 if str(alone) == str(error):
                     return words.replace("[...]", f"[{brief(key)}]", 1)

@@ -5,16 +5,20 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from stepwatch.errors import BadFileError
-from stepwatch.gate.results import MOST_RUNS, is_a_time
+from stepwatch.gate.readers.collecting import MOST_RUNS, is_a_time
 from stepwatch.gate.series import Entry, Results
+from stepwatch.words import first_few
 
 Row = tuple[int, list[str]]  # its line, and its three cells
 _COLUMNS = ("series", "index", "value")
 _SPACES = re.compile("[\\s'\u2019]")
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean|median):?", re.I)
+_FIGURES = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _PLAIN = {mark: re.compile(rf"\d{{1,20}}([{mark}]\d*)?") for mark in ".,"}
 _GROUPED = {mark: re.compile(rf"\+?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
 
@@ -67,6 +71,8 @@ def _decimal_mark(rows: Sequence[Row], delimiter: str, path: Path) -> tuple[str,
     doubtful = None
     for line, row in rows:
         for cell in (_SPACES.sub("", each) for each in row[1:] if "." in each or "," in each):
+            if not _FIGURES.fullmatch(cell):
+                continue
             if mark := _shown_mark(cell):
                 return mark, []
             if "," in cell or delimiter == ";":
@@ -81,11 +87,27 @@ def _decimal_mark(rows: Sequence[Row], delimiter: str, path: Path) -> tuple[str,
     return mark, [f"{problem}, and is taken for decimals"]
 
 
+def _data_and_totals(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+    """A total may add up the indices too. A series of that name would be in several runs."""
+    rows = [
+        (line, cells)
+        for line, cells in rows
+        if any(cells)
+        and not (cells[0].startswith("#") and not cells[1])
+        and [cell.lower() for cell in cells] != list(_COLUMNS)  # files that were joined
+    ]
+    uses = Counter(cells[0] for _, cells in rows)
+    is_long = max(uses.values(), default=0) > 1
+    totals = {name for name, n in uses.items() if n == 1 and is_long and _SUMMARY.fullmatch(name)}
+    return [r for r in rows if r[1][0] not in totals], [r for r in rows if r[1][0] in totals]
+
+
 def read_csv(text: str, path: Path) -> tuple[list[Entry], list[str]]:
     delimiter, rows = _rows(text, path)
+    rows, totals = _data_and_totals(rows)
     mark, warnings = _decimal_mark(rows, delimiter, path)
 
-    def number(cell: str, column: str, line: int) -> float:
+    def number(cell: str, column: str) -> float:
         if _PLAIN[mark].fullmatch(cell):
             return float(cell.replace(",", "."))
         whole, *fraction = _SPACES.sub("", cell).split(mark)
@@ -96,31 +118,35 @@ def read_csv(text: str, path: Path) -> tuple[list[Entry], list[str]]:
                 return found
         except ValueError:
             pass
-        raise BadFileError(
-            f"{path}, line {line}: the {column} should be a number, not {cell[:40]!r}"
-        )
+        raise ValueError(f"the {column} should be a number, not {cell[:40]!r}")
 
     runs: dict[float, dict[str, float]] = {}
-    blanks = 0
+    blanks, problems, read = 0, [], 0
     for line, (name, index, value) in rows:
-        if not (name or index or value) or (name.startswith("#") and not index):
-            continue
-        if [cell.lower() for cell in (name, index, value)] == list(_COLUMNS):
-            continue  # files that were joined
-        if value.lower() in ("", "nan", "n/a", "#n/a", "na") or not (
-            time := number(value, "value", line)
-        ):
+        if value.lower() in ("", "nan", "n/a", "#n/a", "na"):
             blanks += 1
             continue
-        if not name or not is_a_time(time):
-            raise BadFileError(f"{path}, line {line}: it needs a series and a time above 0")
-        if runs.setdefault(number(index, "index", line), {}).setdefault(name, time) != time:
+        try:
+            if not (time := number(value, "value")):
+                blanks += 1
+                continue
+            at = number(index, "index")
+            if not name or not is_a_time(time):
+                raise ValueError("it needs a series and a time above 0")
+        except ValueError as error:
+            problems.append(f"line {line}: {error}")
+            continue
+        if runs.setdefault(at, {}).setdefault(name, time) != time:
             raise BadFileError(
                 f"{path}, line {line}: {name!r} has a second value for index {index}"
             )
         if len(runs) > MOST_RUNS:
             raise BadFileError(f"{path}, line {line}: over the limit of {MOST_RUNS:,} runs")
-    entries = [Entry(Results(runs[index]), f"run {index:.15g}") for index in sorted(runs)]
-    return entries, warnings + (
-        [f"{path}: rows with no value are left out ({blanks:,})"] if blanks else []
-    )
+        read += 1
+    if len(problems) > read:  # then it is the file that is wrong, and not a few cells
+        raise BadFileError(f"{path}, {problems[0]}")
+    if skipped := [*problems, *(f"line {line}: {row[0]!r} is no series" for line, row in totals)]:
+        warnings.append(f"{path}: rows are left out ({first_few(skipped, 5)})")
+    if blanks:
+        warnings.append(f"{path}: rows with no value are left out ({blanks:,})")
+    return [Entry(Results(runs[index]), f"run {index:.15g}") for index in sorted(runs)], warnings

@@ -11,16 +11,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from stepwatch.gate.hindsight import with_hindsight
 from stepwatch.gate.noise.floor import RUNS_USED, Judged, Judgement, judge
 from stepwatch.gate.noise.levels import LEVEL_RUNS
+from stepwatch.gate.noise.spikes import SLOW_RUNS_IN_A_ROW
 from stepwatch.gate.parts import Growth, what_grew
-from stepwatch.gate.series import Entry, Parts, Results
+from stepwatch.gate.series import Direction, Entry, Parts, Results
+from stepwatch.gate.units import parsed
 
 Verdict = Literal["pass", "regression", "inconclusive"]
 Status = Literal["ok", "regression", "accepted", "faster", "inconclusive", "too new"]
 _FAILED = ("regression", "accepted")
-ENOUGH_RUNS, SLOW_RUNS_IN_A_ROW = 8, 3
-_OTHER_UNIT = 100
+ENOUGH_RUNS = 8
+_OTHER_UNIT, _MOST_POWER = 100, 700
 _RUNS_FOR_A_GUESS, _LONGEST_HISTORY, _RECENT_STEP = 3, 2_000, 10
 _NINE_IN_TEN, _COARSEST_TICK = 1.28, 0.09
 
@@ -34,12 +37,14 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """Changes are shares: 0.1 is 10% slower."""
+    """Changes are shares: 0.1 is 10% slower. A rate that halves is 100% slower."""
 
     name: str
     value: float
     runs: int
     past: list[Point]
+    unit: str
+    direction: Direction
     status: Status = "too new"
     baseline: float | None = None
     change: float | None = None
@@ -48,7 +53,13 @@ class Series:
     noise: float | None = None
     runner: float = 0  # the logarithm of what the limit allows for the runner
     causes: Sequence[Growth] = ()
-    stepped_at: str | None = None  # a recent run at which it rose, and was not accepted
+    stepped_at: str | None = None  # a recent run at which it got worse, and was not accepted
+    may_be_a_spike: bool = False  # it would fail, were it not for the spikes in the history
+
+    @property
+    def is_timed(self) -> bool:
+        """A slow runner changes no size or score."""
+        return not self.unit or parsed(self.unit).kind in ("time", "rate")
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,6 @@ class Decision:
     verdict: Verdict
     series: list[Series]  # the worst first
     runs: int
-    unit: str
     runner: float
     slow_all_over: bool
     warnings: list[str]
@@ -65,15 +75,24 @@ class Decision:
         return [each.name for each in self.series if each.status == status]
 
 
-def _unjudged(name: str, value: float, history: Sequence[Entry]) -> Series:
+def _unjudged(name: str, results: Results, history: Sequence[Entry]) -> Series:
     own = [entry for entry in history if name in entry.results.times]
-    points = [Point(e.label, e.results.times[name], None, not e.counts_for(name)) for e in own]
-    counted = [entry for entry in own if entry.counts_for(name)]
-    runs = sum(name not in entry.accepted for entry in counted)
+    counted = [at for at, entry in enumerate(own) if entry.counts_for(name)]
+    shown = own[counted[-RUNS_USED:][0] :] if counted else own
+    series = Series(
+        name,
+        results.times[name],
+        sum(name not in own[at].accepted for at in counted),
+        [Point(e.label, e.results.times[name], None, not e.counts_for(name)) for e in shown],
+        results.unit_of(name),
+        results.directions.get(name, Direction()),
+    )
     if not counted:
-        return Series(name, value, runs, points)
-    baseline = median(entry.results.times[name] for entry in counted[-LEVEL_RUNS:])
-    return Series(name, value, runs, points, baseline=baseline, change=value / baseline - 1)
+        return series
+    baseline = median(own[at].results.times[name] for at in counted[-LEVEL_RUNS:])
+    return replace(
+        series, baseline=baseline, change=(series.value / baseline) ** series.direction.sign - 1
+    )
 
 
 def _one_tick(series: Series) -> float:
@@ -85,7 +104,11 @@ def _one_tick(series: Series) -> float:
     return 0
 
 
-def _judgement(chosen: Sequence[Series], history: Sequence[Entry], least: float) -> Judgement:
+def _judgement(
+    chosen: Sequence[Series], history: Sequence[Entry], least: float, has_runner: bool
+) -> Judgement:
+    if not chosen:
+        return Judgement([], 0, False)
     names = {each.name for each in chosen}
     history = [e for e in history if any(map(e.counts_for, names.intersection(e.results.times)))]
     past = [
@@ -94,31 +117,41 @@ def _judgement(chosen: Sequence[Series], history: Sequence[Entry], least: float)
     ]
     accepted = [[i for i, e in enumerate(history) if s.name in e.accepted] for s in chosen]
     floors = np.log1p([max(least, _one_tick(each)) for each in chosen])
-    return judge(np.log(past), accepted, np.log([each.value for each in chosen]), floors)
+    signs = np.array([each.direction.sign for each in chosen])
+    new = signs * np.log([each.value for each in chosen])
+    return judge(signs[:, None] * np.log(past), accepted, new, floors, has_runner)
 
 
 def _judged(series: Series, found: Judged, history: Sequence[Entry]) -> Series:
-    past = series.past.copy()
-    used = [i for i, point in enumerate(past) if not point.is_left_out][-RUNS_USED:]
+    past, sign = series.past.copy(), series.direction.sign
+    used = [i for i, point in enumerate(past) if not point.is_left_out]
     for i, level in zip(used, found.past_levels.tolist(), strict=True):
-        past[i] = past[i]._replace(level=exp(level) if np.isfinite(level) else None)
+        past[i] = past[i]._replace(level=_exp(sign * level) if np.isfinite(level) else None)
     accepted = {entry.label for entry in history if series.name in entry.accepted}
     rises = [
         past[used[at]].label
         for at in found.steps[-1:]
-        if len(used) - at <= _RECENT_STEP and past[used[at]].value > past[used[at - 1]].value
+        if len(used) - at <= _RECENT_STEP
+        and sign * past[used[at]].value > sign * past[used[at - 1]].value
     ]
+    # A slow runner raises the limit. A fast one lowers the baseline, so the limit stays above 0.
+    level, allowed = found.level + min(found.runner, 0), max(found.runner, 0)
     return replace(
         series,
-        past=past[used[0] :],
-        baseline=exp(found.level),
-        change=expm1(log(series.value) - found.level),
-        limit=expm1(min(found.limit + found.runner, 700)),
-        caught=expm1(min(found.limit + _NINE_IN_TEN * found.spread, 700)),
+        past=past,
+        baseline=_exp(sign * level),
+        change=_exp(sign * log(series.value) - level) - 1,
+        limit=_exp(found.limit + allowed) - 1,
+        caught=_exp(found.limit + _NINE_IN_TEN * found.spread) - 1,
         noise=found.spread,
-        runner=found.runner,
+        runner=allowed,
         stepped_at=next((label for label in rises if label not in accepted), None),
+        may_be_a_spike=found.ordinary_limit < found.excess <= found.limit,
     )
+
+
+def _exp(power: float) -> float:
+    return exp(min(max(power, -_MOST_POWER), _MOST_POWER))
 
 
 def _with_causes(series: Series, results: Results, history: Sequence[Entry]) -> Series:
@@ -131,23 +164,6 @@ def _with_causes(series: Series, results: Results, history: Sequence[Entry]) -> 
                 before.clear()
             before.append(entry.results.parts[name])
     return replace(series, causes=what_grew(before[-LEVEL_RUNS:], results.parts[name]))
-
-
-def _is_like(entry: Entry, results: Results) -> bool:
-    """Another job may share the file, and says nothing of this one's runner."""
-    return 2 * len(entry.results.times.keys() & results.times.keys()) > len(results.times)
-
-
-def _with_hindsight(history: Sequence[Entry], results: Results) -> list[Entry]:
-    """A run that was slow all over had a slow runner, if a later one was not. That is noise."""
-    found, recovered = [], False
-    for entry in reversed(history):
-        if _is_like(entry, results):
-            recovered = not (entry.accepted or (entry.slow_all_over and entry.regressions)) and (
-                recovered or not entry.slow_all_over
-            )
-        found.append(replace(entry, slow_all_over=False) if recovered else entry)
-    return found[::-1]
 
 
 class _Occasion(NamedTuple):
@@ -165,12 +181,12 @@ def _status(series: Series, judged: Judged, run: _Occasion) -> Status:
     is_slower, has_failed = change > run.least, change > 0 and series.past[-1].is_left_out
     if not run.is_mature:
         return "too new"
-    is_beyond = judged.excess > judged.limit
-    if is_beyond or (run.stays_slow and is_slower) or (run.accepts and has_failed):
+    is_beyond, with_the_runner = judged.excess > judged.limit, is_slower and series.is_timed
+    if is_beyond or (run.stays_slow and with_the_runner) or (run.accepts and has_failed):
         return "accepted" if run.accepts else "regression"
-    if run.runner_is_odd and is_slower:
+    if run.runner_is_odd and with_the_runner:
         return "inconclusive"
-    return "faster" if judged.excess < -judged.limit and change < 0 else "ok"
+    return "faster" if judged.excess < -judged.ordinary_limit and change < 0 else "ok"
 
 
 def _badness(series: Series) -> tuple[bool, bool, float]:
@@ -190,17 +206,19 @@ def decide(
     results: Results, history: Sequence[Entry], least: float, accepts: bool, warnings: list[str]
 ) -> Decision:
     """`least` is the smallest slowdown that may fail. With `accepts`, none does."""
-    history = _with_hindsight(history[-_LONGEST_HISTORY:], results)
-    alike = [entry for entry in reversed(history) if _is_like(entry, results)]
-    series = {name: _unjudged(name, value, history) for name, value in results.times.items()}
+    history = with_hindsight(history[-_LONGEST_HISTORY:], results)
+    alike = [entry for entry in reversed(history) if entry.is_like(results)]
+    series = {name: _unjudged(name, results, history) for name in results.times}
     mature = [each for each in series.values() if each.runs >= ENOUGH_RUNS]
     chosen = mature or [each for each in series.values() if each.runs >= _RUNS_FOR_A_GUESS]
-    found = _judgement(chosen, history, least) if chosen else Judgement([], 0, False)
+    timed, others = ([s for s in chosen if s.is_timed == flag] for flag in (True, False))
+    found = _judgement(timed, history, least, has_runner=True)
     is_odd = found.runner_is_odd and bool(mature)
     streak = 1 + len(list(takewhile(lambda e: e.slow_all_over and not e.accepted, alike)))
     stays_slow = is_odd and (accepts or streak >= SLOW_RUNS_IN_A_ROW)
     run = _Occasion(least, accepts, bool(mature), is_odd, stays_slow)
-    for each, judged in zip(chosen, found.series, strict=True):
+    judgements = [*found.series, *_judgement(others, history, least, has_runner=False).series]
+    for each, judged in zip([*timed, *others], judgements, strict=True):
         each = _judged(each, judged, history)
         each = replace(each, status=_status(each, judged, run))
         series[each.name] = _with_causes(each, results, history) if each.status in _FAILED else each
@@ -209,4 +227,4 @@ def decide(
     if any(each.status == "regression" for each in ranked):
         verdict = "regression"
     runs, warnings = max(each.runs for each in ranked), [*warnings, *_warnings(ranked, run)]
-    return Decision(verdict, ranked, runs, results.unit, expm1(found.runner), is_odd, warnings)
+    return Decision(verdict, ranked, runs, expm1(found.runner), is_odd, warnings)

@@ -2,33 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
 from rich.console import Group, RenderableType
 
 from stepwatch.files.formats import FORMAT
-from stepwatch.gate.decision import ENOUGH_RUNS, SLOW_RUNS_IN_A_ROW, Decision, Series
+from stepwatch.gate.decision import ENOUGH_RUNS, Decision, Series
+from stepwatch.gate.noise.spikes import SLOW_RUNS_IN_A_ROW
+from stepwatch.gate.series import Direction
+from stepwatch.gate.units import parsed
 from stepwatch.report import markdown
 from stepwatch.report.base import PageReport, TextReport
 from stepwatch.report.terminal import grid, text, warning
 from stepwatch.words import counted, duration, first_few
 
 HEADINGS = ("series", "baseline", "now", "change", "limit", "")
-_NS_IN = {"us": 1e3, "s": 1e9}
+_SOURCES = {
+    "flag": "as asked",
+    "file": "as the file declares",
+    "unit": "by the unit",
+    "name": "by the name",
+}
 _QUIET_ROWS = 8
 
 
 def amount(value: float | None, unit: str) -> str:
     if value is None:
         return "-"
-    if unit in _NS_IN and value * _NS_IN[unit] < 1e3:
-        return f"{value * _NS_IN[unit]:.3g} ns"
-    return (
-        duration(value * _NS_IN[unit])
-        if unit in _NS_IN
-        else f"{value:,{'.0f' if value >= 1e4 else '.5g'}}"
+    if (found := parsed(unit)).kind != "time" or found.of:
+        return f"{value:,{'.0f' if value >= 1e4 else '.5g'}} {unit}".rstrip()
+    ns = value * found.scale * 1e9
+    return f"{ns:.3g} ns" if ns < 999.5 else duration(ns)
+
+
+def moves(series: Series) -> tuple[float | None, float | None]:
+    """Its change and its limit as the value itself moves: a rate fails by falling."""
+    change, limit = (
+        1 / max(1 + share, 1e-300) - 1 if share and series.direction.higher else share
+        for share in (series.change, series.limit)
     )
+    return change, limit
+
+
+def _how_bad(series: Series) -> str:
+    word = "lower" if series.direction.higher else "slower" if series.is_timed else "higher"
+    return f"{abs(moves(series)[0] or 0):,.1%} {word}"
 
 
 def signed(share: float | None) -> str:
@@ -51,7 +71,7 @@ class GateReport(TextReport, PageReport):
         if self.regressions:
             others = counted(len(self.regressions) - 1, "other") + " too"
             return (
-                f"Regression: {worst.name} is {worst.change:,.1%} slower"
+                f"Regression: {worst.name} is {_how_bad(worst)}"
                 + (f", and {others}" if len(self.regressions) > 1 else "")
                 + "."
             )
@@ -75,6 +95,19 @@ class GateReport(TextReport, PageReport):
     def _limits(self) -> list[float]:
         return [each.limit for each in self._decision.series if each.limit is not None]
 
+    def _directions(self) -> Iterator[str]:
+        """It goes without saying that a time is better when it is lower."""
+        names: dict[Direction, list[str]] = {}
+        for each in self._decision.series:
+            if each.direction.higher or each.direction.source in ("flag", "file"):
+                names.setdefault(each.direction, []).append(each.name)
+        for (higher, source), own in names.items():
+            word = "Higher" if higher else "Lower"
+            yield f"{word} is better, {_SOURCES[source]}: {first_few(own)}."
+        unknown = [s.name for s in self._decision.series if s.direction.source == "default"]
+        if doubtful := [name for name in unknown if names or name in self.regressions]:
+            yield f"With no --higher-is-better, lower is taken to be better: {first_few(doubtful)}."
+
     def _sentences(self) -> list[str]:
         decision, limits, found = self._decision, self._limits(), []
         for each in decision.series:
@@ -84,6 +117,7 @@ class GateReport(TextReport, PageReport):
                 for cause in each.causes
             )
             found += [f"What grew in {each.name}: {'; '.join(grown)}."] if each.causes else []
+        found += self._directions()
         if not limits:
             found.append("No slowdown could have been detected yet.")
         else:
@@ -105,8 +139,8 @@ class GateReport(TextReport, PageReport):
             )
         elif abs(decision.runner) >= 0.02 and not decision.slow_all_over:
             found.append(
-                f"The runner is {signed(decision.runner)} from its usual time, which the limits "
-                "allow for."
+                f"The runner is {signed(decision.runner)} from its usual time, which the "
+                f"{'limits' if decision.runner > 0 else 'baselines'} allow for."
             )
         if self.regressions:
             found.append("If this is intended, run the gate once with --accept.")
@@ -116,18 +150,24 @@ class GateReport(TextReport, PageReport):
         decision, found = self._decision, list(self._decision.warnings)
         if 0 < (young := len(decision.named("too new"))) < len(decision.series):
             found.append(f"series with under {ENOUGH_RUNS} earlier runs are not gated ({young:,})")
-        stepped = [
-            f"{each.name} at {each.stepped_at}" for each in decision.series if each.stepped_at
+        for word, higher in (("rise", False), ("fall", True)):
+            own = (each for each in decision.series if each.direction.higher == higher)
+            if stepped := [f"{each.name} at {each.stepped_at}" for each in own if each.stepped_at]:
+                found.append(
+                    f"a recent {word} in the history is taken as the baseline: {first_few(stepped)}"
+                )
+        spiked = [
+            f"{each.name} ({_how_bad(each)})"
+            for each in decision.series
+            if each.may_be_a_spike and each.status == "ok"
         ]
-        if stepped:
-            found.append(
-                f"a recent rise in the history is taken as the baseline: {first_few(stepped)}"
-            )
+        if spiked:
+            found.append(f"taken for a spike, as the history has those: {first_few(spiked)}")
         return found
 
     def _row(self, each: Series) -> tuple[str, ...]:
-        times = (amount(value, self._decision.unit) for value in (each.baseline, each.value))
-        return each.name, *times, signed(each.change), signed(each.limit), each.status
+        times = (amount(value, each.unit) for value in (each.baseline, each.value))
+        return each.name, *times, *map(signed, moves(each)), each.status
 
     def to_dict(self) -> dict[str, Any]:
         decision = self._decision
@@ -137,6 +177,9 @@ class GateReport(TextReport, PageReport):
                 "status": each.status,
                 "value": each.value,
                 "baseline": each.baseline,
+                "unit": each.unit or None,
+                "higher_is_better": each.direction.higher,
+                "direction_from": each.direction.source,
                 "runs": each.runs,
                 "change_pct": _percent(each.change),
                 "limit_pct": _percent(each.limit),

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import platform
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stepwatch.analysis.summarise import summarise
 from stepwatch.errors import BadArgumentError, BadFileError
 from stepwatch.files.writing import FilePath
 from stepwatch.gate import history as histories
 from stepwatch.gate.decision import decide
+from stepwatch.gate.direction import with_directions
 from stepwatch.gate.gate_report import GateReport
-from stepwatch.gate.results import results_of, this_machine
+from stepwatch.gate.readers.any_format import read_result, results_of
+from stepwatch.gate.readers.collecting import is_a_time
 from stepwatch.gate.series import Entry, Results
-from stepwatch.recording.file import is_recording, read_recording
-from stepwatch.recording.readers.documents import read_document
+from stepwatch.gate.units import in_unit
+from stepwatch.host import processor_name
 from stepwatch.report.inputs import as_path
-from stepwatch.report.record import perf_record
 from stepwatch.words import first_few
 
 
+def _this_machine() -> dict[str, str]:
+    return {"machine": platform.machine(), "cpu": processor_name()}
+
+
 def _unlike(entry: Entry, results: Results) -> str | None:
-    if entry.results.unit not in ("", results.unit) and results.unit:
-        return f"unit is {entry.results.unit!r} in the history, and {results.unit!r} in this run"
     for field, ours in results.hardware.items():
         if (theirs := entry.results.hardware.get(field, ours)) != ours:
             return f"{field} is {theirs!r} in the history, and {ours!r} in this run"
@@ -50,16 +53,39 @@ def _alike(
     return kept, [f"{len(entries) - len(kept):,} of the runs in {path} are left out: {why}"]
 
 
-def _read_result(path: Path) -> Results:
-    if not is_recording(path):
-        return results_of(read_document(path), str(path))
-    run = read_recording(path)
-    results = results_of(perf_record(summarise(run)[0]), str(path))
-    return replace(results, warnings=[*run.warnings, *results.warnings])
+def _in_this_runs_units(
+    entries: Sequence[Entry], results: Results
+) -> tuple[list[Entry], list[str]]:
+    found, unlike = [], {}
+    for entry in entries:
+        old = entry.results
+        if (old.unit, old.units) != (results.unit, results.units):
+            times = dict(old.times)
+            for name in old.times.keys() & results.times.keys():
+                units = old.unit_of(name), results.unit_of(name)
+                if (value := in_unit(times.pop(name), *units)) and is_a_time(value):
+                    times[name] = value
+                else:
+                    unlike[name] = f"{name} ({units[0]}, now {units[1]})"
+            entry = replace(entry, results=replace(old, times=times))
+        found.append(entry)
+    words = f"earlier runs in another unit are left out: {first_few(sorted(unlike.values()))}"
+    return found, [words] if unlike else []
+
+
+def _differences(last: Results, results: Results) -> Iterator[str]:
+    fields = last.hardware.keys() - {"suite"}
+    if fields and not fields & results.hardware.keys():
+        yield (
+            f"the hardware cannot be checked: the history names {last.hardware}, and this run "
+            f"{results.hardware}"
+        )
+    if gone := sorted(last.times.keys() - results.times.keys()):
+        yield f"the history's last run has series that this one lacks: {first_few(gone)}"
 
 
 def gate(
-    result: FilePath | Mapping[str, Any],
+    result: FilePath | Mapping[str, Any] | list[Any],
     history: FilePath,
     *,
     record: bool = False,
@@ -67,50 +93,50 @@ def gate(
     min_slowdown: float = 2,
     hardware: Mapping[str, str] | None = None,
     commit: str | None = None,
+    higher_is_better: str | Sequence[str] = (),
+    lower_is_better: str | Sequence[str] = (),
+    suite: str | None = None,
 ) -> GateReport:
     """Says whether a result is slower than its history's noise explains.
 
     Args:
-        result: A recording, a perf record, the pytest plugin's or pytest-benchmark's JSON, or a
-            flat object of name to time: a file, or its content.
-        history: JSON Lines of earlier results, or a CSV of `series,index,value`.
+        result: A recording, a perf record, the pytest plugin's or a benchmark tool's output, or
+            a flat object of name to value: a file, or its content.
+        history: JSON Lines of earlier results, a CSV of `series,index,value`, or
+            github-action-benchmark's `data.js`.
         record: Add this result to the history. A regression does not become the baseline.
         accept: Record it, and make its slowdowns the new baseline.
         min_slowdown: The percentage under which nothing fails, however quiet the history is.
         hardware: Fields that describe the machine, in place of those that were found.
         commit: What to record as the commit. By default, the CI's or git's.
+        higher_is_better: Series that fail when they fall: names, parts of names or globs.
+        lower_is_better: Series that fail when they rise, whatever else says so.
+        suite: Which suite of a `data.js` to read.
     """
     if not (isinstance(min_slowdown, Real) and 0 <= min_slowdown < 1e6):
         raise BadArgumentError(f"--min-slowdown must be a percentage, not {min_slowdown!r}")
-    path, is_content = as_path(history), isinstance(result, Mapping)
-    where = "the result" if is_content else str(as_path(result))
-    results = (
-        results_of(dict(result), where)
-        if isinstance(result, Mapping)
-        else _read_result(Path(where))
-    )
+    path = as_path(history)
+    source = None if isinstance(result, Mapping | list) else as_path(result)
+    where = str(source or "the result")
+    content = dict(result) if isinstance(result, Mapping) else result
+    results = read_result(source, suite) if source else results_of(content, where, suite=suite)
     if not results.times:
         raise BadFileError("; ".join([f"{where} holds no time to gate", *results.warnings[:3]]))
-    given = {str(field): str(value) for field, value in (hardware or {}).items()}
-    results = replace(results, hardware=given or results.hardware or this_machine())
     if record or accept:
-        if not is_content and path.exists() and path.samefile(where):
+        if source and path.exists() and path.samefile(source):
             raise BadArgumentError(f"{path} cannot be both the result and the history")
         histories.check_recordable(path)
-    entries, warnings = histories.read_history(path)
+    entries, warnings = histories.read_history(path, results, suite)
+    given = {str(field): str(value) for field, value in (hardware or {}).items()}
+    results = replace(results, hardware=given or results.hardware or _this_machine())
     entries, left_out = _alike(entries, results, path, accept)
-    warnings = [*results.warnings, *warnings, *left_out]
-    if (
-        entries
-        and (theirs := entries[-1].results.hardware)
-        and not theirs.keys() & results.hardware.keys()
-    ):
-        warnings.append(
-            f"the hardware cannot be checked: the history names {theirs}, and this run "
-            f"{results.hardware}"
-        )
-    if entries and (gone := sorted(entries[-1].results.times.keys() - results.times.keys())):
-        warnings.append(f"the history's last run has series that this one lacks: {first_few(gone)}")
+    if entries:
+        last = entries[-1].results
+        left_out += _differences(last, results)
+        results = replace(results, directions=last.directions | results.directions)
+    results = with_directions(results, higher_is_better, lower_is_better)
+    entries, in_other_units = _in_this_runs_units(entries, results)
+    warnings = [*results.warnings, *warnings, *left_out, *in_other_units]
     decision = decide(results, entries, float(min_slowdown) / 100, accept, warnings)
     if record or accept:
         histories.record(path, results, decision, commit or histories.current_commit())

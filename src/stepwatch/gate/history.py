@@ -21,8 +21,8 @@ from stepwatch.files.decoding import (
     BYTE_PLACE,
     LARGEST_DOCUMENT,
     cause_of,
-    check_size,
     converted,
+    size_of,
     within_memory,
 )
 from stepwatch.files.formats import FORMAT, check_format
@@ -30,13 +30,17 @@ from stepwatch.files.reading import read_bytes
 from stepwatch.files.writing import Destination, is_named_compressed, writing
 from stepwatch.gate.csv_history import read_csv
 from stepwatch.gate.decision import Decision
-from stepwatch.gate.results import MOST_RUNS, check_series, is_a_time, results_of
+from stepwatch.gate.history_window import fits, last_bytes, last_lines
+from stepwatch.gate.readers import action_benchmark
+from stepwatch.gate.readers.any_format import results_of
+from stepwatch.gate.readers.collecting import check_series, is_a_time
 from stepwatch.gate.series import Entry, LineTime, Parts, Results
+from stepwatch.recording.readers.documents import parse_document
 from stepwatch.words import first_few
 
 _KERNELS_KEPT = 200
 _STORED_HOST_WORK = "encode and commit"  # format 1's name for it
-_MOST_LINES = 1_000_000
+_MOST_ROWS, _START = 1_000_000, 4096
 _COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT")
 
 
@@ -57,28 +61,29 @@ class _Line(msgspec.Struct, kw_only=True):
     accepted: list[str] = []
     slow_all_over: bool = False
     unit: str = ""
+    units: dict[str, str] = {}
     series: dict[str, float]
     parts: dict[str, _Parts] = {}
 
 
-def _text(path: Path) -> str:
-    data = read_bytes(path, LARGEST_DOCUMENT, may_be_compressed=False) if path.exists() else b""
-    if len(data) > LARGEST_DOCUMENT or max(map(data.count, b"\r\n")) > _MOST_LINES:
+def _csv_text(data: bytearray, path: Path) -> str:
+    if len(data) > LARGEST_DOCUMENT or max(map(data.count, b"\r\n")) > _MOST_ROWS:
         raise BadFileError(
-            f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB or {_MOST_LINES:,} lines: "
+            f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB or {_MOST_ROWS:,} lines: "
             "keep only its later lines"
         )
-    text = data.decode(errors="replace")  # a kill can cut a character in two
-    if not _is_csv(text):
-        return text
     encodings = ["utf_8", "cp1252"]  # spreadsheets on Windows save in the second
     found = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=inf)
-    return str(min(found, key=lambda each: "utf_8" not in each.could_be_from_charset, default=text))
+    best = min(found, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    text = data.decode(errors="replace") if best is None else str(best)
+    size_of(text, exactly=False).check(path)
+    return text
 
 
-def _is_csv(text: str) -> bool:
+def _is_csv(data: bytearray) -> bool:
     """A crash can leave zeros where a line was."""
-    lines = (line for line in text[:4096].splitlines() if not line.lstrip().startswith(("#", "//")))
+    text = data[:_START].decode(errors="replace")
+    lines = (line for line in text.splitlines() if not line.lstrip().startswith(("#", "//")))
     return next((line.strip(" \t\0")[:1] for line in lines if line.strip(" \t\0")), "{") != "{"
 
 
@@ -86,9 +91,9 @@ def _renamed(times: dict[str, float], old: str, new: str) -> dict[str, float]:
     return {new if name == old else name: us for name, us in times.items()}
 
 
-def _entry(document: Any, where: str, number: int) -> Entry:
+def _entry(document: Any, where: str, place: str) -> Entry:
     if not (isinstance(document, dict) and isinstance(document.get("series"), dict)):
-        return Entry(results_of(document, where), f"line {number}")
+        return Entry(results_of(document, where), place)
     check_format(document.get("format"), where)
     line = converted(document | {"format": FORMAT}, _Line, where)
     check_series(line.series, where)
@@ -101,8 +106,8 @@ def _entry(document: Any, where: str, number: int) -> Entry:
         for name, each in line.parts.items()
     }
     return Entry(
-        Results(line.series, line.unit, line.hardware, parts),
-        f"line {number}" + (f" ({(line.commit or '')[:10]})" if line.commit else ""),
+        Results(line.series, line.unit, line.hardware, parts, units=line.units),
+        place + (f" ({(line.commit or '')[:10]})" if line.commit else ""),
         frozenset(line.regressions),
         frozenset(line.accepted),
         line.slow_all_over,
@@ -120,38 +125,55 @@ def _is_torn(line: str) -> bool:
     return True
 
 
-def _read_lines(text: str, path: Path) -> tuple[list[Entry], list[str]]:
+def _read_lines(data: bytearray, path: Path) -> tuple[list[Entry], list[str]]:
+    if is_cut := len(data) > LARGEST_DOCUMENT:
+        if not path.is_file():
+            raise BadFileError(
+                f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB for a pipe"
+            )
+        data[:] = last_bytes(path)
+    window = last_lines(data.decode(errors="replace"), path, is_cut)  # a kill can cut a character
     entries: list[Entry] = []
-    torn: list[int] = []
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    for number, line in enumerate(lines, 1):
-        if not (line := line.strip(" \t\0\ufeff\ufffd\x1a")) or line.startswith(("#", "//")):
-            continue
-        where = f"{path}, line {number}"
+    torn: list[str] = []
+    for place, line in window.lines:
+        where = f"{path}, {place}"
         if not line.startswith("{"):
             raise BadFileError(f"{where}: each line should be one JSON object")
-        if len(entries) + len(torn) >= MOST_RUNS:
-            raise BadFileError(f"{where}: over the limit of {MOST_RUNS:,} runs")
         try:
             document = json.loads(line)
         except json.JSONDecodeError as error:
             if not _is_torn(line):
                 raise BadFileError(f"{where}, column {error.colno}: {error.msg}") from None
-            torn.append(number)
+            torn.append(place.removeprefix("line "))
         except (ValueError, RecursionError) as error:
             raise BadFileError(f"{where}: {cause_of(error)}") from None
         else:
-            entries.append(_entry(document, where, number))
-    places = first_few([*map(str, torn)], 5)
-    return entries, ([f"{path}: lines that are cut short are left out ({places})"] if torn else [])
+            entries.append(_entry(document, where, place))
+    warnings = (
+        [f"{path}: lines that are cut short are left out ({first_few(torn, 5)})"] if torn else []
+    )
+    if not window.is_whole:
+        warnings.append(f"only the last {len(entries):,} runs of {path} are read: the rest can go")
+    return entries, warnings
 
 
-def read_history(path: Path) -> tuple[list[Entry], list[str]]:
-    """Oldest first, with warnings. A line may also be a bare result."""
+def read_history(
+    path: Path, results: Results | None = None, suite: str | None = None
+) -> tuple[list[Entry], list[str]]:
+    """Oldest first, with warnings. A line may also be a bare result.
+
+    Where the file has several suites, `suite` or else `results` picks one.
+    """
+    if not path.exists():
+        return [], [f"{path} does not exist yet"]
     with within_memory(path):
-        check_size(text := _text(path), path)
-        entries, warnings = (read_csv if _is_csv(text) else _read_lines)(text, path)
-    return entries, warnings + ([f"{path} does not exist yet"] if not path.exists() else [])
+        data = read_bytes(path, LARGEST_DOCUMENT, may_be_compressed=False)
+        if action_benchmark.is_data(data):
+            if len(data) > LARGEST_DOCUMENT:
+                raise BadFileError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB")
+            document = parse_document(action_benchmark.without_script(data), path)
+            return action_benchmark.read_runs(document, str(path), suite, results), []
+        return read_csv(_csv_text(data, path), path) if _is_csv(data) else _read_lines(data, path)
 
 
 def check_recordable(path: Path) -> None:
@@ -159,10 +181,14 @@ def check_recordable(path: Path) -> None:
         raise BadArgumentError(f"--record cannot add to a compressed file such as {path}")
     if Destination(path, "history").is_stream():
         raise BadArgumentError(f"--record needs a file to add to, and {path} is none")
-    if _is_csv(_text(path)) or path.suffix.lower() == ".csv":
-        raise BadArgumentError(
-            f"--record writes JSON Lines, and {path} is a CSV: name another file"
-        )
+    start = read_bytes(path, _START, may_be_compressed=False) if path.exists() else bytearray()
+    if action_benchmark.is_data(start):
+        kind = "github-action-benchmark's"
+    elif _is_csv(start) or path.suffix.lower() == ".csv":
+        kind = "a CSV"
+    else:
+        return
+    raise BadArgumentError(f"--record writes JSON Lines, and {path} is {kind}: name another file")
 
 
 def current_commit() -> str | None:
@@ -191,6 +217,7 @@ def record(path: Path, results: Results, decision: Decision, commit: str | None)
         accepted=decision.named("accepted"),
         slow_all_over=decision.slow_all_over,
         unit=results.unit,
+        units=results.units,
         series=results.times,
         parts={
             k: _Parts(
@@ -202,8 +229,12 @@ def record(path: Path, results: Results, decision: Decision, commit: str | None)
             for k, p in results.parts.items()
         },
     )
+    if not fits(text := json.dumps(msgspec.to_builtins(line))):
+        raise BadFileError(
+            f"this result is too large to be read back from {path}, and is not added"
+        )
     with writing(path):
-        _append(path, json.dumps(msgspec.to_builtins(line)))
+        _append(path, text)
 
 
 def _append(path: Path, line: str) -> None:

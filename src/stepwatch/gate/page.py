@@ -6,7 +6,7 @@ from math import log
 from typing import NamedTuple
 
 from stepwatch.gate.decision import Decision, Point, Series
-from stepwatch.gate.gate_report import amount, signed
+from stepwatch.gate.gate_report import amount, moves, signed
 from stepwatch.report.page.model import Cell, Table
 from stepwatch.report.page.render import render_template
 
@@ -30,12 +30,14 @@ class _Plot(NamedTuple):
     dots: list[_Dot]
 
 
-def _plot(series: Series, unit: str) -> _Plot:
+def _plot(series: Series) -> _Plot:
     """On a logarithmic scale. The band is the limit, round what each run was expected to be."""
-    points = series.past[-_MOST_POINTS:]
+    points, unit = series.past[-_MOST_POINTS:], series.unit
     reach = max(log(1 + (series.limit or 0)) - series.runner, 0)
     is_judged = series.baseline and series.limit is not None
-    expected = log(series.baseline or 1) + series.runner if is_judged else None
+    expected = (
+        log(series.baseline or 1) + series.direction.sign * series.runner if is_judged else None
+    )
     levels = [log(p.level) if p.level else None for p in points] + [expected]
     points = [*points, Point("this run", series.value, None, False)]
     heights = [log(point.value) for point in points]
@@ -64,7 +66,7 @@ def _plot(series: Series, unit: str) -> _Plot:
     values = [point.value for point in points]
     return _Plot(
         series,
-        f"{signed(series.change)}, limit {signed(series.limit)}",
+        ", limit ".join(map(signed, moves(series))),
         (amount(min(values), unit), amount(max(values), unit)),
         "".join(f"M{x} {y(level + reach)}h{wide}v{tall}h-{wide}z" for x, level in known),
         "".join(f"M{x} {y(level)}h{wide}" for x, level in known),
@@ -78,8 +80,8 @@ def gate_page(decision: Decision, verdict: str, sentences: list[str], warnings: 
             Cell(each.name, hint=each.name),
             Cell(each.status),
             Cell(f"{each.runs:,}", each.runs),
-            *(Cell(amount(v, decision.unit), v or 0) for v in (each.baseline, each.value)),
-            *(Cell(signed(share), share or 0) for share in (each.change, each.limit)),
+            *(Cell(amount(v, each.unit), v or 0) for v in (each.baseline, each.value)),
+            *(Cell(signed(share), share or 0) for share in moves(each)),
         ]
         for each in decision.series
     ]
@@ -95,6 +97,6 @@ def gate_page(decision: Decision, verdict: str, sentences: list[str], warnings: 
         sentences=sentences,
         warnings=warnings,
         size=(_WIDTH, _HEIGHT),
-        plots=[_plot(each, decision.unit) for each in decision.series],
+        plots=[_plot(each) for each in decision.series],
         table=Table("All series", headings, rows),
     )

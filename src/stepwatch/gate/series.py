@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class LineTime(NamedTuple):
@@ -26,13 +26,28 @@ class Parts(NamedTuple):
     lines: Sequence[LineTime] = ()
 
 
+class Direction(NamedTuple):
+    higher: bool = False  # is better
+    source: Literal["flag", "file", "unit", "name", "default"] = "default"
+
+    @property
+    def sign(self) -> int:
+        """Turns the logarithm of a value into one that grows as it gets worse."""
+        return -1 if self.higher else 1
+
+
 @dataclass(frozen=True)
 class Results:
-    times: dict[str, float]  # by series. Each is above 0
-    unit: str = ""  # "us", "s", or empty if it is not known
+    times: dict[str, float]  # or rates or sizes, by series. Each is above 0
+    unit: str = ""  # as the file has it. Empty if it is not known, or the series' differ
     hardware: dict[str, str] = field(default_factory=dict)
     parts: dict[str, Parts] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)  # where they differ
+    directions: dict[str, Direction] = field(default_factory=dict)
+
+    def unit_of(self, series: str) -> str:
+        return self.units.get(series, self.unit)
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,10 @@ class Entry:
     regressions: frozenset[str] = frozenset()
     accepted: frozenset[str] = frozenset()
     slow_all_over: bool = False
+
+    def is_like(self, results: Results) -> bool:
+        """Another job may share the file, and says nothing of this one's runner."""
+        return 2 * len(self.results.times.keys() & results.times.keys()) > len(results.times)
 
     def counts_for(self, series: str) -> bool:
         """A run that failed is no part of the baseline, unless it was accepted."""

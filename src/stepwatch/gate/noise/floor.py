@@ -96,10 +96,13 @@ def _limits(courses: Sequence[Course], is_left_out: Sequence[Flags]) -> tuple[Fl
     return ordinary, spike_limits(departures, found)
 
 
-def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: Floats) -> Judgement:
+def judge(
+    past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: Floats, has_runner: bool
+) -> Judgement:
     """`past` has a row for each series, with NaN for runs that it missed.
 
     `accepted` lists the runs at which each was given a new level. Nothing under `least` fails.
+    `has_runner` says that a slow machine would move them all.
     """
     used = [np.flatnonzero(np.isfinite(row))[-RUNS_USED:] for row in past]
 
@@ -116,7 +119,7 @@ def judge(past: Floats, accepted: Sequence[Sequence[int]], new: Floats, least: F
     chosen, speeds = raw, np.zeros(past.shape[1])
     is_adjusted, taken_off = np.zeros(len(raw), bool), np.zeros(len(raw))
     runner, is_odd = 0.0, False
-    if len(raw) >= _FEWEST_FOR_A_RUNNER:
+    if has_runner and len(raw) >= _FEWEST_FOR_A_RUNNER:
         speeds = _runner_speeds(_without_steps(past, accepted))
         adjusted, usual = courses(speeds), course(speeds[-RUNS_USED:])
         own_spreads = np.array([spread(_noise(each.errors)) for each in adjusted])

@@ -46,7 +46,7 @@ def _student(errors: Floats, freedom: Floats, scale: Floats) -> Floats:
 def tails(errors: Floats) -> Tails:
     """`errors` has a row for each series, with NaN where nothing is known."""
     is_known = np.isfinite(errors)
-    typical = np.nanmedian(np.where(is_known.any(axis=1)[:, None], np.abs(errors), 0), axis=1)
+    typical = np.nanmedian(np.where(is_known.any(axis=1, keepdims=True), np.abs(errors), 0), axis=1)
     scales, errors = np.maximum(typical, _FINEST)[:, None] * _SCALES, np.nan_to_num(errors)
     jump = np.where(errors > 0, 1 - _DIPS, _DIPS) * np.exp(-np.abs(errors) / _USUAL_SPIKE)
     jump = _SPIKY_RUNS * np.maximum(jump, 1e-100) / _USUAL_SPIKE

@@ -1,0 +1,1 @@
+"""Benchmark tools' files, read into `Results`."""
