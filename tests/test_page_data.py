@@ -84,7 +84,6 @@ def test_a_pipe_has_one_colour_all_over_the_simulators_page():
 
 
 def test_a_gpus_path_agrees_with_its_card_and_its_limit_needs_no_lane():
-    pytest.importorskip("triton")
     page = stepwatch.sim.launch("triton_gemm", out=None)._page()
     in_card = {each.label: each.tone for each in card(page, "Critical path")}
     assert {each.label.name: each.label.tone for each in slices(page, "path")} == in_card
@@ -152,6 +151,7 @@ def test_backward_work_has_its_forward_line_or_says_that_it_has_none(tmp_path):
         p.think(5)
 
     p = Program()
+    p.slice("user_annotation", "encode", p.now, 17)
     for number, function in enumerate(("net.py(3): first", "net.py(9): second")):
         p.slice("python_function", function, p.now, 8)
         operator(p, "aten::mm", f"forward{number}", 1, **{"Sequence number": number})
@@ -166,6 +166,8 @@ def test_backward_work_has_its_forward_line_or_says_that_it_has_none(tmp_path):
         "backward0": ["net.py:3 first"],
         "accumulate": [],
     }
+    assert found["forward0"].label == "encode"
+    assert found["backward0"].label == "encode, round its forward operator"
     assert "no forward operator" in found["accumulate"].line_note
 
 

@@ -134,3 +134,4 @@ class Page:
     listings: Sequence[Listing] = ()
     flames: Sequence[FlameBox] = ()
     whose: str = ""  # the rank that the page is about, if there are several
+    per_step: str = ""  # " per step" or the like, if there are steps

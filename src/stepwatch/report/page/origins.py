@@ -43,6 +43,7 @@ class _Launch(NamedTuple):
     stacks: tuple[int, ...] = ()
     operator_note: str = ""
     line_note: str = ""
+    is_backward: bool = False  # so its stack is its forward operator's
 
 
 def _containing(trace: Trace, rows: Column, inner: Column) -> Mask:
@@ -83,7 +84,8 @@ def _imported(trace: Trace, work: Column, calls: Column) -> tuple[Evidence, dict
             found[row] = _Launch((operator,), line_note=_NO_FORWARD if has_frames else no_line)
         else:
             note = f"{_FORWARD_LINE} {_FIRST_LINE}" if is_backward else _FIRST_LINE
-            found[row] = _Launch((operator,), (stack,), "", note if has_line(stack) else no_line)
+            note = note if has_line(stack) else no_line
+            found[row] = _Launch((operator,), (stack,), "", note, bool(is_backward))
     return evidence, found
 
 
@@ -133,7 +135,8 @@ def _measured(evidence: Evidence, trace: Trace, work: Column) -> dict[int, _Laun
             note = _INFERRED_FORWARD_LINE if labelled.backward[at] else note
             stack = int(labelled.stack[at])  # it has the modules too
             if has_place(stack):
-                found[row] = _Launch((labelled.operators[at],), (stack,), _BY_POSITION, note)
+                operators, is_backward = (labelled.operators[at],), bool(labelled.backward[at])
+                found[row] = _Launch(operators, (stack,), _BY_POSITION, note, is_backward)
     return found
 
 
@@ -159,7 +162,7 @@ def _origin(evidence: Evidence, launch: _Launch) -> Origin:
     operators = [each.partition("\t") for each in launch.operators]
     modules = ([f for f in stack if f.flags & IS_MODULE] for stack in stacks)
     ranges = ([f for f in stack if f.flags & IS_RANGE] for stack in stacks)
-    context = []
+    label, context = _only(each[-1].function if each else "" for each in ranges), []
     if len(stacks) == 1 and places:
         context = [in_a_library(place)] if (place := inside(stacks[0])).file else []
         context += [f"from {each}" for each in callers(stacks[0])[:_MOST_CALLERS]]
@@ -167,7 +170,7 @@ def _origin(evidence: Evidence, launch: _Launch) -> Origin:
         operators=tuple(abridged(name) for name, _, _ in operators if name),
         inputs=_only(_on_one_line(sizes) for _, _, sizes in operators),
         module=_only(each[-1].file or each[-1].function if each else "" for each in modules),
-        label=_only(each[-1].function if each else "" for each in ranges),
+        label=f"{label}, round its forward operator" if label and launch.is_backward else label,
         lines=tuple(_source_line(evidence, place) for place in places),
         callers=tuple(map(abridged, context)),
         operator_note=launch.operator_note,

@@ -47,9 +47,13 @@ def _breakdowns(summary: Summary, styles: parts.KernelStyles) -> list[Breakdown]
     return found + parts.kernel_breakdown(summary.table, styles)
 
 
+def _per_step(summary: Summary) -> str:
+    return "" if phrases.per(summary) == "trace" else f" per {summary.unit}"
+
+
 def _figures(ranks: Sequence[Summary], summary: Summary) -> list[Figure]:
     found, steady, unit = [], summary.steady, summary.unit
-    per_step = "" if phrases.per(summary) == "trace" else f" per {unit}"
+    per_step = _per_step(summary)
     if summary.step_ns is not None:
         spread = ", ".join(
             f"p{p} {duration(ns)}" for p, ns in summary.percentiles.items() if p != 90
@@ -165,6 +169,7 @@ def run_page(ranks: Sequence[Summary], lead: Summary, process: str = "", whose: 
         listings=attribution.listings(lead),
         flames=attribution.flames(lead),
         whose=whose,
+        per_step=_per_step(lead),
         no_timeline="The trace holds no slices."
         if lead.is_trace
         else "No launch was timed, or this is from a perf record, which keeps no timeline.",

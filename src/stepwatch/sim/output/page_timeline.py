@@ -22,7 +22,8 @@ from stepwatch.sim.simulation import Role, Simulation
 
 DELAY_TONES: dict[str, Tone | int] = {DISPATCH: "gap", LATENCY: "host", BARRIERS: "sync"}
 _ON_A_GPU = {DISPATCH: "block start", LATENCY: "latency"}  # as its explanation names them
-DELAY_TONES |= {CONTENTION: "rest"} | {new: DELAY_TONES[old] for old, new in _ON_A_GPU.items()}
+DELAY_TONES |= {CONTENTION: "rest"}
+DELAY_TONES |= {new: DELAY_TONES[old] for old, new in _ON_A_GPU.items()}
 _ONE_BLOCK = (
     "Each wave shows one of the blocks that share the busiest SM, stretched by that sharing. Very "
     "long loops and runs of waves are drawn with fewer, longer ones."
@@ -33,7 +34,7 @@ def pipe_colours(simulation: Simulation) -> dict[str, int]:
     """By a pipe's name in the report. Those that work come first, so that they share none."""
     timeline, lanes = simulation.timeline, simulation.lanes
     works = by_track(simulation, timeline.end - timeline.start).any(axis=0)
-    drawn = (lane.label for lane, is_at_work in zip(lanes, works, strict=True) if is_at_work)
+    drawn = (lanes[at].label for at in np.flatnonzero(works).tolist())
     # A GPU's limit may be something that has no lane, such as shared memory.
     busy = (pipe for each in simulation.launches for pipe, share in each.busy.items() if share)
     pipes = dict.fromkeys([*drawn, *busy, *(lane.label for lane in lanes)])
