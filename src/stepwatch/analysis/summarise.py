@@ -15,6 +15,7 @@ from stepwatch.analysis.traces.detail import Steady, detail_of
 from stepwatch.analysis.traces.excerpt import last_steps
 from stepwatch.analysis.traces.idle import Idle
 from stepwatch.analysis.traces.inferred_waits import with_waits
+from stepwatch.analysis.traces.processes import leading_process
 from stepwatch.analysis.traces.steps import WHOLE_TRACE
 from stepwatch.analysis.traces.window import steady_trace
 from stepwatch.analysis.whole_run import summarise_totals
@@ -39,8 +40,12 @@ def summarise(run: Run, with_findings: bool = True) -> list[Summary]:
     ]
 
 
-def _of_trace(trace: Trace) -> Summary:
-    detail = detail_of(trace)
+def _of_trace(whole: Trace) -> Summary:
+    detail = detail_of(trace := leading_process(whole))
+    if trace is not whole:
+        every = detail_of(whole)
+        detail = replace(detail, devices=every.devices, streams=every.streams)
+        detail = replace(detail, communication=every.communication, kernels=every.kernels)
     steady, total, wait, gpu, idle = detail.steady, detail.step_ns or 0, 0.0, None, None
     if steady:
         total, gpu = steady.length / steady.steps, steady.busy_ns / steady.steps
@@ -59,6 +64,7 @@ def _of_trace(trace: Trace) -> Summary:
         warnings=list(detail.warnings),
         shapes=bool(trace.grids),
         is_trace=True,
+        gpu_is_partial=detail.lacks_work,
         trace=trace,
         detail=detail,
         idle_causes=idle,

@@ -93,7 +93,7 @@ def verdict(summary: Summary) -> str:
     if found == "launches":
         advice = "fused kernels" if _has_graphs(summary) else _fewer_launches(summary)
         return f"Bound by gaps between kernels: {busy}, so try {advice}."
-    if found == "unknown" and summary.idle:
+    if found == "unknown" and summary.idle and not (summary.is_trace and summary.gpu_is_partial):
         return f"No verdict: {busy}, and the trace does not show why it idles."
     if found == "unknown":
         state = "unavailable" if summary.gpu is None else "known only in part"

@@ -184,10 +184,12 @@ class _Forecaster:
             raise BadArgumentError(
                 f"no kernel's name has {name!r} in it. The slowest: {', '.join(self._slowest(5))}"
             )
-        kinds = len(np.unique(self.graph.nodes.name[found]))
+        kinds = np.unique(self.graph.nodes.name[found])
+        is_whole = name in changes.forms_of(self._trace.timeline.names[kinds[0]])
+        which = f"named {name!r}" if is_whole else f"with {name!r} in the name"
         return (
-            f"{len(found):,} launches of {counted(kinds, 'kernel')} with {name!r} in the "
-            f"name take {factor:g} times as long, and the others as long as they did"
+            f"{len(found):,} launches of {counted(len(kinds), 'kernel')} {which} take "
+            f"{factor:g} times as long, and the others as long as they did"
         )
 
     def _slowest(self, most: int) -> list[str]:

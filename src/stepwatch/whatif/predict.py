@@ -39,7 +39,8 @@ def whatif(
         trace: A recording, or a trace of a few steps with the host's calls.
         graph: Launch the work from CUDA graphs.
         no_sync: Do not wait for the device, or read values back.
-        scale: A factor for the time of the kernels whose names contain each key.
+        scale: A factor for the time of the kernels that each key names or, if it is no whole
+            name, of those whose names contain it.
         step_us: The loop's time per step with no profiler, to take the profiler's cost out first.
             A recording knows it.
         fix: Findings to fix, by their numbers in the report.
@@ -98,7 +99,7 @@ def _forecast(run: Run, change: Change, step_us: float | None) -> Forecast:
 
 def _steps_to_replay(run: Run, summary: Summary) -> tuple[Trace, Pace | None]:
     if isinstance(run.evidence, Trace):
-        return run.evidence, None
+        return summary.trace or run.evidence, None
     if not summary.total or summary.step_source == BY_THE_CLOCK:
         raise BadFileError(
             f"no steps were found in {run.file}: mark them with stepwatch.watch, or use --step"

@@ -8,13 +8,11 @@ import numpy as np
 
 from stepwatch.analysis.attribution.activities import Activity, activity_of, are_in
 from stepwatch.analysis.attribution.evidence import Evidence
+from stepwatch.analysis.traces.communication import ON_THE_HOST, collectives_on_the_host
 from stepwatch.recording.busy import busy_time
 from stepwatch.recording.host_log import ASLEEP
 from stepwatch.recording.stacks import Stack
 from stepwatch.recording.timeline import Mask
-from stepwatch.recording.trace import Kind
-
-_ON_THE_HOST = re.compile("^(gloo|mpi):")
 
 
 def reduces_in_backward(evidence: Evidence) -> bool:
@@ -23,7 +21,7 @@ def reduces_in_backward(evidence: Evidence) -> bool:
 
 
 def may_wait_for_ranks(evidence: Evidence, stack: Stack) -> bool:
-    is_labelled = any(_ON_THE_HOST.search(frame.function) for frame in stack)
+    is_labelled = any(ON_THE_HOST.search(frame.function) for frame in stack)
     return is_labelled or (
         activity_of(stack) is Activity.BACKWARD and reduces_in_backward(evidence)
     )
@@ -43,8 +41,5 @@ def time_in_collectives(evidence: Evidence) -> float:
     """Per step. On CUDA it holds backward's launching too, which is alike in every rank."""
     samples = evidence.samples
     if evidence.is_exact and (trace := evidence.trace):
-        rows = trace.rows(Kind.LABEL)
-        rows = rows[trace.timeline.named(_ON_THE_HOST, rows)] if len(rows) else rows
-        spans = trace.timeline.start[rows], trace.timeline.end[rows]
-        return busy_time(*spans) * evidence.ns_per_weight
+        return busy_time(*collectives_on_the_host(trace)) * evidence.ns_per_weight
     return float(np.sum(samples.weight[are_in_collectives(evidence)])) * evidence.ns_per_weight

@@ -111,6 +111,7 @@ def _labelled_shares(labelled: Labelled, stacks: Stacks) -> list[Share]:
 class _Labels:
     def __init__(self, evidence: Evidence) -> None:
         stacks, self._found = evidence.stacks, defaultdict[tuple[str, object], list[Share]](list)
+        self._is_exact = evidence.is_exact
         self._lines = cache(lambda node: tuple(f for f in stacks[node] if not f.flags & IS_MODULE))
         for share in _labelled_shares(evidence.labelled, stacks) if evidence.labelled else ():
             is_placed = evidence.is_exact or not share.is_backward
@@ -118,10 +119,11 @@ class _Labels:
                 for lines in (*self._keys(share.stack if is_placed else 0), None):
                     self._found[name, lines].append(share)
 
-    def _keys(self, stack: int) -> list[Stack]:
+    def _keys(self, stack: int) -> list[Stack | int]:
         """The closest first. Code that is compiled again is in another file."""
         lines = self._lines(stack)
-        return list(dict.fromkeys([lines, telling_frames(lines) or lines]))
+        near: list[Stack | int] = [lines, telling_frames(lines) or lines]
+        return list(dict.fromkeys([stack, *near] if self._is_exact else near))
 
     @staticmethod
     def _names(kernel: str) -> list[str]:

@@ -22,6 +22,14 @@ from stepwatch.recording.timeline import Column, Timeline
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
 _FUNCTION, _MODULE = re.compile(r"(.+)\((\d{1,9})\): (.+)"), re.compile(r"nn\.Module: (.+?)(_\d+)?")
+# JAX gives only a file's last name.
+_OF_JAX = re.compile(r"\$(\S+)\.py:(\d{1,9}) (.+)")
+_FILES_OF_JAX = {
+    *("api", "api_util", "array", "array_methods", "core", "dispatch", "pjit", "pxla", "profiler"),
+    *("compiler", "mlir", "partial_eval", "linear_util", "tree_util", "traceback_util", "dtypes"),
+    *("lax", "lax_numpy", "ufuncs", "ufunc_api", "reductions", "mesh", "sharding", "xla_bridge"),
+    *("sharding_impls", "source_info_util", "stages", "util", "ad", "batching", "xla", "config"),
+}
 _BACKWARD = re.compile("^autograd::engine::evaluate_function")
 # The profiler takes the start off installed files' paths, so they are known by their first part.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -41,6 +49,10 @@ def _frame_of(name: str, kind: int) -> Frame | None:
         return Frame("", 0, name, IS_RANGE)
     if module := _MODULE.fullmatch(name):
         return Frame(module[1] + (module[2] or ""), 0, module[1], IS_MODULE)
+    if found := _OF_JAX.fullmatch(name):
+        folder = "jax/_src/" * (found[1] in _FILES_OF_JAX)
+        flags = INSTALLED if folder or found[1] in sys.stdlib_module_names else 0
+        return Frame(f"{folder}{found[1]}.py", int(found[2]), found[3], flags)
     if not (found := _FUNCTION.fullmatch(name)):
         return None  # a function written in C
     file = found[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -56,6 +57,7 @@ def peaks_of(device: str) -> Peaks | None:
     return None if "MIG" in device else next(known, None)
 
 
+@lru_cache(1 << 12)
 def precision_of(kernel: str) -> str:
     """Of a product's kernel. fp16 has bf16's peak."""
     return next((name for name, pattern in _PRECISIONS.items() if pattern.search(kernel)), "bf16")

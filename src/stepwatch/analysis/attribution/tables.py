@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -150,10 +151,10 @@ def utilisation(
 
 def _flame(title: str, stacks: Stacks, times: Iterable[tuple[int, str, float]]) -> Flame:
     """From stacks, each with any last name and its time. A framework's core is left out."""
-    root = Flame(title)
+    root, name_of = Flame(title), cache(lambda frame: str(place_at(frame)))
     for node, last, ns in times:
         own, at = set(own_frames(stacks[node])), root
-        names = [(str(place_at(frame)), frame in own) for frame in telling_frames(stacks[node])]
+        names = [(name_of(frame), frame in own) for frame in telling_frames(stacks[node])]
         root.ns += ns
         for name, is_own in [*names, *([(last, False)] if last else [])]:
             at = at.children.setdefault(name, Flame(name, is_own))

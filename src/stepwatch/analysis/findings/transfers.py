@@ -189,7 +189,8 @@ def communication(case: Case, baseline: Baseline) -> Iterator[Cause]:
         or (ns := steady.communication.exposed_ns / steady.steps) < WORTH_A_LOOK * case.step_ns
     ):
         return
-    own = is_communication(baseline.trace, work.row)
+    if not (own := is_communication(baseline.trace, work.row)).any():
+        return  # it is on the host, where it has a finding of its own
     weights: dict[int, float] = {}
     for each, _ in _by_place(
         case, baseline.trace.timeline.extra["stack"][work.row[own]], (work.end - work.start)[own]

@@ -8,7 +8,8 @@ from stepwatch.analysis.replay.pace import Pace
 from stepwatch.analysis.replay.plan import Plan
 from stepwatch.analysis.traces.clocks import aligned
 from stepwatch.analysis.traces.graph import build_graph
-from stepwatch.analysis.traces.steps import find_steps
+from stepwatch.analysis.traces.missing import empty_graphs
+from stepwatch.analysis.traces.steps import find_steps, while_recording
 from stepwatch.analysis.traces.work import Work
 from stepwatch.errors import BadArgumentError, BadFileError
 from stepwatch.recording.trace import UNKNOWN, Trace
@@ -26,8 +27,11 @@ _SURPRISING = 5
 def _plan_of(trace: Trace, work: Work) -> Plan:
     if not len(work):
         raise BadFileError(f"{trace.file} holds no device work: {HOW_TO_RECORD}")
-    steps = find_steps(trace, work)
-    calls = work.call[work.in_launch_order[steps.firsts[0] : steps.firsts[-1]]]
+    if (graphs := empty_graphs(trace, work)).spoil_the_figures:
+        raise BadFileError(f"{trace.file} cannot be replayed: {graphs}")
+    steps = while_recording(find_steps(trace, work), work)
+    own = work.in_launch_order[steps.firsts[0] : steps.firsts[-1]]
+    calls = work.call[own[~work.is_early[own]]]
     if (missing := int((calls == UNKNOWN).sum())) > len(calls) / 5:
         raise BadFileError(
             f"{trace.file} lacks the calls that launched {missing:,} of its {len(calls):,} "

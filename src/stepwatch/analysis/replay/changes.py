@@ -19,15 +19,18 @@ _TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost|device to host")
 _A_FEW_VALUES_NS = 10_000
 
 
+def forms_of(full: str) -> tuple[str, ...]:
+    """A kernel's name in full, as reports show it, and without a template's arguments."""
+    short = shortened(full, from_a_file=True)
+    return full, demangled(full, from_a_file=True), short, short.partition("<")[0]
+
+
 def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:
-    """The kernels whose name, in full or as reports show it, holds this text. Else the copies."""
+    """Those of this name or, with none, those that have it in theirs. Else the copies."""
     timeline, name = trace.timeline, graph.nodes.name[: len(graph.work)]
-    matching = [
-        number
-        for number in np.unique(name).tolist()
-        if part in (full := timeline.names[number])
-        or part in demangled(full, from_a_file=True)
-        or part in shortened(full, from_a_file=True)
+    forms = {number: forms_of(timeline.names[number]) for number in np.unique(name).tolist()}
+    matching = [number for number, own in forms.items() if part in own] or [
+        number for number, own in forms.items() if any(part in each for each in own)
     ]
     found = np.flatnonzero(np.isin(name, matching))
     kernels = found[timeline.extra["kind"][graph.work.row[found]] == Kind.KERNEL]

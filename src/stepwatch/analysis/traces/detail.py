@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from stepwatch.analysis.traces.clocks import aligned
 from stepwatch.analysis.traces.communication import Communication, communication
 from stepwatch.analysis.traces.graph import Graph, build_graph
 from stepwatch.analysis.traces.idle import Idle, Waits, idle_time, waiting_time
+from stepwatch.analysis.traces.missing import empty_graphs
 from stepwatch.analysis.traces.path import Path, trace_path
 from stepwatch.analysis.traces.profiler_cost import uses_graphs
 from stepwatch.analysis.traces.steps import WHOLE_TRACE, Steps, find_steps, marks_of, sizes_of
@@ -76,6 +77,7 @@ class Detail:
     warnings: Sequence[str]
     clock_shift_ns: int = 0  # what was added to the device's times
     uses_graphs: bool = False
+    lacks_work: bool = False
 
 
 def _usage(id: str, label: str, graph: Graph, own: Column) -> Usage:
@@ -143,11 +145,21 @@ def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: fl
             f"the profiler probably makes up about {added:.0%} of the critical path, so the loop "
             f"is less host-bound than it looks: stepwatch run gives its undisturbed time{stacks}"
         )
-    launched = np.flatnonzero(work.call != UNKNOWN)
-    if trace.origin != "simulated" and (unlaunched := len(work) - len(launched)) > len(work) / 20:
+    unlaunched = int(((work.call == UNKNOWN) & ~work.is_early).sum())
+    if trace.origin != "simulated" and unlaunched > len(work) / 20:
         found.append(
             f"{unlaunched:,} of {len(work):,} activities have no launch in the trace, so their "
             "idle time has no cause and their critical path is inferred from timing"
+        )
+    if (early := int(work.is_early.sum())) > len(work) / 20:
+        found.append(
+            f"the host ran ahead: the first {early:,} of {len(work):,} activities were launched "
+            "before recording began"
+        )
+    if steps.layers:
+        found.append(
+            f"kernels repeat {steps.layers:,} times as a model's layers do, so that is not taken "
+            "for a step: record several passes, or put a range called `step` round each"
         )
     if trace.origin == "measured":
         found.append(
@@ -201,6 +213,8 @@ def _facts(trace: Trace) -> tuple[str, bool, int, int]:
 
 def detail_of(trace: Trace) -> Detail:
     trace, work, shift_ns = aligned(trace)
+    if (graphs := empty_graphs(trace, work)).empty:
+        trace = replace(trace, warnings=[*trace.warnings, str(graphs)])
     if not len(work):
         return _without_work(trace)
     graph, steps, order = build_graph(trace, work), find_steps(trace, work), work.in_launch_order
@@ -246,4 +260,5 @@ def detail_of(trace: Trace) -> Detail:
         warnings=[*trace.warnings, *_warnings(trace, graph, steady, steps, pace)],
         clock_shift_ns=shift_ns,
         uses_graphs=uses_graphs(trace, graph),
+        lacks_work=graphs.spoil_the_figures,
     )

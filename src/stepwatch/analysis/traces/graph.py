@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class Link(IntEnum):
 # The usual lag of each link, until the trace shows its own.
 _USUAL_NS = np.array([0, 4_000, 8_000, 1_300, 2_500, 4_000, 4_000])
 _UNEXPLAINED_NS, _TIGHT_NS = 8_000, 20_000
+_TO_ANOTHER_THREAD = re.compile("^Enqueue")
 
 
 class Edges(NamedTuple):
@@ -207,5 +209,7 @@ def build_graph(trace: Trace, work: Work) -> Graph:
     is_odd = np.isin(link, (Link.STREAM, Link.EVENT)) & (delay > _TIGHT_NS)
     # A launch call can itself be slow, and that is the host's time.
     is_late = (link == Link.LAUNCH) & (work.start - trace.timeline.end[work.call] > QUEUED_NS)
+    # On Ascend the launch is only a note to another thread of the host, which may be behind.
+    is_late[launched] &= ~trace.timeline.named(_TO_ANOTHER_THREAD, work.call[launched])
     graph.is_unexplained[activities] = is_odd | (is_late & trace.sees_waits)
     return graph

@@ -13,10 +13,17 @@ from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
-_FOR_ALL = re.compile(r"(Device|Ctx|Thread)Synchronize|^(cuda|hip|cuMem)(Host)?Free(Host|_v2)?$")
+_FOR_ALL = re.compile(
+    r"(Device|Ctx|Thread)Synchronize|[sS]ynchronizeDevice|^(cuda|hip|cuMem)(Host)?Free(Host|_v2)?$"
+)
 _FOR_A_STREAM, _FOR_AN_EVENT = (
-    re.compile("StreamSynchronize|^clFinish$"),
-    re.compile("EventSynchronize|^(clWaitForEvents|clEnqueueMapBuffer|wgpuWait)$"),
+    re.compile(
+        "(Stream|Queue|ListHost)Synchronize|[sS]ynchronizeStream|^(cl|urQueue|piQueue)Finish$"
+    ),
+    re.compile(
+        "Event(Host)?Synchronize|[sS]ynchronizeEvent"
+        "|^(clWaitForEvents|clEnqueueMapBuffer|wgpuWait|(ur|pi)Events?Wait)$"
+    ),
 )
 _BLOCKING_CALL, _PAGEABLE = (
     re.compile(r"Memcpy(?!.*Async)|\((blocking|pageable)\)"),
@@ -82,7 +89,7 @@ def _synchronisations(trace: Trace, work: Work) -> Iterator[tuple[Column, Column
         last = work.last_issued_before(track, timeline.start[calls])
         is_awaited = _had_ended(trace, work, calls, last)
         if len(devices) == 1:
-            is_awaited |= (last != UNKNOWN) & timeline.named(re.compile("Synchronize"), calls)
+            is_awaited |= (last != UNKNOWN) & timeline.named(re.compile("[sS]ynchronize"), calls)
         yield calls[is_awaited], last[is_awaited]
     calls = rows[timeline.named(_FOR_A_STREAM, rows)]
     known = [trace.waits[row].stream if row in trace.waits else UNKNOWN for row in calls.tolist()]

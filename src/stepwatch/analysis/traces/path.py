@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
-from stepwatch.analysis.traces.communication import is_communication
+from stepwatch.analysis.traces.communication import collectives_on_the_host, is_communication
 from stepwatch.analysis.traces.graph import Graph, Link
 from stepwatch.analysis.traces.profiler_cost import added_shares
+from stepwatch.analysis.traces.steps import QUEUED_NS
 from stepwatch.recording.busy import covered_before, union
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import Kind, Trace
@@ -82,6 +83,12 @@ def trace_path(trace: Trace, graph: Graph, since: int, until: int) -> Path:
     causes[UNEXPLAINED] += int(before[is_odd].sum())
     on_host = np.flatnonzero(link == Link.HOST)
     spans = union(times[2 * on_host - 1], times[2 * on_host])
+    # The host is still for long only if it waits.
+    pauses = on_host[before[on_host] > QUEUED_NS]
+    edges = (times[2 * pauses - 1].clip(since, until), times[2 * pauses].clip(since, until))
+    first, last = (covered_before(*collectives_on_the_host(trace), each) for each in edges)
+    causes["communication"] += (in_collectives := int((last - first).sum()))
+    causes[HOST] -= in_collectives
     operators = operators_of(trace, nodes.extra["row"][len(graph.work) :])
     ends = np.clip(trace.timeline.end[operators], since, until)
     starts = np.clip(trace.timeline.start[operators], np.r_[since, ends[:-1]][: len(ends)], ends)

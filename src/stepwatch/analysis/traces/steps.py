@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepwatch.analysis.steps.pattern import find_pattern, runs_of
+from stepwatch.analysis.steps.pattern import BY_PATTERN, find_pattern, runs_of
+from stepwatch.analysis.traces.communication import is_communication
+from stepwatch.analysis.traces.layers import are_layers
 from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.timeline import Column
@@ -15,6 +17,7 @@ from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
 WHOLE_TRACE = "the whole trace"
 _SEVERAL = re.compile(r"steps (\d{1,12}) to (\d{1,12})")
+_COPIES, _MOST_OF_A_STEP = re.compile("^__amd_rocclr_|^dma_request$|^MEMCPY"), 0.75
 QUEUED_NS = 100_000  # work that starts this long after its launch call was behind other work
 
 
@@ -26,6 +29,7 @@ class Steps(NamedTuple):
     sizes: Column  # how many of the program's steps each stands for
     margins: tuple[int, int] = (0, 0)  # of a lone mark: before its first launch, and after its work
     was_queued: bool = False  # a lone step began behind earlier work
+    layers: int = 0  # repeats that were not taken for steps
 
     @property
     def found(self) -> int:
@@ -80,7 +84,11 @@ def find_steps(trace: Trace, work: Work) -> Steps:
     found = None
     if trace.origin != "simulated":
         found = _from_marks(trace, work) or _from_repetition(trace, work)
-    return found or Steps(np.array([0, len(work)]), WHOLE_TRACE, np.ones(1, np.int64))
+    return found or _whole_trace(work)
+
+
+def _whole_trace(work: Work) -> Steps:
+    return Steps(np.array([0, len(work)]), WHOLE_TRACE, np.ones(1, np.int64))
 
 
 def _from_marks(trace: Trace, work: Work) -> Steps | None:
@@ -109,31 +117,76 @@ def _from_marks(trace: Trace, work: Work) -> Steps | None:
     after = max(0, int(timeline.end[mark] - work.end[own].max()))
     call = work.call[own[0]]
     was_queued = call != UNKNOWN and work.start[own].min() - timeline.end[call] > QUEUED_NS
+    was_queued |= (work.end[work.is_early] > timeline.start[mark] + QUEUED_NS).any()
     return steps._replace(margins=(before, after), was_queued=bool(was_queued))
 
 
+def _telling_kernels(trace: Trace, work: Work) -> Column:
+    """Places in launch order. Collectives and copies look alike, so they repeat by chance."""
+    timeline, rows = trace.timeline, work.row[work.in_launch_order]
+    is_kernel = timeline.extra["kind"][rows] == Kind.KERNEL
+    tells = is_kernel & ~timeline.named(_COPIES, rows) & ~is_communication(trace, rows)
+    return np.flatnonzero(tells if tells.any() else is_kernel)
+
+
 def _from_repetition(trace: Trace, work: Work) -> Steps | None:
-    timeline, order = trace.timeline, work.in_launch_order
-    kernels = np.flatnonzero((timeline.extra["kind"][work.row] == Kind.KERNEL)[order])
+    timeline, order, kernels = trace.timeline, work.in_launch_order, _telling_kernels(trace, work)
     own = order[kernels]
     lanes = (work.track[own], np.where(work.call[own] < 0, -1, timeline.track[work.call[own]]))
     if not (
         found := find_pattern(timeline.name[work.row[own]], (work.end - work.start)[own], lanes)
     ):
         return None
-    places, keys, (period, first, _) = kernels[found.rows], found.keys, found.repetition
+    places, keys, (period, first, last) = kernels[found.rows], found.keys, found.repetition
     pattern = np.sort(keys[first : first + period])
     runs = [
         (begin, end)
         for begin, end in zip(*runs_of(keys, period), strict=True)
         if np.array_equal(np.sort(keys[begin : begin + period]), pattern)
     ]
+    repeats = order[places[first : first + (last - first) // period * period]].reshape(-1, period)
+    if are_layers(trace, work, repeats):
+        return _from_passes(trace, work, places, runs, period)
     begins = np.concatenate([np.arange(begin, end - period + 1, period) for begin, end in runs])
-    firsts = np.unique(places[begins])
-    # Other streams' launches that came just before the pattern belong to its step.
-    names, between = timeline.name[work.row[order]], firsts[1] - places[begins[0] + period - 1] - 1
+    steps = _from_begins(trace, work, places, begins, period, found.source)
+    counts = np.diff(steps.firsts)
+    # One kernel repeats by chance on a stream, unless the work round it is as regular.
+    is_chance = period == 1 and np.mean(abs(counts / np.median(counts) - 1) < 0.2) < 0.5
+    return None if is_chance else steps
+
+
+def _from_passes(
+    trace: Trace, work: Work, places: Column, runs: list[tuple[int, int]], period: int
+) -> Steps:
+    """Each whole run of layers is a pass through the model."""
+    begins, ends = np.array(runs).T
+    layers = (ends - begins) // period
+    whole = np.flatnonzero(layers == layers.max())
+    lengths = np.diff(places[begins[whole]])
+    if len(lengths) and (np.diff(whole) == 1).all() and lengths.max() < 1.5 * lengths.min():
+        source = f"{BY_PATTERN} of {layers.max():,} layers"
+        return _from_begins(trace, work, places, begins[whole], layers.max() * period, source)
+    return _whole_trace(work)._replace(layers=int(layers.sum()))
+
+
+def _from_begins(
+    trace: Trace, work: Work, places: Column, begins: Column, period: int, source: str
+) -> Steps:
+    firsts, names = np.unique(places[begins]), trace.timeline.name[work.row[work.in_launch_order]]
+    # Other launches that came just before the pattern belong to its step.
+    between = firsts[1] - places[begins[0] + period - 1] - 1
     back = np.arange(1, min(between, firsts[0]) + 1)
     firsts -= np.cumprod(names[firsts[0] - back] == names[firsts[1] - back]).sum()
-    if (end := firsts[-1] + int(np.median(np.diff(firsts)))) <= len(work):
-        firsts = np.r_[firsts, end]
-    return Steps(firsts, found.source, np.ones(len(firsts) - 1, np.int64))
+    # The last step may lack what would have come before the next.
+    usual = int(np.median(np.diff(firsts)))
+    if len(work) - firsts[-1] >= _MOST_OF_A_STEP * usual:
+        firsts = np.r_[firsts, min(len(work), firsts[-1] + usual)]
+    return Steps(firsts, source, np.ones(len(firsts) - 1, np.int64))
+
+
+def while_recording(steps: Steps, work: Work) -> Steps:
+    """Less the first steps, if they were launched before the host's calls were recorded."""
+    early = int(steps.firsts.searchsorted(work.is_early.sum()))
+    if not 0 < early < len(steps.sizes):
+        return steps
+    return steps._replace(firsts=steps.firsts[early:], sizes=steps.sizes[early:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +10,9 @@ from itertools import pairwise
 import numpy as np
 
 from stepwatch.recording.timeline import Column, Mask
-from stepwatch.recording.trace import UNKNOWN, Trace
+from stepwatch.recording.trace import UNKNOWN, Kind, Trace
+
+_RARELY = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Work:
     call: Column  # the trace's row for its launch, or UNKNOWN
     issued: Column  # when the host gave it, or the latest that it can have. Rises along a stream
     streams: dict[int, slice]  # by track
+    is_early: Mask  # launched before recording began, by a host that ran ahead
 
     def __len__(self) -> int:
         return len(self.row)
@@ -56,6 +60,18 @@ class Work:
         return np.asarray(issued - self.end[self._in_end_order].searchsorted(times, "right"))
 
 
+def _launched_early(call: Column, start: Column, streams: Iterable[slice]) -> Mask:
+    """What comes first on a stream with no launch, where the rest has its launches."""
+    found, has_launch = np.zeros(len(call), bool), call != UNKNOWN
+    for own in streams if has_launch.any() else ():
+        head = int(has_launch[own].argmax())
+        if not has_launch[own].any():
+            found[own] = start[own][-1] < start[has_launch].min()
+        elif 1 - has_launch[own][head:].mean() < _RARELY:
+            found[own][:head] = True
+    return found
+
+
 def work_of(trace: Trace) -> Work:
     timeline, row = trace.timeline, trace.work
     row = row[np.lexsort((timeline.start[row], timeline.track[row]))].astype(np.int32)
@@ -67,7 +83,11 @@ def work_of(trace: Trace) -> Work:
     issued = np.where(call == UNKNOWN, start, timeline.start[call])
     edges = [*np.flatnonzero(np.diff(track, prepend=UNKNOWN)).tolist(), len(row)]
     streams = {int(track[first]): slice(first, last) for first, last in pairwise(edges)}
+    is_early = _launched_early(call, start, streams.values()) & (trace.origin == "profiler")
+    if is_early.any():
+        began = timeline.start[trace.rows(Kind.CALL, Kind.STEP)].min()
+        issued[is_early] = np.minimum(issued[is_early], began - 1)
     for own in streams.values():
         latest = np.minimum.accumulate(issued[own][::-1])[::-1]
         issued[own] = np.maximum.accumulate(np.where(call[own] == UNKNOWN, latest, issued[own]))
-    return Work(row, track, start, timeline.end[row], call, issued, streams)
+    return Work(row, track, start, timeline.end[row], call, issued, streams, is_early)

@@ -70,8 +70,10 @@ def _lay_out(slices: Slices, source: Column, header: Header) -> _Layout:
     return layout
 
 
-def _refine_kinds(timeline: Timeline, source: Column, layout: _Layout) -> None:
+def _refine_kinds(timeline: Timeline, source: Column, layout: _Layout, correlation: Column) -> None:
     kind = timeline.extra["kind"]
+    if "xla" in layout.dialect:  # it names a launch after its kernel
+        kind[(kind == Kind.HOST) & (correlation >= 0)] = Kind.CALL
     for among, before, pattern, after in dialects.BY_NAME:
         rows = np.flatnonzero(np.isin(layout.dialect, among)[source] & (kind == before))
         kind[rows[timeline.named(pattern, rows)]] = after
@@ -173,7 +175,7 @@ def read_chrome(path: Path, blocks: Iterator[bytes], shapes: bool) -> Trace:
         list(slices.names),
         extra={"kind": layout.kind[source]} | {name: slices.take(name) for name in extras},
     )
-    _refine_kinds(timeline, source, layout)
+    _refine_kinds(timeline, source, layout, correlation)
     trace = Trace(
         str(path),
         timeline,

@@ -108,6 +108,7 @@ class Classified(NamedTuple):
 BY_NAME: list[tuple[tuple[Dialect, ...], Kind, re.Pattern[str], Kind]] = [
     (("xla", "rocm", "plain"), Kind.KERNEL, TRANSFER_NAME, Kind.TRANSFER),
     (("plain",), Kind.HOST, CALL_NAME, Kind.CALL),
+    (("plain",), Kind.HOST, re.compile(r"^\$\S+\.py:\d+ "), Kind.FRAME),  # JAX's Python tracer
     (("other runtime", "ascend"), Kind.KERNEL, _NO_WORK, Kind.REMARK),
     (("hccl",), Kind.KERNEL, _NO_COLLECTIVE, Kind.REMARK),
 ]

@@ -112,6 +112,7 @@ class _Plane:
         ids, which = distinct(columns[0])
         names = [self._events.get(id, "unnamed") for (id,) in ids]
         kinds = np.array([dialects.by_name(dialect, kind, name) for name in names], np.int8)[which]
+        kinds[(kinds == Kind.HOST) & (columns[3] >= 0)] = Kind.CALL  # named after its kernel
         began = max(-(2**62), min(2**62, line.timestamp_ns))
         start = began + (columns[1] // 500 + 1) // 2
         times = start, start + (columns[2] // 500 + 1) // 2
