@@ -52,11 +52,7 @@ def assert_has_no_holes(page):
     assert [0, *(each.end for each in path)] == [*(p.start for p in path), page.timeline["length"]]
 
 
-@pytest.mark.parametrize(
-    "file", [HEAT, TESTS / "traces/new/diamond.json.gz", *CORPUS.glob("kineto_cuda_alexnet*")]
-)
-def test_the_critical_path_lane_is_whole_and_adds_up_to_its_breakdown(file):
-    report = stepwatch.report(file)
+def assert_lane_adds_up(report):
     page, summary = report._page(), report._ranks[0]
     assert_has_no_holes(page)
     steady, trace, drawn = summary.steady, summary.trace, Counter()
@@ -67,6 +63,25 @@ def test_the_critical_path_lane_is_whole_and_adds_up_to_its_breakdown(file):
         drawn[each.label.name, each.label.tone] += until - since
     shares = card(page, "Critical path")
     assert +drawn == {(s.label, s.tone): round(s.amount * steady.steps) for s in shares}
+
+
+@pytest.mark.parametrize(
+    "file", [HEAT, TESTS / "traces/new/diamond.json.gz", *CORPUS.glob("kineto_cuda_alexnet*")]
+)
+def test_the_critical_path_lane_is_whole_and_adds_up_to_its_breakdown(file):
+    assert_lane_adds_up(stepwatch.report(file))
+
+
+def test_a_wait_for_gloo_is_communication_in_the_lane_too(tmp_path):
+    def step(p):
+        p.launch("work", 50)
+        p.sync()
+        p.slice("user_annotation", "gloo:all_reduce", p.now + 1_000, 6_000, tid=2)
+        p.think(8_000)
+
+    report = stepwatch.report(Program().run(step).save(tmp_path / "t.json"))
+    assert card(report._page(), "Critical path")[0].label == "communication"
+    assert_lane_adds_up(report)
 
 
 def test_a_pipe_has_one_colour_all_over_the_simulators_page():

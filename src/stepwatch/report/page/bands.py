@@ -7,12 +7,13 @@ import re
 import numpy as np
 
 from stepwatch.analysis.critical_path import critical_path
-from stepwatch.analysis.traces.communication import is_communication
+from stepwatch.analysis.traces.communication import collectives_on_the_host, is_communication
 from stepwatch.analysis.traces.detail import Detail, Steady
 from stepwatch.analysis.traces.graph import Link, build_graph
 from stepwatch.analysis.traces.path import HOST, KERNELS, UNEXPLAINED
-from stepwatch.analysis.traces.steps import find_steps, mark_name, marks_of
+from stepwatch.analysis.traces.steps import QUEUED_NS, find_steps, mark_name, marks_of
 from stepwatch.analysis.traces.work import work_of
+from stepwatch.recording.busy import covered_before
 from stepwatch.recording.measurement import BY_MARKS
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
@@ -61,7 +62,22 @@ def path_band(trace: Trace, steady: Steady) -> Band:
     edges = np.r_[trace.timeline.start.min(), edges, trace.timeline.end.max()]
     label = np.r_[number_of(*_BEFORE), np.c_[before, running].ravel(), after, number_of(*_AFTER)]
     row = np.r_[UNKNOWN, np.c_[np.full(len(path), UNKNOWN), rows].ravel(), UNKNOWN, UNKNOWN]
-    return _joined(Band(edges[:-1], edges[1:], label, labels, row))
+    band = Band(edges[:-1], edges[1:], label, labels, row)
+    waiting = number_of("communication", "The host waited for a collective that it runs itself.")
+    return _joined(_with_collectives(band, trace, int(delays[Link.HOST]), waiting))
+
+
+def _with_collectives(band: Band, trace: Trace, host: int, waiting: int) -> Band:
+    """Relabels the parts of the host's long pauses in which gloo or MPI was at work."""
+    collectives = collectives_on_the_host(trace)
+    is_pause = (band.label == host) & (band.end - band.start > QUEUED_NS)
+    cuts = np.concatenate(collectives)
+    cuts = cuts[is_pause[band.start.searchsorted(cuts, "right") - 1]]
+    edges = np.unique(np.r_[band.start, band.end[-1], cuts])
+    own = band.start.searchsorted(edges[:-1], "right") - 1
+    is_waiting = is_pause[own] & (np.diff(covered_before(*collectives, edges)) > 0)
+    label = np.where(is_waiting, waiting, band.label[own])
+    return Band(edges[:-1], edges[1:], label, band.labels, band.row[own])
 
 
 def _joined(band: Band) -> Band:
