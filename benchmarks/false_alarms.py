@@ -1,6 +1,7 @@
 """The gate's false alarms and catches, on real histories and on simulated noise.
 
-    python benchmarks/false_alarms.py [HISTORY.csv]...
+    python benchmarks/false_alarms.py [HISTORY.csv | data.js:SUITE]...
+    python benchmarks/false_alarms.py spikes
 
 With no file, it runs the simulations.
 """
@@ -14,6 +15,7 @@ import numpy as np
 from common import print_table
 
 from stepwatch.gate.decision import decide
+from stepwatch.gate.direction import with_directions
 from stepwatch.gate.history import read_history
 from stepwatch.gate.series import Entry, Results
 
@@ -28,12 +30,18 @@ def by_ten_percent(times, history):
     return {name for name, time in times.items() if time > 1.1 * history[-1].results.times[name]}
 
 
-def replay(path, rule):
+def as_times(entry):
+    found = with_directions(entry.results, (), ())
+    times = {name: value ** found.directions[name].sign for name, value in found.times.items()}
+    return Entry(Results(times), entry.label)
+
+
+def replay(path, rule, suite=None):
     """Runs, false failures and the share of slowdowns caught.
 
     An alarm is false if the next five runs' median is not over 5% above that of the five before.
     """
-    entries, dice = read_history(path)[0], np.random.default_rng(0)
+    entries, dice = [*map(as_times, read_history(path, suite=suite)[0])], np.random.default_rng(0)
     runs, false, caught = range(FIRST, len(entries) - LOOK), 0, []
     for at in runs:
         near = [entry.results.times for entry in entries[at - LOOK : at + LOOK + 1]]
@@ -59,8 +67,12 @@ def noise(kind, dice, series, runs):
     return spread * own
 
 
+def as_runs(logs):
+    return [{f"s{i}": time for i, time in enumerate(run)} for run in np.exp(logs).T.tolist()]
+
+
 def fails(logs):
-    *past, new = ({f"s{i}": time for i, time in enumerate(run)} for run in np.exp(logs).T.tolist())
+    *past, new = as_runs(logs)
     return bool(by_the_gate(new, [Entry(Results(times), "") for times in past]))
 
 
@@ -69,10 +81,66 @@ def simulated(kind, series, runs, trials):
     return np.mean([fails(noise(kind, dice, series, runs + 1)) for _ in range(trials)])
 
 
+def spiky_runs(dice, series, runs):
+    """Spreads are 0.5% to 5%. The last tenth are 1 to 4 times slower in one run of twelve."""
+    spread = np.exp(dice.uniform(np.log(0.005), np.log(0.05), (series, 1)))
+    logs, spiky = spread * dice.normal(size=(series, runs)), (series // 10, runs)
+    logs[-spiky[0] :] += np.log(dice.uniform(1, 4, spiky)) * (dice.random(spiky) < 1 / 12)
+    return as_runs(logs)
+
+
+def with_spikes(series, runs, trials):
+    """The shares of unchanged runs that fail, and of a quiet series' slowdowns that are caught."""
+    dice, found = np.random.default_rng([series, runs]), []
+    for _ in range(trials):
+        *past, new = spiky_runs(dice, series, runs + 1)
+        history = [Entry(Results(times), "") for times in past]
+        slowed = by_the_gate(new | {"s0": FACTOR * new["s0"]}, history)
+        found.append((bool(by_the_gate(new, history)), "s0" in slowed))
+    return np.mean(found, axis=0)
+
+
+def recorded_with_spikes(series, runs, trials):
+    """The same shares over the second half of histories in which each run has its verdict."""
+    dice, found = np.random.default_rng([series, runs, 1]), []
+    for _ in range(trials):
+        history = []
+        for at, new in enumerate(spiky_runs(dice, series, runs)):
+            failed = frozenset(by_the_gate(new, history))
+            if 2 * at >= runs:
+                slowed = by_the_gate(new | {"s0": FACTOR * new["s0"]}, history)
+                found.append((bool(failed), "s0" in slowed))
+            history.append(Entry(Results(new), "", failed))
+    return np.mean(found, axis=0)
+
+
+def spikes():
+    sizes = {20: 600, 50: 400, 100: 300}
+    with ProcessPoolExecutor() as pool:
+        jobs = {
+            runs: [pool.submit(with_spikes, size, runs, n) for size, n in sizes.items()]
+            for runs in (20, 30, 40, 60)
+        }
+        jobs["30 to 60, recorded"] = [
+            pool.submit(recorded_with_spikes, size, 60, n // 30) for size, n in sizes.items()
+        ]
+        rows = [
+            (runs, *("{:.1%} fail, {:.0%} caught".format(*job.result()) for job in own))
+            for runs, own in jobs.items()
+        ]
+    print_table(("runs of history", *(f"{size} series" for size in sizes)), *rows)
+
+
 def main():
-    if paths := [*map(Path, sys.argv[1:])]:
+    if sys.argv[1:] == ["spikes"]:
+        return spikes()
+    if files := [(Path(each.partition(":")[0]), each.partition(":")[2]) for each in sys.argv[1:]]:
         rules = {"the gate": by_the_gate, "10% over the last run": by_ten_percent}
-        found = ((p.stem, name, *replay(p, rule)) for p in paths for name, rule in rules.items())
+        found = (
+            (suite or path.stem, name, *replay(path, rule, suite or None))
+            for path, suite in files
+            for name, rule in rules.items()
+        )
         rows = [
             (stem, name, f"{false} of {runs}", f"{caught:.0%}")
             for stem, name, runs, false, caught in found

@@ -1,8 +1,9 @@
+# Name stepwatch in benchmarks/requirements.txt, by the git URL or the path that you have it from.
 name: performance
 
 on:
   push:
-    branches: [main]
+    branches: [main, master]
   pull_request:
   workflow_dispatch:
     inputs:
@@ -16,44 +17,42 @@ env:
 permissions:
   contents: read
 
-# Runs on main take turns, so that each adds to the last one's history.
-concurrency: performance-${{ github.ref }}
-
 jobs:
   gate:
     runs-on: ubuntu-latest # or your GPU runner
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install
-        env:
-          STEPWATCH_URL: ${{ vars.STEPWATCH_URL }} # the git URL that you got stepwatch from
-        run: pip install . pytest "git+$STEPWATCH_URL"
-      - uses: actions/cache/restore@v4
+        run: pip install . pytest -r benchmarks/requirements.txt
+      - name: Measure
+        run: pytest benchmarks --stepwatch-json results.json
+      # Restored this late, so that runs which overlap still add to each other's history.
+      - uses: actions/cache/restore@v5
         with:
           path: history.jsonl
           key: performance-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: performance-
-      - name: Measure
-        run: pytest benchmarks --stepwatch-json results.json
       - name: Gate
         env:
           ACCEPT: ${{ inputs.accept }}
         run: |
-          flags=()
+          # Hosted runners vary in CPU model. On a runner of your own, write flags=() instead.
+          flags=(--hardware pool=hosted)
           if [ "$GATE" != enforce ]; then flags+=(--report-only); fi
-          if [ "$GITHUB_REF" = refs/heads/main ]; then flags+=(--record); fi
+          if [ "$GITHUB_EVENT_NAME" != pull_request ]; then flags+=(--record); fi
           if [ "$ACCEPT" = true ]; then flags+=(--accept); fi
           stepwatch gate results.json --history history.jsonl --html gate.html "${flags[@]}"
-      - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && github.ref == 'refs/heads/main' }}
+      - uses: actions/cache/save@v5
+        if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         with:
           path: history.jsonl
           key: performance-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: gate
           path: gate.html
+          overwrite: true

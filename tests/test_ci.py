@@ -1,8 +1,11 @@
 """What the gate gives a CI job: summaries, the page, the workflow and the pytest plugin."""
 
 import json
+import re
+import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -60,6 +63,23 @@ def test_the_page_plots_each_series_against_its_band(tmp_path, gated):
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_the_workflow_passes_actionlint():
     assert execute("actionlint", Path(__file__).parents[1] / "docs" / "gate.yml").stdout == ""
+
+
+def test_the_workflow_gates_on_runners_of_any_cpu_model(tmp_path):
+    workflow = (Path(__file__).parents[1] / "docs" / "gate.yml").read_text()
+    step = textwrap.dedent(re.search(r"run: \|\n((?: {10}.*\n)+)", workflow)[1])
+    step = f'stepwatch() {{ {shlex.join(map(str, STEPWATCH))} "$@"; }}\n{step}'
+
+    def result(cpu, median):
+        row = {"name": "a", "stats": {"median": median}}
+        return {"machine_info": {"cpu": {"brand_raw": cpu}}, "benchmarks": [row]}
+
+    (history := tmp_path / "history.jsonl").write_text(f"{json.dumps(result('EPYC', 1.5))}\n" * 8)
+    (tmp_path / "results.json").write_text(json.dumps(result("Xeon", 3.5)))
+    for mode, event, status in (("report", "push", 0), ("enforce", "pull_request", 1)):
+        variables = f"GATE={mode}", f"GITHUB_EVENT_NAME={event}"
+        execute("env", *variables, "bash", "-ec", step, cwd=tmp_path, status=status)
+        assert history.read_text().count("\n") == 9
 
 
 def test_the_fixture_writes_what_the_gate_reads(tmp_path, opencl):

@@ -232,3 +232,49 @@ def test_one_tick_of_a_rounded_time_is_no_regression(bench):
     bench.path.write_text('{"a": 12}\n' * 20)
     assert [bench.gate({"a": time}).verdict for time in (13, 14)] == ["pass", "regression"]
     assert "is the unit the same?" in str(bench.gate({"a": 0.012}))
+
+
+def spiky_past(bench):
+    """s18 and s19 each tripled once."""
+    for factors in ({"s18": 3}, {"s19": 3}):
+        bench.past(5, 20)
+        bench.past(1, 20, **factors)
+        bench.past(4, 20)
+
+
+def test_spiky_series_widen_only_their_own_limits(bench):
+    spiky_past(bench)
+    found = bench.gate(bench.run(20, s0=1.15, s19=3))
+    assert found.regressions == ["s0"]
+    assert "taken for a spike, as the history has those: s19" in found.to_dict()["warnings"][0]
+
+
+def test_a_spike_that_stays_is_a_regression(bench):
+    spiky_past(bench)
+    assert verdicts(bench, 5, 20, s19=2) == "pprrr"
+
+
+def test_spikes_that_failed_are_learnt_once_there_are_two(bench):
+    bench.past(10, 20)
+    found = [verdicts(bench, 1, 20, s19=x) + verdicts(bench, 5, 20) for x in (3, 2.5, 2.8)]
+    assert found == ["rppppp", "rppppp", "pppppp"]
+
+
+def test_slowdowns_that_lasted_and_were_mended_are_no_spikes(bench):
+    bench.past(10, 2)
+    found = [verdicts(bench, 3, 2, s0=2) + verdicts(bench, 2, 2) for _ in range(3)]
+    assert found == ["rrrpp"] * 3
+
+
+def test_quiet_series_are_gated_among_spiky_ones(alarms):
+    """benchmarks/false_alarms.py has enough trials to show the 5%."""
+    failed, caught = alarms["with_spikes"](20, 40, 20)
+    assert failed <= 0.1 and caught >= 0.9
+
+
+def test_limits_stay_above_zero_on_a_fast_runner(bench):
+    for speed in [1, 0.9, 1.1, 0.95, 1.05] * 4:
+        bench.past(1, 20, all=speed)
+    found = bench.gate(bench.run(20, all=0.88, s0=0.99)).to_dict()
+    assert found["regressions"] == ["s0"] and found["series"][0]["change_pct"] > 10
+    assert found["smallest_detectable_pct"] >= 2

@@ -8,6 +8,8 @@ import pytest
 from helpers import status_of
 
 import stepwatch
+from stepwatch.files import decoding
+from stepwatch.gate import history, history_window
 from stepwatch.gate.history import read_history
 
 PLAIN = 'series,index,value\n"a, é",0,1234.5\nb,0,0.25\n"a, é",1,1300\n'
@@ -86,3 +88,57 @@ def test_bad_input_changes_nothing(tmp_path, monkeypatch, capsys, result, histor
     assert status_of("gate", "result", "--history", "history", *flags) == 2
     assert words in capsys.readouterr().err
     assert (tmp_path / "history").read_text() == history
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("Total,1,2534.75", "'Total' is no series"),
+        ("Total,,2534.75", "'Total' is no series"),
+        ("name,run no.,ms", "the value should be a number, not 'ms'"),
+        ("b,1,#DIV/0!", "the value should be a number, not '#DIV/0!'"),
+    ],
+)
+def test_a_row_that_is_no_measurement_is_named_and_skipped(tmp_path, row, words):
+    (path := tmp_path / "h.csv").write_text(PLAIN + row, "utf-8")
+    entries, (warning,) = read_history(path)
+    assert [e.results.times for e in entries] == [{"a, é": 1234.5, "b": 0.25}, {"a, é": 1300}]
+    assert f"line 5: {words}" in warning
+
+
+def test_marks_inside_names_do_not_count_as_keys(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_MOST_KEYS_AND_LISTS", 40)
+    (result := tmp_path / "result").write_text(json.dumps({'t::a[{"]' * 20: 1}))
+    for _ in range(2):
+        found = stepwatch.gate(result, tmp_path / "h", record=True, commit="abc").to_dict()
+    assert (found["runs"], found["warnings"]) == (1, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("modules", "limit", "most"),
+    [
+        ([history, history_window], "LARGEST_DOCUMENT", 7001),
+        ([history_window], "MOST_RUNS", 10),
+        ([history_window], "_MOST_LINES", 10),
+        ([decoding], "_MOST_KEYS_AND_LISTS", 250),
+    ],
+)
+def test_a_history_past_a_limit_is_read_from_its_end(
+    tmp_path, monkeypatch, encoding, modules, limit, most
+):
+    for module in modules:
+        monkeypatch.setattr(module, limit, most)
+    (path := tmp_path / "h").write_text('{"é": 9.5}\n' * 1000 + '{"é": 1.5}\n' * 12, encoding)
+    before = path.read_bytes()
+    found = stepwatch.gate({"é": 3.5}, path, record=True, commit="abc")
+    assert found.regressions == ["é"] and "only the last" in found.to_dict()["warnings"][0]
+    assert path.read_bytes().startswith(before)
+    assert read_history(path)[0][-1].regressions == {"é"}
+
+
+def test_a_run_that_could_not_be_read_back_is_not_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr(history_window, "LARGEST_DOCUMENT", 1000)
+    with pytest.raises(stepwatch.StepwatchError, match="too large to be read back"):
+        stepwatch.gate({"a" * 1000: 1}, tmp_path / "h", record=True, commit="abc")
+    assert not (tmp_path / "h").exists()

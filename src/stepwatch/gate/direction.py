@@ -15,10 +15,10 @@ from stepwatch.gate.units import parsed
 _WORDS = re.compile(r"[^\W_]+|[/=@]")
 _HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 _SETTING = re.compile(r" \S+ = \S+| (?:at|@) \d.*?(?= (?:ns|us|ms) $| $)")  # fps=30, at 100 qps
-_PER_TIME = r"(?:per|/) (?:s|secs?|second|ms|min|minute|hour)|(?:toks?|[kmgt]i?b) (?:s|sec)"
+_PER_TIME = r"per (?:ms|min|minute|hour)|(?:per|/|toks?|[kmgt]i?b) (?:s|secs?|second)(?! / \d)"
 _RATE_UNIT = r"[kmgtp]?flops|[kmgt]ops|[kmgt]i?bps|[fqrt]ps|iops"
 _TIME = r"times?|runtime|latency|duration|elapsed|ns|us|\u00b5s|ms|s|secs?|seconds"
-_MEASURE = re.compile(rf"(?<= )(?:(?P<rate>{_PER_TIME}|{_RATE_UNIT})|{_TIME})(?= )")
+_MEASURE = re.compile(rf"(?<= )(?:(?P<rate>{_PER_TIME}|{_RATE_UNIT})|(?:{_TIME})(?: / s)?)(?= )")
 _TOPIC = re.compile(r" (?:throughput|goodput|bandwidth|speedup|mfu) ")
 _NO_MEASURE = re.compile(r" (?:test|bench|bm|error|overhead|loss|drop) ")
 

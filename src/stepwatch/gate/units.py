@@ -77,7 +77,7 @@ def in_unit(value: float, unit: str, wanted: str) -> float | None:
     if ours.of != theirs.of:
         return None
     if ours.kind == theirs.kind:
-        return value * (ours.scale / theirs.scale)
+        return float(f"{value * ours.scale / theirs.scale:.14g}")  # so a round value stays round
     if {ours.kind, theirs.kind} == {"time", "rate"}:
         return 1 / (value * ours.scale * theirs.scale)
     return None

@@ -83,7 +83,8 @@ def _strike_anywhere(spikes: Floats, runs: Floats) -> bool:
 def spike_limits(errors: Floats, found: Tails) -> Floats:
     """How far each series may spike in the next run."""
     spikes, runs = found.is_spike.sum(axis=1), np.isfinite(errors).sum(axis=1)
-    if not spikes.any():
+    goes_on = np.logical_and.accumulate(found.is_spike[:, ::-1], axis=1).sum(axis=1)
+    if (spikes == goes_on).all():  # until one has come back down, they may all be slowdowns
         return np.zeros(len(errors))
     own = errors.max(axis=1, where=found.is_spike, initial=0)
     # A series' few spikes say little of its next, so the others' say how large one can be.
@@ -99,7 +100,6 @@ def spike_limits(errors: Floats, found: Tails) -> Floats:
     else:
         sizes = np.where(own > 0, largest, found.reach)
     # A spike passes. What stays is a slowdown, unless spikes come so often that they meet.
-    has_stayed = found.is_spike[:, 1 - SLOW_RUNS_IN_A_ROW :].all(axis=1)
-    is_rare = spikes - (SLOW_RUNS_IN_A_ROW - 1) <= _RARELY * runs
+    has_stayed, is_rare = goes_on >= SLOW_RUNS_IN_A_ROW - 1, spikes - goes_on <= _RARELY * runs
     most = np.where(has_stayed & is_rare, min(_LASTING, largest), largest)
     return np.asarray(np.minimum(sizes, most))
