@@ -195,6 +195,7 @@ def assert_readable(page):
 def test_long_names_keep_their_end_and_their_figures_on_a_phone(page):
     page.keyboard.type("/MT256\n")
     assert_readable(page)
+    assert "MT128" in page.locator(".note", has_text="Slowest on it").inner_text()
     assert len(WIDE) == 700 and WIDE in page.text_content("#facts")
     names = page.locator("table", has_text="Dispatches").locator("td:first-child").all_inner_texts()
     assert "MT256" in names[0] and names[0].endswith("_WGM8 [1800x1x1]")

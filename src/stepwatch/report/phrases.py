@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepwatch.analysis.names import brief
+from stepwatch.analysis.names import abridged_apart, brief, shortened
 from stepwatch.analysis.ranks import leading_rank
 from stepwatch.analysis.summary import HOST_WORK, WAIT, Summary
 from stepwatch.analysis.traces.detail import Detail, Steady, Usage
@@ -167,8 +167,10 @@ def critical_path(summary: Summary) -> list[str]:
 
 
 def on_the_path(steady: Steady) -> str:
+    work = [(shortened(n, from_a_file=True), ns) for n, ns in steady.path.work.items()]
+    short = abridged_apart(name for name, _ in work)
     times = [
-        *((brief(n), ns) for n, ns in steady.path.work.items()),
+        *((short[n], ns) for n, ns in work),
         *((f"{brief(n)} on the host", ns) for n, ns in steady.path.operators.items()),
     ]
     slowest = [(name, ns / steady.length) for name, ns in sorted(times, key=lambda each: -each[1])]

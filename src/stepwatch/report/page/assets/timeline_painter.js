@@ -112,7 +112,7 @@ class TimelinePainter {
       if (width > 34) {
         pen.fillStyle = colour(PALE_TONES.has(tone) || alpha < 1 ? "ink" : "on-colour");
         pen.globalAlpha = Math.max(alpha, 0.6);
-        pen.fillText(fitted(pen, slices.title(i), width - 8), from + 4, top + height / 2 + 0.5);
+        pen.fillText(fitted(pen, slices.title(i), width - 8), from + 4, top + height / 2 + 0.5, width - 8);
       }
       if (slices.critical.has(i)) {
         pen.globalAlpha = alpha;
