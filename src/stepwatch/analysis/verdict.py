@@ -122,6 +122,8 @@ def _by_the_findings(summary: Summary, found: Bound) -> str:
     for each in summary.attribution.findings:
         if each.cause in _AILMENTS:
             return f"{state}, and {_AILMENTS[each.cause]}"
+    if first and summary.is_trace and not summary.steps:  # no fix could be replayed
+        return f"{state}, so {_remedy(summary, first)}{at}"
     if first:
         return f"{state} and the loop is healthy, so to gain more, {_remedy(summary, first)}{at}"
     if not summary.attribution.is_priced or found == "gpu":

@@ -215,7 +215,10 @@ def evidence_of_trace(trace: Trace, steps: int = 1) -> Evidence:
     timeline, work, marks = trace.timeline, work_of(trace), marks_of(trace)
     calls, slices = trace.rows(Kind.CALL), trace.rows(Kind.FRAME, Kind.HOST, Kind.LABEL, Kind.CALL)
     if not len(slices):
-        return Evidence(Stacks(), NO_SAMPLES, 0)
+        nothing = np.zeros(len(timeline), np.int64)
+        extra = {"size": nothing} | timeline.extra | {"stack": nothing}
+        alone = replace(trace, timeline=replace(timeline, extra=extra)) if len(work) else None
+        return Evidence(Stacks(), NO_SAMPLES, 0, alone, is_exact=True)
     marked = np.intersect1d(timeline.track[marks[:1]], timeline.track[slices])
     main = int(marked[0] if len(marked) else np.bincount(timeline.track[slices]).argmax())
     threads = _Threads(trace, np.unique(np.r_[timeline.track[calls], main]))

@@ -127,11 +127,12 @@ class Diagnosis:
             *(() if "device" in explained else kernels.wasteful_kernels(case)),
             *on_the_host.launches(case),
         ]
-        for find in (
-            (transfers.syncs, transfers.copies, transfers.communication) if self.baseline else ()
-        ):
-            assert self.baseline
-            causes += find(case, self.baseline)
+        if self.baseline:
+            causes += [
+                *transfers.syncs(case, self.baseline),
+                *transfers.copies(case, self.baseline),
+            ]
+        causes += transfers.communication(case)
         priced = [(self._priced(cause), cause) for cause in causes]
         priced = [each for each in priced if each[0].gain_ns >= _WORTH_TELLING * case.step_ns]
         priced = [each for each in priced if not _is_noise(each[0], case.step_ns)]

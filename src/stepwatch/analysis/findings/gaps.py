@@ -49,7 +49,7 @@ class Gaps:
             [self._numbers.setdefault(key, len(self._numbers)) for key in keys], int
         )
         self._steps = max(1, (until[-1] - since[0]) / baseline.traced_ns) if len(since) else 1
-        self._traced = np.maximum(until - since, 1)
+        self._since, self._traced = since, np.maximum(until - since, 1)
 
     def _as_shares(self, ns: Floats) -> Floats:
         shares = np.zeros(len(self._baseline.plan.lag))
@@ -77,6 +77,20 @@ class Gaps:
             np.minimum(self._free, wanted * (ns_per_step * self._steps / max(1, wanted.sum())))
         )
 
+    def take_spans(self, spans: tuple[Column, Column]) -> tuple[dict[int, float], Floats]:
+        """The stacks and shares of the long gaps' parts that lie in these spans."""
+        covered = covered_before(*spans, self._since + self._traced)
+        covered -= covered_before(*spans, self._since)
+        ns = np.minimum(self._free, self._lag * covered / self._traced) * (self._free > _LONG_NS)
+        hits = np.flatnonzero(ns[self._gap] > 0)
+        return self._by_stack(hits, ns, 0), self._as_shares(ns)
+
+    def _by_stack(self, hits: Column, ns: Floats, otherwise: int) -> dict[int, float]:
+        nodes, which = np.unique(self._hits.stack[hits], return_inverse=True)
+        weights = np.bincount(which, self._hits.weight[hits]) if len(hits) else np.ones(1)
+        times = weights / weights.sum() * ns.sum() / self._steps
+        return dict(zip(nodes.tolist() or [otherwise], times.tolist(), strict=True))
+
     def long_ones(self) -> Iterator[tuple[dict[int, float], Floats]]:
         """The stacks and shares of each kind that is long in most steps, and is no group's."""
         long = np.flatnonzero(self._free > _LONG_NS)
@@ -89,11 +103,7 @@ class Gaps:
             hits: Column = np.flatnonzero(
                 np.isin(self._gap, own) & (self._group == self._numbers.get(None, -1))
             )
-            nodes, which = np.unique(self._hits.stack[hits], return_inverse=True)
-            weights = np.bincount(which, self._hits.weight[hits]) if len(hits) else np.ones(1)
-            times = weights / weights.sum() * ns.sum() / self._steps
-            stacks = nodes.tolist() or [int(self.next_stack[own[0]])]
-            yield dict(zip(stacks, times.tolist(), strict=True)), self._as_shares(ns)
+            yield self._by_stack(hits, ns, int(self.next_stack[own[0]])), self._as_shares(ns)
 
     def idle_ns(self, shares: Floats) -> float:
         """The device's idle time per step during those shares of the edges."""

@@ -233,9 +233,16 @@ def dominant_work(case: Case) -> Cause:
     stacks = defaultdict[int, float](float)
     for share in own:
         stacks[share.stack] += share.ns
-    message += ". Only a faster kernel or less work would gain"
+    is_copying = 2 * _time_of([e for e in own if e.kernel.startswith("Memcpy")]) > _time_of(own)
+    if is_copying:
+        name = max(own, key=lambda each: each.ns).kernel
+        message = (
+            f"{name} takes {part:.0%} of the GPU's time. Keep data where it is used, or copy less"
+        )
+    else:
+        message += ". Only a faster kernel or less work would gain"
     return Cause(
-        "kernel",
+        "copy" if is_copying else "kernel",
         heaviest(case.evidence, stacks),
         _time_of(own),
         message,
@@ -243,7 +250,7 @@ def dominant_work(case: Case) -> Cause:
         NO_FIX,
         0,
         0,
-        remedy=f"speed up {name} ({part:.0%} of its time)",
+        remedy=f"{'cut down' if is_copying else 'speed up'} {name} ({part:.0%} of its time)",
     )
 
 

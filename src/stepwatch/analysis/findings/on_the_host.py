@@ -20,13 +20,14 @@ from stepwatch.analysis.findings.gaps import Gaps
 from stepwatch.analysis.findings.transfers import without_copies
 from stepwatch.analysis.replay.fixes import Fix
 from stepwatch.analysis.replay.pace import measured_pace
+from stepwatch.analysis.traces.communication import collectives_on_the_host, host_collectives
 from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
 from stepwatch.recording.host_log import COLLECTS, WAITS
 from stepwatch.recording.measurement import BY_THE_CLOCK
 from stepwatch.recording.signals import NOUNS, Signal
-from stepwatch.recording.stacks import Stack
+from stepwatch.recording.stacks import IS_RANGE, Frame, Stack
 from stepwatch.recording.timeline import Floats
-from stepwatch.recording.trace import Kind
+from stepwatch.recording.trace import Kind, Trace
 from stepwatch.words import duration
 
 _FEWEST_SAMPLES, _FEWEST_LAUNCHES, _SMALL_KERNEL_NS = 4, 2, 200_000
@@ -140,6 +141,8 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
             Cause(name, stack, ns, message, gone, fix, estimate, 0.05, error),
             group.ns_by_stack,
         )
+    if gaps and case.baseline:
+        yield from _in_collectives(case, gaps, case.baseline.trace)
     by_place = defaultdict[object, list[tuple[dict[int, float], Floats]]](list)
     for times, shares in gaps.long_ones() if gaps else ():
         by_place[place_of(heaviest(evidence, times))].append((times, shares))
@@ -154,6 +157,23 @@ def own_work(case: Case, gaps: Gaps | None) -> Iterator[tuple[Cause, dict[int, f
         fix, stack = Fix(np.sum([each for _, each in parts], axis=0)), heaviest(evidence, times)
         estimate = 0 if place == NOWHERE else ns  # there would be nowhere to look
         yield Cause(name, stack, ns, message, "that time is gone", fix, estimate, 0.3), {}
+
+
+def _in_collectives(
+    case: Case, gaps: Gaps, trace: Trace
+) -> Iterator[tuple[Cause, dict[int, float]]]:
+    """gloo works on threads of its own, so the loop's stack need not show what it waits for."""
+    if not len(rows := host_collectives(trace)):
+        return
+    times, shares = gaps.take_spans(collectives_on_the_host(trace))
+    if (ns := sum(times.values())) < WORTH_A_LOOK * case.step_ns:
+        return
+    stack, timeline = heaviest(case.evidence, times), trace.timeline
+    if place_of(stack) == NOWHERE:
+        longest = np.bincount(timeline.name[rows], (timeline.end - timeline.start)[rows] / 1)
+        stack = (Frame("", 0, timeline.names[int(longest.argmax())], IS_RANGE),)
+    name, message = _IN_A_COLLECTIVE
+    yield Cause(name, stack, ns, message, "that time is gone", Fix(shares), ns, 0.3), times
 
 
 def _graph_share(case: Case) -> tuple[float, float]:
@@ -181,6 +201,8 @@ def _shapes_vary(case: Case) -> bool:
 
 
 def launches(case: Case) -> Iterator[Cause]:
+    if case.summary.is_trace and (trace := case.evidence.trace) and not len(trace.rows(Kind.CALL)):
+        return  # nothing shows whether launching is why the device idles
     in_graphs, count = _graph_share(case)
     each_ns = sum(each.ns for each in case.shares) * (1 - in_graphs) / max(1, count)
     if (

@@ -16,6 +16,7 @@ from stepwatch.analysis.replay.changes import returns_from_syncs
 from stepwatch.analysis.replay.fixes import Fix
 from stepwatch.analysis.traces.communication import is_communication
 from stepwatch.analysis.traces.graph import Link
+from stepwatch.analysis.traces.work import work_of
 from stepwatch.recording.timeline import Column
 from stepwatch.recording.trace import Kind
 from stepwatch.words import size_in_bytes
@@ -182,18 +183,19 @@ def copies(case: Case, baseline: Baseline) -> Iterator[Cause]:
         )
 
 
-def communication(case: Case, baseline: Baseline) -> Iterator[Cause]:
-    steady, work = case.summary.steady, baseline.graph.work
+def communication(case: Case) -> Iterator[Cause]:
+    steady, trace = case.summary.steady, case.evidence.trace
     if (
-        not steady
+        not (steady and trace and (case.baseline or case.summary.is_trace))
         or (ns := steady.communication.exposed_ns / steady.steps) < WORTH_A_LOOK * case.step_ns
     ):
         return
-    if not (own := is_communication(baseline.trace, work.row)).any():
+    work = case.baseline.graph.work if case.baseline else work_of(trace)
+    if not (own := is_communication(trace, work.row)).any():
         return  # it is on the host, where it has a finding of its own
     weights: dict[int, float] = {}
     for each, _ in _by_place(
-        case, baseline.trace.timeline.extra["stack"][work.row[own]], (work.end - work.start)[own]
+        case, trace.timeline.extra["stack"][work.row[own]], (work.end - work.start)[own]
     ):
         weights |= each
     message = "Collectives run with no compute beside them. Look for a late rank, or overlap them"

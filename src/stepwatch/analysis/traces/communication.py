@@ -72,10 +72,14 @@ def is_communication(trace: Trace, rows: Column) -> Mask:
     return found | np.isin(rows, _launched_by_collectives(trace))
 
 
+def host_collectives(trace: Trace) -> Column:
+    rows = trace.rows(Kind.LABEL, Kind.HOST)
+    return rows[trace.timeline.named(ON_THE_HOST, rows)]
+
+
 def collectives_on_the_host(trace: Trace) -> tuple[Column, Column]:
     """When gloo or MPI was at work, or waiting for other ranks."""
-    rows = trace.rows(Kind.LABEL, Kind.HOST)
-    rows = rows[trace.timeline.named(ON_THE_HOST, rows)]
+    rows = host_collectives(trace)
     return union(trace.timeline.start[rows], trace.timeline.end[rows])
 
 
