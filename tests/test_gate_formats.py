@@ -55,6 +55,7 @@ def test_a_tools_file_is_read_with_its_units_and_gated(gate, sample):
     [
         (samples.google, "BM_gpu is left out: it failed (no GPU)"),
         (samples.asv, "b.time_sort(30, 'up') is left out: it failed"),
+        (lambda: samples.action_list().replace("40.5", '"n/a"'), "load is left out: its value is"),
         (samples.hyperfine, "timed though they failed: false"),
     ],
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -22,8 +21,15 @@ _HIGHER_IS_BETTER = {"customBiggerIsBetter": True, "customSmallerIsBetter": Fals
 
 class _Bench(msgspec.Struct):
     name: str
-    value: float | None
+    value: float | str | None
     unit: str = ""
+
+    def reading(self) -> Reading:
+        unit = self.unit.partition("\t")[0]  # Go's other measures follow it
+        try:
+            return Reading(self.name, float(self.value or 0), unit)
+        except ValueError:
+            return Reading(self.name, None, failure=f"its value is {brief(self.value)}")
 
 
 class _Commit(msgspec.Struct):
@@ -52,18 +58,13 @@ def without_script(data: bytearray) -> bytearray:
     return bytearray(re.sub(rb"\S", b" ", found[0])) + data[found.end() :].rstrip(b"; \t\r\n")
 
 
-def _results(benches: Sequence[_Bench], where: str) -> Results:
-    # Go's other measures follow the unit, after a tab.
-    return collected((Reading(b.name, b.value, b.unit.partition("\t")[0]) for b in benches), where)
-
-
 def read_custom(document: list[Any], where: str) -> Results:
-    return _results(converted(document, list[_Bench], where, strict=False), where)
+    return collected(map(_Bench.reading, converted(document, list[_Bench], where)), where)
 
 
 def _run(run: _Run, suite: str, where: str) -> Results:
     """Its hardware is not known, and is not that of the machine that reads the file."""
-    found = replace(_results(run.benches, where), hardware={"suite": suite})
+    found = collected(map(_Bench.reading, run.benches), where, {"suite": suite})
     if run.tool in _HIGHER_IS_BETTER:
         declared = Direction(_HIGHER_IS_BETTER[run.tool], "file")
         found.directions.update(dict.fromkeys(found.times, declared))

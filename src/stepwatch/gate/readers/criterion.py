@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from stepwatch.recording.readers.documents import parse_document, read_document
 
 _DEEPEST = 5  # target, criterion, group, function, input
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
-_LINE = re.compile(r"[^\r\n]+")
 _NUMBER = r"(\d[\d,]{0,40}(?:\.\d{1,40})?)"
 _TIME = re.compile(rf"time: +\[\S+ \S+ +{_NUMBER} ([^\s%]+) +\S+ \S+\]$")
 _BENCHER = re.compile(rf"bench: +{_NUMBER} (\S+) \(\+/- ")
@@ -93,15 +93,16 @@ def read_message(document: Any, where: str) -> Results:
     return collected([_message(document, where)], where)
 
 
-def _printed(text: str, path: Path) -> Iterator[Reading]:
+def _printed(lines: Iterable[str], path: Path) -> Iterator[Reading]:
     """A long name has a line to itself, and a warning can come between a test and its time."""
     before = test = ""
-    for match in _LINE.finditer(text):
-        line = _COLOUR.sub("", match[0]).strip()
+    for number, coloured in enumerate(lines, 1):
+        line = _COLOUR.sub("", coloured).strip()
         if line.startswith("test ") and " ..." in line:
             test = line.removeprefix("test ").rpartition(" ...")[0].strip()
         if line.startswith("{") and _MESSAGE.search(line):
-            yield _message(parse_document(bytearray(line.encode()), path), str(path))
+            place = path.with_name(f"{path.name}, line {number}")
+            yield _message(parse_document(bytearray(line.encode()), place), str(place))
         elif found := _TIME.search(line):
             value, unit = float(found[1].replace(",", "")), found[2]
             if seconds_in(unit):  # it prints whichever unit suits the value
@@ -116,5 +117,6 @@ def read_output(data: bytearray, path: Path) -> Results | None:
     """None if no benchmark's line is in it."""
     if not any(word in data for word in (b"time: ", b"bench: ", b"benchmark-complete")):
         return None
-    found = collected(_printed(data.decode(errors="replace"), path), str(path))
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace")
+    found = collected(_printed(lines, path), str(path))
     return found if found.times or found.warnings else None
