@@ -9,7 +9,6 @@ import numpy as np
 
 from stepwatch.analysis.attribution.rows import Finding
 from stepwatch.analysis.findings.cause import Cause
-from stepwatch.analysis.names import shortened
 from stepwatch.analysis.replay import changes
 from stepwatch.analysis.replay.baseline import GUESSED, HOW_TO_RECORD, Baseline
 from stepwatch.analysis.replay.calibration import HOST_ERROR
@@ -20,12 +19,11 @@ from stepwatch.analysis.summary import Summary
 from stepwatch.analysis.traces.communication import is_communication
 from stepwatch.analysis.traces.graph import Edges, Link
 from stepwatch.analysis.traces.profiler_cost import uses_graphs
-from stepwatch.errors import BadArgumentError
 from stepwatch.recording.busy import busy_time
 from stepwatch.recording.timeline import Column, Floats
-from stepwatch.recording.trace import Kind
+from stepwatch.whatif import scaling
 from stepwatch.whatif.outcome import Change, Forecast, Outcome
-from stepwatch.words import counted, duration
+from stepwatch.words import duration
 
 _FOR_EVENTS = (
     "record with experimental_config="
@@ -33,7 +31,6 @@ _FOR_EVENTS = (
 )
 _LEAST_ERROR, _HOST_DRIFT, _CROWDING = 0.025, 0.08, 0.25
 _OWN_PYTHON_NS = 300_000
-_KERNELS_TRIED = 3
 
 
 class _Forecaster:
@@ -88,9 +85,7 @@ class _Forecaster:
             )
 
     def _fix_of(self, change: Change) -> Fix:
-        factors = np.ones(len(self.graph.work))
-        for name, factor in change.scale:
-            factors[changes.kernels_named(self._trace, self.graph, name)] *= factor
+        factors = scaling.factors_of(self._trace, self.graph, change)
         syncs = changes.returns_from_syncs(self.graph) if change.no_sync else NO_FIX.syncs
         named = Fix(factors=factors, syncs=syncs, graph=change.graph and not self._has_graphs)
         return together([named, *(self._causes[number - 1].fix for number in change.fix)])
@@ -104,7 +99,7 @@ class _Forecaster:
         return float(lengths.sum() - busy_time(ends[own] - lengths, ends[own])) / self.steps.found
 
     def predict(self, change: Change) -> Outcome:
-        assumptions = [self._scaled(*each) for each in change.scale]
+        assumptions = [scaling.assumption(self._trace, self.graph, *each) for each in change.scale]
         plan, outside = self._changed(self._baseline.plan, change, self._baseline.costs[0])
         ends = plan.ends()
         step_ns = max(plan.step_ns(ends), 1)
@@ -178,38 +173,12 @@ class _Forecaster:
         assumptions += [f"finding {n} is fixed: {causes[n - 1].assumption}" for n in change.fix]
         return Outcome(change, step_ns + stall_ns, error, assumptions + self._assumptions)
 
-    def _scaled(self, name: str, factor: float) -> str:
-        found = changes.kernels_named(self._trace, self.graph, name)
-        if not len(found):
-            raise BadArgumentError(
-                f"no kernel's name has {name!r} in it. The slowest: {', '.join(self._slowest(5))}"
-            )
-        kinds = np.unique(self.graph.nodes.name[found])
-        is_whole = name in changes.forms_of(self._trace.timeline.names[kinds[0]])
-        which = f"named {name!r}" if is_whole else f"with {name!r} in the name"
-        return (
-            f"{len(found):,} launches of {counted(len(kinds), 'kernel')} {which} take "
-            f"{factor:g} times as long, and the others as long as they did"
-        )
-
-    def _slowest(self, most: int) -> list[str]:
-        """Templates of one kernel count together."""
-        timeline, work = self._trace.timeline, self.graph.work
-        is_kernel = timeline.extra["kind"][work.row] == Kind.KERNEL
-        totals = np.bincount(timeline.name[work.row], (work.end - work.start) * is_kernel)
-        by_base: dict[str, float] = {}
-        for number in np.flatnonzero(totals).tolist():
-            short = shortened(timeline.names[number], from_a_file=True)
-            base = short.partition("<")[0] or short
-            by_base[base] = by_base.get(base, 0) + totals[number]
-        return sorted(filter(None, by_base), key=lambda name: -by_base[name])[:most]
-
     def likely_changes(self) -> list[Change]:
         found = [Change(graph=True)]
         if len(changes.syncs_in(self.graph, self.steps)):
             found += [Change(no_sync=True), Change(graph=True, no_sync=True)]
         found = [each for each in found if not (each.graph and self._has_graphs)]
-        return found + [Change(scale=((name, 0.5),)) for name in self._slowest(_KERNELS_TRIED)]
+        return found + scaling.likely_changes(self._trace, self.graph)
 
 
 def estimated(summary: Summary, findings: Sequence[Finding], change: Change) -> Forecast:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from numbers import Integral, Real
 
 from stepwatch.analysis.findings.diagnosis import Diagnosis
-from stepwatch.analysis.replay.baseline import HOW_TO_RECORD, Baseline
+from stepwatch.analysis.replay.baseline import HOW_TO_RECORD, Baseline, HostUnseenError
 from stepwatch.analysis.replay.pace import Pace, measured_pace
 from stepwatch.analysis.summarise import evidence_of, summarise
 from stepwatch.analysis.summary import Summary
@@ -17,6 +17,7 @@ from stepwatch.recording.measurement import BY_THE_CLOCK
 from stepwatch.recording.run import Run
 from stepwatch.recording.trace import Trace
 from stepwatch.report.inputs import Record, as_path, files_of, open_file
+from stepwatch.whatif.device_only import forecast_on_the_device
 from stepwatch.whatif.forecast import estimated, forecast
 from stepwatch.whatif.outcome import Change, Forecast
 from stepwatch.whatif.prediction import Prediction
@@ -90,7 +91,13 @@ def _forecast(run: Run, change: Change, step_us: float | None) -> Forecast:
         trace = replace(evidence.trace, warnings=trace.warnings)
     if step_us is not None:
         pace = (pace or Pace(0))._replace(step_ns=1e3 * float(step_us), stall_ns=0)
-    baseline = Baseline(trace, pace, unprofiled=bool(change.fix))
+    try:
+        baseline = Baseline(trace, pace, unprofiled=bool(change.fix))
+    except HostUnseenError:
+        only_scales = change == Change(scale=change.scale) and not pace
+        if not (only_scales and (change.scale or len(trace.timeline.dependencies))):
+            raise
+        return forecast_on_the_device(trace, change, summary.busy)
     if not diagnosis and evidence and evidence.trace:
         diagnosis = Diagnosis(summary, evidence, baseline)
     own_work, causes = (diagnosis.own_work, diagnosis.causes) if diagnosis else (0.0, [])

@@ -143,6 +143,7 @@ class Diagnosis:
             case.shares
             and case.summary.busy >= _GPU_BOUND
             and all(c.name not in ("kernel", "copy") for _, c in priced)
+            and all(c.name != "communication" or 2 * c.ns < case.step_ns for _, c in priced)
         ):
             cause = kernels.dominant_work(case)
             priced.append((_finding(cause, 0, 0), cause))

@@ -236,9 +236,7 @@ def dominant_work(case: Case) -> Cause:
     is_copying = 2 * _time_of([e for e in own if e.kernel.startswith("Memcpy")]) > _time_of(own)
     if is_copying:
         name = max(own, key=lambda each: each.ns).kernel
-        message = (
-            f"{name} takes {part:.0%} of the GPU's time. Keep data where it is used, or copy less"
-        )
+        message = f"{name} takes {part:.0%} of the GPU's time. Keep data there, or copy less"
     else:
         message += ". Only a faster kernel or less work would gain"
     return Cause(

@@ -22,6 +22,11 @@ HOW_TO_RECORD = (
 GUESSED = 0.1  # the error of a replay that rests on a guess
 _OTHER_BACKEND = 0.15  # as seen on PoCL, the only one that was checked
 _SURPRISING = 5
+_ONLY_SCALE = "Without that, only --scale works"
+
+
+class HostUnseenError(BadFileError):
+    """The device's work is whole, and the host's part is not."""
 
 
 def _plan_of(trace: Trace, work: Work) -> Plan:
@@ -33,13 +38,14 @@ def _plan_of(trace: Trace, work: Work) -> Plan:
     own = work.in_launch_order[steps.firsts[0] : steps.firsts[-1]]
     calls = work.call[own[~work.is_early[own]]]
     if (missing := int((calls == UNKNOWN).sum())) > len(calls) / 5:
-        raise BadFileError(
+        raise HostUnseenError(
             f"{trace.file} lacks the calls that launched {missing:,} of its {len(calls):,} "
-            f"activities: {HOW_TO_RECORD}"
+            f"activities: {HOW_TO_RECORD}. {_ONLY_SCALE}"
         )
     if not trace.sees_waits:
-        raise BadFileError(
-            f"{trace.file} does not show when the host waited for the device: {HOW_TO_RECORD}"
+        raise HostUnseenError(
+            f"{trace.file} does not show when the host waited for the device: {HOW_TO_RECORD}. "
+            f"{_ONLY_SCALE}"
         )
     return Plan.as_traced(build_graph(trace, work), steps)
 
