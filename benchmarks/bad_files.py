@@ -72,10 +72,13 @@ FOR_ONE = {
         "junk after a million events": lambda: b"[" + EVENT * 10**6 + b"oops}]",
         "a record with a long name": lambda: record_with(device="x" * 30 * MIB),
     },
-    "result": {"a million series": lambda: b"{" + numbered(b'"%d":1,', 10**6) + b'"a":1}'},
+    "result": {
+        "a million series": lambda: b"{" + numbered(b'"%d":1,', 10**6) + b'"a":1}',
+        "a million printed times": lambda: b"a time: [1 ns 2 ns 3 ns]\n" * 10**6,
+    },
     "history": {
-        "a million runs": lambda: b'{"a":1}\n' * 999_999,
-        "junk after 900,000 rows": lambda: CSV + numbered(b"a%d,1,1.5\n", 900_000) + b"a,1,x",
+        "junk after a million runs": lambda: b'{"a":1}\n' * 999_999 + b"oops",
+        "a clash after 900,000 rows": lambda: CSV + numbered(b"a%d,1,1.5\n", 900_000) + b"a1,1,2",
         "a long cell": lambda: CSV + b"x" * 100 * MIB + b",1,1",
         "many cells": lambda: CSV + b"," * 200 * MIB,
         "many runs of many series": lambda: (

@@ -120,7 +120,7 @@ def test_marks_inside_names_do_not_count_as_keys(tmp_path, monkeypatch):
     [
         ([history, history_window], "LARGEST_DOCUMENT", 7001),
         ([history_window], "MOST_RUNS", 10),
-        ([history_window], "_MOST_LINES", 10),
+        ([history_window], "MOST_LINES", 10),
         ([decoding], "_MOST_KEYS_AND_LISTS", 250),
     ],
 )

@@ -94,11 +94,13 @@ def _data_and_totals(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
         for line, cells in rows
         if any(cells)
         and not (cells[0].startswith("#") and not cells[1])
-        and [cell.lower() for cell in cells] != list(_COLUMNS)  # files that were joined
+        and not (
+            cells[2].lower() == "value" and cells[1].lower() == "index"
+        )  # files that were joined
     ]
     uses = Counter(cells[0] for _, cells in rows)
     is_long = max(uses.values(), default=0) > 1
-    totals = {name for name, n in uses.items() if n == 1 and is_long and _SUMMARY.fullmatch(name)}
+    totals = {name for name, n in uses.items() if is_long and n == 1 and _SUMMARY.fullmatch(name)}
     return [r for r in rows if r[1][0] not in totals], [r for r in rows if r[1][0] in totals]
 
 

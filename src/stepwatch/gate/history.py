@@ -30,7 +30,15 @@ from stepwatch.files.reading import read_bytes
 from stepwatch.files.writing import Destination, is_named_compressed, writing
 from stepwatch.gate.csv_history import read_csv
 from stepwatch.gate.decision import Decision
-from stepwatch.gate.history_window import fits, last_bytes, last_lines
+from stepwatch.gate.history_window import (
+    MOST_LINES,
+    START,
+    first_bytes,
+    fits,
+    is_too_long,
+    last_bytes,
+    last_lines,
+)
 from stepwatch.gate.readers import action_benchmark
 from stepwatch.gate.readers.any_format import results_of
 from stepwatch.gate.readers.collecting import check_series, is_a_time
@@ -40,7 +48,6 @@ from stepwatch.words import first_few
 
 _KERNELS_KEPT = 200
 _STORED_HOST_WORK = "encode and commit"  # format 1's name for it
-_MOST_ROWS, _START = 1_000_000, 4096
 _COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT")
 
 
@@ -67,10 +74,9 @@ class _Line(msgspec.Struct, kw_only=True):
 
 
 def _csv_text(data: bytearray, path: Path) -> str:
-    if len(data) > LARGEST_DOCUMENT or max(map(data.count, b"\r\n")) > _MOST_ROWS:
+    if max(map(data.count, b"\r\n")) > MOST_LINES:
         raise BadFileError(
-            f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB or {_MOST_ROWS:,} lines: "
-            "keep only its later lines"
+            f"{path} is over the limit of {MOST_LINES:,} lines: keep only its later ones"
         )
     encodings = ["utf_8", "cp1252"]  # spreadsheets on Windows save in the second
     found = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=inf)
@@ -82,7 +88,7 @@ def _csv_text(data: bytearray, path: Path) -> str:
 
 def _is_csv(data: bytearray) -> bool:
     """A crash can leave zeros where a line was."""
-    text = data[:_START].decode(errors="replace")
+    text = data[:START].decode(errors="replace")
     lines = (line for line in text.splitlines() if not line.lstrip().startswith(("#", "//")))
     return next((line.strip(" \t\0")[:1] for line in lines if line.strip(" \t\0")), "{") != "{"
 
@@ -125,13 +131,7 @@ def _is_torn(line: str) -> bool:
     return True
 
 
-def _read_lines(data: bytearray, path: Path) -> tuple[list[Entry], list[str]]:
-    if is_cut := len(data) > LARGEST_DOCUMENT:
-        if not path.is_file():
-            raise BadFileError(
-                f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB for a pipe"
-            )
-        data[:] = last_bytes(path)
+def _read_lines(data: bytearray, path: Path, is_cut: bool) -> tuple[list[Entry], list[str]]:
     window = last_lines(data.decode(errors="replace"), path, is_cut)  # a kill can cut a character
     entries: list[Entry] = []
     torn: list[str] = []
@@ -167,13 +167,29 @@ def read_history(
     if not path.exists():
         return [], [f"{path} does not exist yet"]
     with within_memory(path):
-        data = read_bytes(path, LARGEST_DOCUMENT, may_be_compressed=False)
-        if action_benchmark.is_data(data):
-            if len(data) > LARGEST_DOCUMENT:
-                raise BadFileError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB")
-            document = parse_document(action_benchmark.without_script(data), path)
-            return action_benchmark.read_runs(document, str(path), suite, results), []
-        return read_csv(_csv_text(data, path), path) if _is_csv(data) else _read_lines(data, path)
+        if is_too_long(path):
+            if not _other_format(first_bytes(path)):
+                return _read_lines(last_bytes(path), path, is_cut=True)
+        elif (
+            len(data := read_bytes(path, LARGEST_DOCUMENT, may_be_compressed=False))
+            <= LARGEST_DOCUMENT
+        ):
+            if action_benchmark.is_data(data):
+                document = parse_document(action_benchmark.without_script(data), path)
+                return action_benchmark.read_runs(document, str(path), suite, results), []
+            if _is_csv(data):
+                return read_csv(_csv_text(data, path), path)
+            return _read_lines(data, path, is_cut=False)
+    raise BadFileError(
+        f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MiB: keep only its later runs"
+    )
+
+
+def _other_format(start: bytearray) -> str:
+    """Empty for JSON Lines."""
+    if action_benchmark.is_data(start):
+        return "github-action-benchmark's"
+    return "a CSV" if _is_csv(start) else ""
 
 
 def check_recordable(path: Path) -> None:
@@ -181,14 +197,11 @@ def check_recordable(path: Path) -> None:
         raise BadArgumentError(f"--record cannot add to a compressed file such as {path}")
     if Destination(path, "history").is_stream():
         raise BadArgumentError(f"--record needs a file to add to, and {path} is none")
-    start = read_bytes(path, _START, may_be_compressed=False) if path.exists() else bytearray()
-    if action_benchmark.is_data(start):
-        kind = "github-action-benchmark's"
-    elif _is_csv(start) or path.suffix.lower() == ".csv":
-        kind = "a CSV"
-    else:
-        return
-    raise BadArgumentError(f"--record writes JSON Lines, and {path} is {kind}: name another file")
+    kind = _other_format(first_bytes(path)) if path.exists() else ""
+    if kind or path.suffix.lower() == ".csv":
+        raise BadArgumentError(
+            f"--record writes JSON Lines, and {path} is {kind or 'a CSV'}: name another file"
+        )
 
 
 def current_commit() -> str | None:

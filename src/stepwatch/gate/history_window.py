@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import LARGEST_DOCUMENT, Size, size_of
-from stepwatch.files.reading import as_utf8
+from stepwatch.files.reading import as_utf8, read_bytes
 from stepwatch.gate.readers.collecting import MOST_RUNS
 
-_MOST_LINES = 1_000_000
+START, MOST_LINES = 4096, 1_000_000
 _BLANK = " \t\0\ufeff\ufffd\x1a"
 
 
@@ -21,15 +21,33 @@ class Window(NamedTuple):
     is_whole: bool
 
 
-def last_bytes(path: Path) -> bytes:
+def is_too_long(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > LARGEST_DOCUMENT
+
+
+def _part(path: Path, is_the_end: bool) -> bytearray:
+    try:
+        with path.open("rb") as file:
+            data = file.read(START)
+            if is_the_end:
+                is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+                file.seek(max(0, file.seek(0, os.SEEK_END) - LARGEST_DOCUMENT) // 2 * 2)
+                data = (data[:2] if is_wide else codecs.BOM_UTF8) + file.read(LARGEST_DOCUMENT + 1)
+    except OSError as error:
+        raise BadFileError(f"{path} cannot be read: {error.strerror}") from error
+    return bytearray().join(as_utf8(iter([data])))
+
+
+def first_bytes(path: Path) -> bytearray:
+    """Enough to tell its format by, as UTF-8."""
+    if is_too_long(path):
+        return _part(path, is_the_end=False)
+    return read_bytes(path, START, may_be_compressed=False)
+
+
+def last_bytes(path: Path) -> bytearray:
     """As UTF-8, from the start of a line."""
-    with path.open("rb") as file:
-        start = file.read(2)
-        mark = start if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else b""
-        file.seek(max(0, file.seek(0, os.SEEK_END) - LARGEST_DOCUMENT) // 2 * 2)
-        data = file.read(LARGEST_DOCUMENT + 1)
-    data = b"".join(as_utf8(iter([mark + data]))) if mark else data
-    return data.partition(b"\n")[2]
+    return _part(path, is_the_end=True).partition(b"\n")[2]
 
 
 def fits(line: str) -> bool:
@@ -39,8 +57,8 @@ def fits(line: str) -> bool:
 
 def last_lines(text: str, path: Path, is_cut: bool) -> Window:
     """`is_cut` says that `text` lacks the file's start. Comments and blank lines are dropped."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").rsplit("\n", _MOST_LINES + 1)
-    unsplit = lines.pop(0).count("\n") + 1 if len(lines) > _MOST_LINES + 1 else 0
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").rsplit("\n", MOST_LINES + 1)
+    unsplit = lines.pop(0).count("\n") + 1 if len(lines) > MOST_LINES + 1 else 0
     suffix = f" of the last {LARGEST_DOCUMENT >> 20} MiB" if is_cut else ""
     is_small, total = size_of(text, exactly=False).is_within_limits, Size(0, 0)
     kept: list[tuple[str, str]] = []
@@ -59,6 +77,6 @@ def last_lines(text: str, path: Path, is_cut: bool) -> Window:
     if not kept and (unsplit or is_cut):
         raise BadFileError(
             f"{path} has no run within its last {LARGEST_DOCUMENT >> 20} MiB and "
-            f"{_MOST_LINES:,} lines"
+            f"{MOST_LINES:,} lines"
         )
     return Window(kept[::-1], not (unsplit or is_cut))
