@@ -1,6 +1,6 @@
 """Damages sample files and runs the commands that read them. Any traceback is a find.
 
-python tests/fuzzing.py [SECONDS] [SEED] keeps each find in ./finds.
+python tests/fuzzing.py [SECONDS] [SEED] [TARGET ...] keeps each find in ./finds.
 """
 
 import contextlib
@@ -9,12 +9,16 @@ import io
 import json
 import random
 import re
+import sqlite3
 import sys
 import tempfile
 import time
 import traceback
 import warnings
 from pathlib import Path
+
+from profiler_files import WRITERS
+from traced_programs import Program, read_back
 
 from stepwatch.cli.app import main
 
@@ -48,6 +52,8 @@ TARGETS = {
     "tile_machine.toml": (None, [f"sim add --l2 --machine @ {SIM}"]),
     "gpu.toml": (None, [f"sim triton_gemm --set m=512 --set k=256 --machine @ {SIM}"]),
 }
+OF_A_PROFILER = [REPORT, "report @", "whatif @ --json", "whatif @ --scale solve=0.5"]
+TARGETS |= dict.fromkeys(WRITERS, (None, OF_A_PROFILER))
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|-?\d[\w.+-]*|\btrue\b|\bfalse\b|\bnull\b')
 _NUMBERS = [
     "0",
@@ -113,6 +119,38 @@ def damaged(text, dice):
     return data
 
 
+def _change_cells(path, dice):
+    values = [None, 0, -1, 2**63 - 1, -(2**63), 2**62, 1e300, 0.5, "", "x<", b"\xff", 2**31, 3]
+    with contextlib.closing(sqlite3.connect(path)) as file, file:
+        tables = [name for (name,) in file.execute("SELECT name FROM sqlite_master")]
+        for table in dice.choices(tables, k=dice.choice([1, 2, 4, 8])):
+            column = dice.choice([row[1] for row in file.execute(f"PRAGMA table_info({table})")])
+            rows = f"rowid % {dice.choice([1, 3, 16])} = 0"
+            file.execute(f'UPDATE {table} SET "{column}" = ? WHERE {rows}', [dice.choice(values)])
+
+
+def _change_numbers(events, dice):
+    for event in dice.sample(events, dice.choice([1, 2, 8])):
+        event[dice.choice(["ts", "dur"])] = dice.choice([0, 1, 0.001, 10**6, 10**12, 4 * 10**12])
+
+
+def damaged_profile(name, dice):
+    """Changed bytes mostly break a binary file whole, so its values are changed too."""
+    events = Program().run(read_back).events
+    if name.endswith(".pb") or dice.random() < 0.3:
+        _change_numbers(events, dice)
+    with tempfile.TemporaryDirectory() as folder:
+        path = WRITERS[name](Path(folder) / name, events)
+        if name.endswith((".json", ".csv")):
+            return damaged(path.read_text(), dice)
+        if not name.endswith(".pb"):
+            _change_cells(path, dice)
+        data = bytearray(path.read_bytes())
+    for at in dice.choices(range(len(data)), k=dice.choice([0, 0, 1, 2, 20])):
+        data[at] = dice.randrange(256)
+    return bytes(data[: dice.randrange(len(data))] if dice.random() < 0.05 else data)
+
+
 def _refuse(constant):
     raise ValueError(f"{constant} is not JSON")
 
@@ -143,16 +181,19 @@ def fault_of(command, data):
 def trial(target, seed):
     text, commands = TARGETS[target]
     dice = random.Random(f"{target} {seed}")
-    data = damaged(text or (SAMPLES / target).read_text(), dice)
+    if target in WRITERS:
+        data = damaged_profile(target, dice)
+    else:
+        data = damaged(text or (SAMPLES / target).read_text(), dice)
     return data, fault_of(dice.choice(commands), data)
 
 
 if __name__ == "__main__":
-    seconds, seed = map(int, [*sys.argv[1:], *("60", "0")[len(sys.argv) - 1 :]])
+    seconds, seed = map(int, [*sys.argv[1:3], *("60", "0")[len(sys.argv) - 1 :]])
     deadline, seen, trials = time.monotonic() + seconds, set(), 0
     while time.monotonic() < deadline:
         seed += 1
-        for target in TARGETS:
+        for target in sys.argv[3:] or TARGETS:
             began, trials = time.monotonic(), trials + 1
             data, fault = trial(target, seed)
             fault = fault or ("slow" if time.monotonic() - began > 5 else None)

@@ -57,7 +57,11 @@ def test_timestamps_that_count_from_1970_keep_their_nanoseconds(report):
     assert (device["span_ns"], device["busy_ns"]) == (955, 3)
 
 
-@given(st.lists(st.tuples(st.integers(-3 * 10**18, 3 * 10**18), st.booleans()), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.integers(-3 * 10**18, 3 * 10**18).filter(bool), st.booleans()), min_size=1
+    )
+)
 def test_any_timestamp_is_read_exactly(tmp_path_factory, timestamps):
     def written(ns, as_text):
         digits = f"{'-' * (ns < 0)}{abs(ns) // 1000}.{abs(ns) % 1000:03}".rstrip("0").rstrip(".")

@@ -78,6 +78,8 @@ class Baseline:
         self.plan = self.without(self.fit)
         self.ends = self.plan.ends()
         self.replayed_ns = self.plan.step_ns(self.ends)
+        if self.replayed_ns <= 0:
+            raise BadFileError(f"the steps in {trace.file} take no time: {HOW_TO_RECORD}")
         self.step_ns = pace.step_ns if pace else self.replayed_ns if unprofiled else self.traced_ns
 
     def in_the_run(self, replayed_ns: float) -> float:

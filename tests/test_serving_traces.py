@@ -1,0 +1,181 @@
+"""Steps, communication and faults in the traces of serving and distributed programs."""
+
+import json
+
+import pytest
+from traced_programs import Program, read_back
+
+import stepwatch
+from stepwatch.errors import BadFileError
+
+LAYER = ("rms_norm", "qkv_gemm", "flash_fwd", "mlp_gemm")
+
+
+@pytest.fixture
+def report(tmp_path):
+    return lambda program: stepwatch.report(program.save(tmp_path / "t.json")).to_dict()
+
+
+def within(p, name, work, category="user_annotation"):
+    began = p.now
+    p.think(1)
+    work()
+    p.think(1)
+    p.slice(category, name, began, p.now - began)
+
+
+def forward(p, kernels=LAYER, label=None):
+    p.launch("first", 5)
+    for number in range(12):
+
+        def layer():
+            for name in kernels:
+                p.launch(name, 20)
+
+        within(p, label.format(number), layer) if label else layer()
+    p.launch("last", 50)
+    p.sync()
+
+
+@pytest.mark.parametrize(
+    "mark", ["execute_context_0(0)_generation_8(8)", "step[DECODE bs=8]", "iteration 3"]
+)
+def test_an_engines_annotations_are_its_steps(report, mark):
+    program = Program(marks=False).run(lambda p: within(p, mark, lambda: forward(p)), 2)
+    assert (report(program)["steps"], report(program)["step_source"]) == (2, "marks")
+
+
+@pytest.mark.parametrize("passes", [1, 2, 5])
+@pytest.mark.parametrize(("kernels", "label"), [(LAYER, None), ("abc", "model.layers.{}")])
+def test_layers_are_no_steps(report, passes, kernels, label):
+    found = report(Program(marks=False).run(lambda p: forward(p, kernels, label), passes))
+    assert found["steps"] == (passes if passes > 1 else 0)
+    assert any("layers" in each for each in found["warnings"]) == (passes == 1)
+
+
+def as_one_graph(program):
+    for each in program.events:
+        if each["cat"] == "kernel":
+            each["args"]["correlation"] = 1
+    program.events[0]["name"] = "cudaGraphLaunch"
+    program.events[1:] = [each for each in program.events[1:] if "Launch" not in each["name"]]
+    return program
+
+
+def test_a_graph_of_layers_is_one_pass_and_an_unrolled_loop_is_not(report):
+    model = Program(marks=False).run(lambda p: forward(p, "abc"), 1)
+    solver = Program(marks=False).run(lambda p: [p.launch(name, 9) for name in "abc"], 12)
+    assert [report(as_one_graph(each))["steps"] for each in (model, solver)] == [0, 12]
+
+
+def test_the_loop_of_a_model_with_one_layer_keeps_its_steps(report):
+    def step(p):
+        for name in (*LAYER, "multi_tensor_apply_kernel"):
+            p.launch(name, 20)
+
+    assert report(Program(marks=False).run(step))["steps"] == 8
+
+
+@pytest.mark.parametrize(
+    ("kernel", "operators", "exposed_us"),
+    [
+        ("void (anonymous namespace)::multimem_all_reduce_kernel<16>(int)", [], 100),
+        ("hcom_allReduce__1_0", [], 100),
+        ("two_shot", ["symm_mem::two_shot_all_reduce_"], 100),
+        ("custom", ["vllm::all_reduce", "_C_custom_ar::all_reduce"], 100),
+        ("cast", ["c10d::allreduce_", "aten::copy_"], 0),
+        ("nvjet_tst", ["symm_mem::fused_all_gather_matmul"], 0),
+        ("triton_poi_fused_all_reduce_mul_0", [], 0),
+        ("block_all_reduce_sum", [], 0),
+        ("void norm<AllReduce>(float*)", [], 0),
+    ],
+)
+def test_communication_is_known_by_its_name_or_its_operator(report, kernel, operators, exposed_us):
+    def launch(p, inside):
+        if not inside:
+            return p.launch(kernel, 100)
+        return within(p, inside[0], lambda: launch(p, inside[1:]), "cpu_op")
+
+    found = report(Program().run(lambda p: (p.launch("work", 50), launch(p, operators))))
+    assert sum(each["exposed_ns"] for each in found["communication"]) == 8_000 * exposed_us
+
+
+def test_a_wait_for_gloo_is_communication(report):
+    def step(p):
+        p.launch("work", 100)
+        p.slice("user_annotation", "gloo:all_reduce", p.now + 110, 2000, tid=2)
+        p.think(2115)
+
+    found = report(Program().run(step))
+    assert (found["bound"], found["findings"][0]["cause"]) == ("communication",) * 2
+    assert found["findings"][0]["gain_us"] == pytest.approx(2000, rel=0.1)
+
+
+@pytest.mark.parametrize("marks", [True, False])
+def test_a_host_that_ran_ahead_is_replayed(tmp_path, marks):
+    def step(p):
+        p.think(100)
+        p.launch("a", 200)
+        p.launch("b", 400)
+
+    program = Program(marks=marks).run(step, 10)
+    program.events = [each for each in program.events if each["pid"] == 0 or each["ts"] >= 536]
+    found = stepwatch.whatif(program.save(tmp_path / "t"), scale={"b": 0.5}).to_dict()
+    assert found["predicted_us_per_step"] == pytest.approx(402, abs=1)
+
+
+def test_a_whole_name_scales_that_kernel_alone(tmp_path):
+    program = Program().run(lambda p: [p.launch(n, 100) for n in ("void ab<int>()", "ab_tail")])
+    path = program.save(tmp_path / "t")
+    times = [
+        stepwatch.whatif(path, scale={n: 0.5}).to_dict()["predicted_us_per_step"]
+        for n in ("ab", "b")
+    ]
+    assert times == pytest.approx([152, 102])
+
+
+def test_graphs_with_no_kernels_get_no_verdict_and_no_promise(report, tmp_path):
+    def step(p):
+        p.call("cudaGraphLaunch")
+        p.free[7] = p.now + 900
+        p.launch("sample", 20)
+        p.sync()
+
+    found = report(Program().run(step))
+    assert (found["bound"], found["findings"]) == ("unknown", [])
+    assert "8 of 8 graph launches have no kernels" in found["warnings"][0]
+    with pytest.raises(BadFileError, match="graph launches"):
+        stepwatch.whatif(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize("name", ['say "hi", ok', "C:\\users\\x", "tab\there"])
+def test_a_name_that_kineto_left_unescaped_is_repaired(tmp_path, name):
+    text = Program().run(read_back).save(tmp_path / "t").read_text()
+    (tmp_path / "t").write_text(text.replace("reduce", name))
+    found = stepwatch.report(tmp_path / "t").to_dict()
+    assert (found["devices"][0]["activities"], found["steps"]) == (16, 8)
+    assert "repaired in 8 events" in found["warnings"][0]
+
+
+def test_a_damaged_event_costs_only_itself(tmp_path):
+    text = Program().run(read_back).save(tmp_path / "t").read_text()
+    (tmp_path / "t").write_text(text.replace('"reduce", "pid": 0', '"reduce" pid: @', 1))
+    found = stepwatch.report(tmp_path / "t").to_dict()
+    assert found["devices"][0]["activities"] == 15 and "damaged" in found["warnings"][0]
+
+
+def test_a_kernel_with_no_timestamp_is_left_out(report):
+    program = Program()
+    program.now = 1_700_000_000_000_000
+    span = report(program.run(read_back))["devices"][0]["span_ns"]
+    program.slice("kernel", "lost", 0, 0, 0, 7, device=0)
+    found = report(program)
+    assert found["devices"][0]["span_ns"] == span and "zero" in found["warnings"][0]
+
+
+def test_an_export_of_jax_at_its_limit_is_said_to_be_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr("stepwatch.recording.readers.chrome._EXPORTED_BY_XLA", 200)
+    events = [{"ph": "X", "name": "f", "pid": 1, "tid": 1, "ts": n, "dur": 1} for n in range(200)]
+    events.append({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "/host:CPU"}})
+    (tmp_path / "t").write_text(json.dumps({"traceEvents": events}))
+    assert "exporter cuts" in stepwatch.report(tmp_path / "t").to_dict()["warnings"][0]
