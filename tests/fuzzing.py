@@ -122,7 +122,8 @@ def damaged(text, dice):
 def _change_cells(path, dice):
     values = [None, 0, -1, 2**63 - 1, -(2**63), 2**62, 1e300, 0.5, "", "x<", b"\xff", 2**31, 3]
     with contextlib.closing(sqlite3.connect(path)) as file, file:
-        tables = [name for (name,) in file.execute("SELECT name FROM sqlite_master")]
+        found = file.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        tables = [name for (name,) in found]
         for table in dice.choices(tables, k=dice.choice([1, 2, 4, 8])):
             column = dice.choice([row[1] for row in file.execute(f"PRAGMA table_info({table})")])
             rows = f"rowid % {dice.choice([1, 3, 16])} = 0"

@@ -60,29 +60,49 @@ def nsight(path, *processes):
 
 
 def rocpd(path, events):
-    """What are views in a real file are tables here."""
-    kernels = [
-        (e["name"], *times(e), PROCESS, e["args"]["correlation"], 0, e["tid"], 1, *sizes)
-        for e in of(events, "kernel")
-        for sizes in [(64 * e["args"]["grid"][0], 1, 1, 64, 1, 1)]
-    ]
-    regions = [
-        (name, *times(e), PROCESS, e["args"]["correlation"], e["tid"], "HIP_RUNTIME_API_EXT", "{}")
-        for e in of(events, "cuda_runtime")
-        for name in [e["name"].replace("cuda", "hip")]
-    ] + [
-        ("roctxThreadRangeA", *times(e), PROCESS, 0, e["tid"], "MARKER_CORE_RANGE_API", message)
-        for e in of(events, "user_annotation")
-        for message in [json.dumps({"message": e["name"]})]
-    ]
-    common = "name start end pid stack_id"
+    """As in a real file, views join each row to its event, its strings and its GPU."""
+    strings, kernels, regions, links = defaultdict(count(1).__next__), [], [], []
+
+    def row(event, name, category, correlation, extra="{}"):
+        links.append((strings[category], correlation, extra))
+        return *times(event), len(links), strings[name], 1, event["tid"]
+
+    for e in of(events, "kernel"):
+        own = row(e, e["name"], "KERNEL_DISPATCH", e["args"]["correlation"])
+        kernels.append((*own, 1, 1, 64 * e["args"]["grid"][0], 1, 1, 64, 1, 1))
+    for e in of(events, "cuda_runtime"):
+        name = e["name"].replace("cuda", "hip")
+        regions.append(row(e, name, "HIP_RUNTIME_API_EXT", e["args"]["correlation"]))
+    for e in of(events, "user_annotation"):
+        extra = json.dumps({"message": e["name"]})
+        regions.append(row(e, "roctxThreadRangeA", "MARKER_CORE_RANGE_API", 0, extra))
+    common = "start end event name_id process"
     sizes = "grid_x grid_y grid_z workgroup_x workgroup_y workgroup_z"
     tables = {
-        "rocpd_kernel_dispatch": ("id", []),
-        "kernels": (f"{common} agent_type_index stream_id queue_id {sizes}", kernels),
-        "regions": (f"{common} tid category extdata", regions),
+        "rocpd_kernel_dispatch": (f"{common} stream_id queue_id agent {sizes}", kernels),
+        "memory_copies": (
+            "name start end stream_id src_agent_type dst_agent_type dst_agent_type_index size",
+            [
+                ("MEMORY_COPY_HOST_TO_DEVICE", *times(e), e["tid"], "CPU", "GPU", 0, 4096)
+                for e in of(events, "gpu_memcpy")
+            ],
+        ),
+        "rocpd_region": (f"{common} tid", regions),
+        "rocpd_event": ("category_id stack_id extdata", links),
+        "rocpd_string": ("string", zip(strings)),
+        "rocpd_info_process": ("pid", [(PROCESS,)]),
+        "rocpd_info_agent": ("type type_index product_name", [("GPU", 0, "MI300X")]),
     }
-    return database(path, tables)
+    joined = """
+        SELECT own.*, stack_id, extdata, s.string AS name, c.string AS category, pid {} FROM {} own
+        JOIN rocpd_event e ON e.rowid = event JOIN rocpd_info_process p ON p.rowid = process
+        JOIN rocpd_string s ON s.rowid = name_id JOIN rocpd_string c ON c.rowid = category_id
+    """
+    kernels = joined.format(", type_index AS agent_type_index", "rocpd_kernel_dispatch")
+    with closing(sqlite3.connect(database(path, tables))) as file:
+        file.execute(f"CREATE VIEW kernels AS {kernels} JOIN rocpd_info_agent a ON a.rowid = agent")
+        file.execute(f"CREATE VIEW regions AS {joined.format('', 'rocpd_region')}")
+    return path
 
 
 def rocprof_json(path, events):

@@ -71,6 +71,13 @@ def test_without_the_hosts_waits_only_kernels_are_scaled(tmp_path, write):
         stepwatch.whatif(path, graph=True)
 
 
+@pytest.mark.parametrize("write", [nsight, rocpd])
+def test_copies_are_transfers(tmp_path, write):
+    program = Program().run(lambda p: (p.launch("", 30, category="gpu_memcpy"), read_back(p)))
+    (copy,) = report(write(tmp_path / "file", program.events))["transfers"]
+    assert (copy["name"][:11], copy["total_ns"]) == ("Memcpy HtoD", 240_000)
+
+
 def test_each_process_of_an_export_has_its_own_host(tmp_path):
     slow = Program({"solve": 2}).run(read_back)
     path = nsight(tmp_path / "two.sqlite", LOOP.events, slow.events)
@@ -110,6 +117,8 @@ def test_a_view_that_never_ends_is_refused(tmp_path):
         ("cut.sqlite", b"SQLite format 3\0" + bytes(100), "cannot be read as a database"),
         ("cut.xplane.pb", b"\n\x7f\x12\x09/host:CPU", "copied whole"),
         ("a.csv", b"Name,Start Time(us),Duration(us)\nk,1.69953E+15,3\n", "spreadsheet"),
+        ("a.csv", b'Name,Start Time(us),Duration(us)\nk,9.5,"1,234"\n', "thousands"),
+        ("a.csv", b"Name;Start Time(us);Duration(us)\nk;1 699 529,5;3\n", "thousands"),
         ("operator_details.csv", b"Name,Duration(us)\nk,3\n", "give kernel_details.csv"),
     ],
 )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _COLUMNS = {
 _NEEDED = ("name", "start", "duration")
 _TIME = re.compile(r"(\d{1,16})(?:[.,](\d*))?", re.ASCII)
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+?\d\d", re.ASCII)
+_GROUPED = re.compile(r"\d{1,3}((\W\d{3}){1,5}\W\d+|[^\w.,]\d{3})")
 _WHOLE = re.compile(r"(\d{1,12})(?:[.,]0*)?", re.ASCII)
 _ROWS_AT_ONCE, _LINES_BEFORE_THE_HEADER = 50_000, 10
 _DIGITS_IN_A_SPREADSHEET = 15
@@ -40,6 +42,18 @@ def _nanoseconds(microseconds: str) -> int:
         return NO_VALUE
     ns = int(found[1]) * 1000 + (int((found[2] or "")[:4].ljust(4, "0")) + 5) // 10
     return ns if ns < -NO_VALUE else NO_VALUE
+
+
+def _refuse_thousands(times: list[str], path: Path) -> None:
+    """1,234 alone would pass for a decimal comma, unless other cells have a point."""
+    odd = next(filter(_GROUPED.fullmatch, times), None)
+    if not odd and any("." in each for each in times):
+        odd = next((each for each in times if "," in each and _TIME.fullmatch(each)), None)
+    if odd:
+        raise BadFileError(
+            f"{path}: the time {odd[:40]!r} has its thousands marked: save the numbers plain, or "
+            "give the file as the profiler wrote it"
+        )
 
 
 def _whole(cell: str) -> int:
@@ -86,6 +100,7 @@ class _Table:
                     "give the file as the profiler wrote it"
                 )
             starts = [_written_out(each) for each in starts]
+        _refuse_thousands([*starts, *lengths], builder.path)
         start, length = (
             np.array([*map(_nanoseconds, each)], np.int64) for each in (starts, lengths)
         )

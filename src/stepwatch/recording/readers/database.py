@@ -7,18 +7,21 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from itertools import chain
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from stepwatch.errors import BadFileError
 from stepwatch.files.reading import joined_whole
+from stepwatch.recording.readers.building import numbering, numbers
 from stepwatch.recording.timeline import Column
 
 MAGIC = b"SQLite format 3\0"
 NO_VALUE = -(2**62)  # for a time that is NULL
-_ROWS_AT_ONCE, _LARGEST_IN_MEMORY, _LONGEST_VALUE = 50_000, 1 << 30, 64 << 20
+_ROWS_AT_ONCE, _LARGEST_IN_MEMORY, _LONGEST_VALUE = 10_000, 1 << 30, 64 << 20
 # A view can run for ever. Real files need under one of SQLite's instructions for each byte.
 _INSTRUCTIONS_A_BYTE, _INSTRUCTIONS_A_CHECK = 20, 1_000_000
 
@@ -34,27 +37,46 @@ class Database:
             return set()
         return {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
 
-    def lots(
-        self, table: str, wanted: Mapping[str, int | str], where: str = "1"
-    ) -> Iterator[list[tuple[Any, ...]]]:
+    def _terms(self, table: str, wanted: Mapping[str, int | str]) -> list[str]:
         """`wanted` has the value of each column where it is NULL or absent, which sets its type.
 
         Versions name some columns differently: of `a|b`, the first that there is counts.
         """
-        if not (present := self.columns(table)):
-            return
-        terms = []
+        present, terms = self.columns(table), []
         for choices, default in wanted.items():
             name = next((each for each in choices.split("|") if each in present), None)
-            if name is None and default == NO_VALUE:
+            if name is None and default == NO_VALUE and present:
                 raise BadFileError(f"{self._path}: the table {table} has no column {choices}")
             kind = "TEXT" if isinstance(default, str) else "INTEGER"
             terms.append(
                 f'ifnull(CAST("{name}" AS {kind}), {default!r})' if name else repr(default)
             )
-        cursor = self._connection.execute(f"SELECT {', '.join(terms)} FROM {table} WHERE {where}")
-        while lot := cursor.fetchmany(_ROWS_AT_ONCE):
-            yield lot
+        return terms
+
+    def _select(self, table: str, terms: list[str], where: str) -> Iterator[list[tuple[Any, ...]]]:
+        if table in self.tables:
+            query = f"SELECT {', '.join(terms)} FROM {table} WHERE {where}"
+            cursor = self._connection.execute(query)
+            while lot := cursor.fetchmany(_ROWS_AT_ONCE):
+                yield lot
+
+    def lots(
+        self, table: str, wanted: Mapping[str, int | str], where: str = "1"
+    ) -> Iterator[list[tuple[Any, ...]]]:
+        return self._select(table, self._terms(table, wanted), where)
+
+    def folded(
+        self, table: str, repeating: Mapping[str, int | str], own: Mapping[str, int]
+    ) -> Iterator[tuple[list[Any], Column]]:
+        """The distinct rows of `repeating`. Then a row for which of them, and for each of `own`.
+
+        Python's cost is in each value that it fetches, so the repeating ones come as one.
+        """
+        key = f"json_array({', '.join(self._terms(table, repeating))})"
+        for lot in self._select(table, [key, *self._terms(table, own)], "1"):
+            keys, *columns = zip(*lot, strict=True)
+            which = numbers(seen := numbering(), keys, len(keys))
+            yield msgspec.json.decode(f"[{','.join(seen)}]"), np.array([which, *columns], np.int64)
 
     def rows(self, table: str, wanted: Mapping[str, int | str], where: str = "1") -> list[Any]:
         return [*chain.from_iterable(self.lots(table, wanted, where))]
@@ -96,7 +118,7 @@ def opened(path: Path, blocks: Iterator[bytes]) -> Iterator[Database]:
         connection, size = _connect(path, blocks)
         checks_left += size * _INSTRUCTIONS_A_BYTE // _INSTRUCTIONS_A_CHECK
         with closing(connection):
-            connection.text_factory = lambda text: text.decode(errors="replace")
+            connection.text_factory = methodcaller("decode", "utf-8", "replace")
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
             connection.set_progress_handler(is_spent, _INSTRUCTIONS_A_CHECK)
             connection.execute("PRAGMA query_only = 1")

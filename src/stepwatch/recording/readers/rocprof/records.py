@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,22 @@ class Records:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
 
-    def _split(self, rows: Sequence[Any]) -> tuple[list[str], Column]:
+    def _split(self, rows: Sequence[Any], uses: Column | None = None) -> tuple[list[str], Column]:
+        """`uses` has, for each event, which of the rows it is, and its own start, end and id."""
         names, *columns = zip(*rows, strict=True)
         try:
-            found = np.array(columns, np.int64)
+            found = np.fromiter(chain(*columns), np.int64).reshape(len(columns), -1)
         except OverflowError:  # an unsigned time that was never set
             found = np.array(columns, object).clip(NO_VALUE, -NO_VALUE).astype(np.int64)
+        if uses is not None:
+            found = found[:, uses[0]]
+            found[[0, 1, 3]] = uses[1:]
         # Each process counts its own correlations.
         found[3] = np.where(found[3] > 0, (found[2] & 2**24 - 1) << 36 | found[3] & 2**36 - 1, -1)
         return list(names), found
+
+    def _names(self, names: list[str], uses: Column | None) -> Column:
+        return numbers(self._builder.names, names)[slice(None) if uses is None else uses[0]]
 
     def _streams(self, process: Column, gpu: Column, stream: Column, queue: Column) -> Column:
         """Stream 0 is also what work has that did not come through HIP."""
@@ -46,14 +54,11 @@ class Records:
         places, which = distinct(process, gpu, stream, queue)
         return np.array([track(*each) for each in places], np.int32)[which]
 
-    def add_kernels(self, rows: Sequence[Kernel]) -> None:
-        names, columns = self._split(rows)
+    def add_kernels(self, rows: Sequence[Kernel], uses: Column | None = None) -> None:
+        names, columns = self._split(rows, uses)
         start, end, process, id, gpu, stream, queue = columns[:7]
         blocks = -(-columns[7:10].clip(0) // columns[10:].clip(1))  # a grid counts work-items
-        track, name = (
-            self._streams(process, gpu, stream, queue),
-            numbers(self._builder.names, names),
-        )
+        track, name = self._streams(process, gpu, stream, queue), self._names(names, uses)
         self._builder.add(Kind.KERNEL, (start, end), track, name, id, grid=blocks.T)
 
     def add_copies(self, rows: Sequence[Copy]) -> None:
@@ -68,13 +73,13 @@ class Records:
         name = numbers(self._builder.names, (f"Memcpy {way}" for way in ways))
         self._builder.add(Kind.TRANSFER, (start, end), track, name, id, size=size)
 
-    def add_regions(self, rows: Sequence[Region]) -> None:
-        names, (start, end, process, id, thread, kind) = self._split(rows)
+    def add_regions(self, rows: Sequence[Region], uses: Column | None = None) -> None:
+        names, (start, end, process, id, thread, kind) = self._split(rows, uses)
         places, which = distinct(process, thread)
         tracks = [
             self._builder.track(Track(f"thread {t}", None, f"process {p}")) for p, t in places
         ]
-        name = numbers(self._builder.names, names)
+        name = self._names(names, uses)
         self._builder.add(kind, (start, end), np.array(tracks, np.int32)[which], name, id)
 
 
