@@ -22,7 +22,7 @@ def report(
     files: Annotated[
         list[Path],
         typer.Argument(
-            help="A recording, trace or perf record. Several, or a folder, are a job's ranks."
+            help="A recording, a profiler's file or a perf record. Several are a job's ranks."
         ),
     ],
     shapes: Shapes = False,
