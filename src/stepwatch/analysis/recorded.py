@@ -14,7 +14,7 @@ from stepwatch.analysis.kernel_table import KernelRow, KernelTable
 from stepwatch.analysis.summary import Bound, Summary
 from stepwatch.analysis.traces.idle import Idle
 from stepwatch.errors import BadFileError
-from stepwatch.files.formats import check_format
+from stepwatch.files.formats import FORMAT, check_format
 from stepwatch.recording.histogram import PERCENTILES, bucket_of
 from stepwatch.recording.measurement import BY_MARKS, DeviceId, Pacing
 from stepwatch.recording.steps import OWN_PHASES, SlowStep
@@ -110,7 +110,7 @@ def _attribution(record: Mapping[str, Any], unit: str, file: object) -> Recorded
 
 
 def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summary:
-    check_format(record.get("format"), file)
+    check_format(record.get("format", FORMAT), file)  # a program's own record may give none
     fields, per_step = _Fields(record, file), f"_us_per_{unit}"
     times = {
         key.removesuffix(per_step): fields.number(key, 1e3)

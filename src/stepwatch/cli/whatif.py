@@ -35,7 +35,7 @@ def whatif(
     scale: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=FACTOR", help="Multiply the time of kernels with NAME in theirs."
+            metavar="NAME=FACTOR", help="Multiply the time of the kernels with this name or part."
         ),
     ] = None,
     step_us: Annotated[

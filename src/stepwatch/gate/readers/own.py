@@ -10,7 +10,6 @@ from typing import Any
 from stepwatch.analysis.recorded import recorded_summary, unit_of
 from stepwatch.errors import BadFileError
 from stepwatch.files.decoding import brief
-from stepwatch.files.formats import FORMAT
 from stepwatch.gate.parts import parts_of
 from stepwatch.gate.readers.collecting import Reading, collected
 from stepwatch.gate.series import Results
@@ -22,8 +21,7 @@ def read_records(records: Mapping[str | None, Any], where: str) -> Results:
     for name, record in records.items():
         if (unit := unit_of(record)) is None:
             raise BadFileError(f"{where}: {name!r} is not a perf record")
-        # A program that writes its own record may give no format.
-        summary = recorded_summary({"format": FORMAT} | record, unit, where)
+        summary = recorded_summary(record, unit, where)
         series = name or f"total_us_per_{unit}"
         if not summary.total or summary.step_source == BY_THE_CLOCK:
             found.warnings.append(f"{series} is left out: no steps were found in its run")
