@@ -121,3 +121,10 @@ def test_a_doubtful_comma_between_semicolons_is_a_decimal_mark_with_a_warning(tm
     (path := tmp_path / "h.csv").write_text("Nightly times\n\nseries;index;value\na;0;1,234")
     (entry,), (warning,) = read_history(path)
     assert entry.results.times == {"a": 1.234} and "line 4" in warning
+
+
+def test_a_record_with_no_format_and_only_a_total_is_read(tmp_path):
+    record = {"backend": "metal", "edges": 1000, "wall_seconds": 0.05, "total_us_per_edge": 50}
+    (path := tmp_path / "record.json").write_text(json.dumps(record))
+    said = str(stepwatch.report(path))
+    assert "does not say what the host" in said and "50.0 µs per edge" in said

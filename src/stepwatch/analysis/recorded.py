@@ -124,6 +124,9 @@ def recorded_summary(record: Mapping[str, Any], unit: str, file: object) -> Summ
         fields.number(f"{unit}_max_us", 1e3),
     )
     has_verdict = stored[0] in get_args(Bound) and isinstance(stored[1], str)
+    if not has_verdict and not {"cpu_encode", "gpu_wait_spin", "gpu_exec"} & set(times):
+        words = "No verdict: the record does not say what the host or the GPU took, so they show 0."
+        stored, has_verdict = ("unknown", words), True
     idle = Idle(*(fields.number(f"idle_{c}_pct", times["total"] / 100) for c in Idle._fields))
     explained = _attribution(record, unit, file)
     return Summary(
