@@ -85,6 +85,14 @@ def test_each_process_of_an_export_has_its_own_host(tmp_path):
     assert [each["busy_ns"] for each in found["devices"]] == [880_000, 1_680_000]
     assert found["us_per_step"] == pytest.approx(slow.us_per_step)
     assert any("process 4322, which computes most" in each for each in found["warnings"])
+    stepwatch.report(path).write_trace(tmp_path / "again.json")
+    assert totals(report(tmp_path / "again.json")) == totals(found)
+
+
+def test_runs_at_different_times_are_not_quietly_ranks(tmp_path):
+    for number in range(2):
+        LOOP.save(tmp_path / f"{number}.json", baseTimeNanoseconds=(1 + number) * 10**12)
+    assert any("do not overlap in time" in each for each in report(tmp_path)["warnings"])
 
 
 def test_a_database_is_left_as_it_was(tmp_path):

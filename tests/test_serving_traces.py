@@ -45,6 +45,32 @@ def test_an_engines_annotations_are_its_steps(report, mark):
     assert (report(program)["steps"], report(program)["step_source"]) == (2, "marks")
 
 
+@pytest.mark.parametrize("steps", [2, 3])
+@pytest.mark.parametrize("is_marked_first", [True, False])
+def test_a_mark_round_part_of_a_step_stands_for_all_of_it(report, steps, is_marked_first):
+    def step(p):
+        parts = [lambda: within(p, "step", lambda: p.launch("a", 600)), lambda: p.launch("b", 400)]
+        for part in parts if is_marked_first else parts[::-1]:
+            part()
+
+    found = report(Program(marks=False).run(step, steps))
+    assert (found["steps"], found["us_per_step"]) == (steps, 1002)
+
+
+def test_inner_marks_and_idle_ones_are_no_steps(report):
+    def step(p):
+        mark = "execute_8_context_0(sq0sk0)_generation_8(sq8sk9)"
+        within(p, mark, lambda: within(p, mark, lambda: read_back(p)))
+        within(p, "execute_0_context_0(sq0sk0)_generation_0(sq0sk0)", lambda: None)
+
+    assert report(Program(marks=False).run(step))["steps"] == 8
+
+
+def test_passes_with_another_kind_between_them_are_no_steps(report):
+    kinds = iter([LAYER, "xyz", LAYER, "uvw", LAYER])
+    assert report(Program(marks=False).run(lambda p: forward(p, next(kinds)), 5))["steps"] == 0
+
+
 @pytest.mark.parametrize("passes", [1, 2, 5])
 @pytest.mark.parametrize(("kernels", "label"), [(LAYER, None), ("abc", "model.layers.{}")])
 def test_layers_are_no_steps(report, passes, kernels, label):
@@ -87,6 +113,8 @@ def test_the_loop_of_a_model_with_one_layer_keeps_its_steps(report):
         ("nvjet_tst", ["symm_mem::fused_all_gather_matmul"], 0),
         ("triton_poi_fused_all_reduce_mul_0", [], 0),
         ("block_all_reduce_sum", [], 0),
+        ("small_gather_kernel", [], 0),
+        ("tiles", ["symm_mem::_async_input_mm"], 0),
         ("void norm<AllReduce>(float*)", [], 0),
     ],
 )
@@ -164,11 +192,26 @@ def test_a_damaged_event_costs_only_itself(tmp_path):
     assert found["devices"][0]["activities"] == 15 and "damaged" in found["warnings"][0]
 
 
-def test_a_kernel_with_no_timestamp_is_left_out(report):
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"reduce"', '"half \\ud800"'),
+        ('"device": 0', '"device": 0, "occupancy %": inf'),
+        ('"ProfilerStep#7"', '"f({"a": 1}, {"name": "b"})"'),
+    ],
+)
+def test_odd_values_cost_no_kernel(tmp_path, old, new):
+    text = Program().run(read_back).save(tmp_path / "t").read_text()
+    (tmp_path / "t").write_text(text.replace(old, new))
+    assert stepwatch.report(tmp_path / "t").to_dict()["devices"][0]["activities"] == 16
+
+
+@pytest.mark.parametrize("category", ["kernel", "cpu_op"])
+def test_an_event_with_no_timestamp_is_left_out(report, category):
     program = Program()
     program.now = 1_700_000_000_000_000
     span = report(program.run(read_back))["devices"][0]["span_ns"]
-    program.slice("kernel", "lost", 0, 0, 0, 7, device=0)
+    program.slice(category, "lost", 0, 0, 0, 7, device=0)
     found = report(program)
     assert found["devices"][0]["span_ns"] == span and "zero" in found["warnings"][0]
 

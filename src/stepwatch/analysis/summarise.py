@@ -66,6 +66,7 @@ def _of_trace(whole: Trace) -> Summary:
         is_trace=True,
         gpu_is_partial=detail.lacks_work,
         trace=trace,
+        all_processes=None if trace is whole else whole,
         detail=detail,
         idle_causes=idle,
     )

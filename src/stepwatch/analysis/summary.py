@@ -48,6 +48,7 @@ class Summary:
     # From a timeline: the whole of a trace, or one window of a measured run.
     is_trace: bool = False
     trace: Trace | None = None
+    all_processes: Trace | None = None  # where `trace` shows one of a file's several
     detail: Detail | None = None
     idle_causes: Idle | None = None
     # From measuring.
@@ -81,7 +82,8 @@ class Summary:
 
     def without_evidence(self) -> Summary:
         """Small enough to keep for every rank of a job."""
-        return replace(self, trace=None, window=None, labelled=None, work=None, host_profile=None)
+        small = replace(self, trace=None, all_processes=None, window=None, labelled=None)
+        return replace(small, work=None, host_profile=None)
 
     @property
     def busy(self) -> float:

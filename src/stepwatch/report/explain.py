@@ -62,7 +62,8 @@ class TraceReport(TextReport, RunReport):
             if isinstance(run.evidence, Trace):
                 return replace(run.evidence, rank=summary.rank)
             return replace(whole_trace(summarise(run)[0]), epoch_ns=run.epoch_ns)
-        return summary.trace if summary.trace and summary.is_trace else whole_trace(summary)
+        trace = summary.all_processes or summary.trace
+        return trace if trace and summary.is_trace else whole_trace(summary)
 
     def _trace(self) -> Trace:
         return self._trace_of(leading_rank(self._ranks))
@@ -71,7 +72,7 @@ class TraceReport(TextReport, RunReport):
         from stepwatch.report.page.run_page import run_page
 
         lead = leading_rank(self._ranks)
-        if len(self._ranks) > 1 and lead.is_trace:
+        if (len(self._ranks) > 1 or lead.all_processes) and lead.is_trace:
             lead = replace(lead, trace=self._trace())
         elif len(self._ranks) > 1:
             lead = replace(summarise(self._run_of(lead))[0], attribution=lead.attribution)

@@ -140,6 +140,15 @@ def _each(paths: Sequence[Path], shapes: bool) -> list[Summary | Record | NotATr
         pool.shutdown(cancel_futures=True)
 
 
+def _are_apart(traces: Sequence[Summary]) -> bool:
+    spans = [
+        (found.began_ns, found.began_ns + max(device.span_ns for device in found.devices))
+        for each in traces
+        if each.is_trace and (found := each.detail) and found.devices
+    ]
+    return len(spans) > 1 and max(start for start, _ in spans) > min(end for _, end in spans)
+
+
 def open_job(
     files: dict[Path, bool], shapes: bool, scheduler: str | None = None
 ) -> tuple[list[Summary], list[Record], list[str]]:
@@ -175,6 +184,11 @@ def open_job(
         traces = [replace(each, rank=number) for number, each in enumerate(traces)]
         if set(ranks) != {None}:
             warnings.append("some files give no rank, so all are numbered in order")
+        elif _are_apart(traces):
+            warnings.append(
+                "these files give no ranks and do not overlap in time, so they may be separate "
+                "runs, and no job: report each alone, or use `stepwatch compare`"
+            )
     elif len(set(ranks)) < len(ranks):
         warnings.append("several files have the same rank, so they may not be of the same steps")
     return sorted(traces, key=lambda each: each.rank or 0), [] if traces else records, warnings

@@ -11,7 +11,8 @@ from stepwatch.recording.busy import busy_time, union
 from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import Kind, Trace
 
-_COLLECTIVE = r"all[_-]?(reduce|gather)|reduce[_-]?scatter|all[_-]?to[_-]?all"
+_ALL = r"(?-i:(?<![A-Za-z])(all|ALL)|All)"  # and not the end of "small"
+_COLLECTIVE = rf"{_ALL}[_-]?(reduce|gather|to[_-]?all)|reduce[_-]?scatter"
 # Inductor and XLA name a kernel after its neighbours, and a block's own sum is an "all reduce".
 _ONLY_SOUNDS_SO = r"triton_|(loop|input|wrapped)_|[^<(]*(gemm|matmul|(block|warp)_?all)"
 _COMMUNICATES = re.compile(
@@ -21,8 +22,8 @@ _COMMUNICATES = re.compile(
 )
 _COMPUTES = re.compile("gemm|matmul|nvjet|^Cijk_", re.IGNORECASE)
 _OPERATOR = re.compile(
-    r"^(_?c10d(_functional)?|symm_mem|_C_custom_ar)::|^[nrhx]ccl:|^record_param_comms$"
-    rf"|^(vllm|sglang|sgl_kernel|aiter|trtllm)::\w*({_COLLECTIVE})",
+    r"^(_?c10d\w*|symm_mem|_C_custom_ar)::(?!\w*_mm$)|^[nrhx]ccl:|^record_param_comms$"
+    rf"|^(vllm|sglang|sgl_kernel|aiter|trtllm|_dtensor)::\w*({_COLLECTIVE})",
     re.IGNORECASE,
 )
 ON_THE_HOST = re.compile("^(gloo|mpi):")

@@ -159,7 +159,7 @@ def _warnings(trace: Trace, graph: Graph, steady: Steady, steps: Steps, pace: fl
     if steps.layers:
         found.append(
             f"kernels repeat {steps.layers:,} times as a model's layers do, so that is not taken "
-            "for a step: record several passes, or put a range called `step` round each"
+            "for a step: put a range called `step` round each pass"
         )
     if trace.origin == "measured":
         found.append(

@@ -17,7 +17,7 @@ _NUMBERED = re.compile(
 _ATTENTION = re.compile(r"flash|fmha|attn|attention|attend|sdpa|softmax_warp", re.IGNORECASE)
 _NORM = re.compile(r"norm(?!al)|rsqrt", re.IGNORECASE)
 _ONCE_A_STEP = re.compile(
-    r"multi_tensor_apply|adam|sgd|loss|cross_?entropy|(?<!rotary_)embed|indexSelect|argmax"
+    r"multi_tensor_apply|(?<!h)adam|sgd|loss|cross_?entropy|^(?!.*(rot|rope|pos)).*embed|argmax"
     r"|(?<!up)(?<!down)sampl|multinomial|DtoH|D2H",
     re.IGNORECASE,
 )

@@ -41,7 +41,8 @@ def empty_graphs(trace: Trace, work: Work) -> EmptyGraphs:
     launches = launches[np.r_[True, ~is_inner | (np.diff(timeline.track[launches]) != 0)]]
     proofs = np.r_[work.call[work.call != UNKNOWN], calls[timeline.named(_SYNC, calls)]]
     has_run = timeline.start[launches] < timeline.start[proofs].max(initial=timeline.start.min())
-    empty = int((has_run & ~np.isin(launches, work.call)).sum())
+    is_kernel = timeline.extra["kind"][work.row] == Kind.KERNEL
+    empty = int((has_run & ~np.isin(launches, work.call[is_kernel])).sum())
     # Some profilers hold a graph's kernels, but do not tie them to its launch.
-    untied = int(((work.call == UNKNOWN) & ~work.is_early).sum())
+    untied = int(((work.call == UNKNOWN) & ~work.is_early & is_kernel).sum())
     return EmptyGraphs(0 if untied >= empty else empty, len(launches))

@@ -43,6 +43,6 @@ def leading_process(trace: Trace) -> Trace:
     )
     warning = (
         f"{len(busy):,} processes launch work in this file: the tables of devices and kernels "
-        f"are of them all, and the rest is of {titles[lead]}, which computes most"
+        f"are of them all, and the verdict is of {titles[lead]}, which computes most"
     )
     return replace(trace, timeline=own_timeline, warnings=[*trace.warnings, warning])

@@ -91,12 +91,23 @@ def _whole_trace(work: Work) -> Steps:
     return Steps(np.array([0, len(work)]), WHOLE_TRACE, np.ones(1, np.int64))
 
 
+def _firsts(trace: Trace, work: Work, marks: Column) -> Column:
+    """A mark may hold only part of a step. The rest comes after it, or else before it."""
+    timeline, issued = trace.timeline, work.issued[work.in_launch_order]
+    begins = issued.searchsorted(timeline.start[marks])
+    ends = issued.searchsorted(np.maximum.accumulate(timeline.end[marks]) + 1)
+    between, left = begins[1:] - ends[:-1], len(work) - ends[-1]
+    usual = max(0, int(np.median(between))) if len(between) and trace.origin == "profiler" else 0
+    if left < usual <= begins[0]:
+        return np.asarray(np.r_[begins[0] - usual + left, np.minimum(ends + left, len(work))])
+    return np.asarray(np.r_[begins, ends[-1] + min(usual, left)])
+
+
 def _from_marks(trace: Trace, work: Work) -> Steps | None:
     timeline, marks = trace.timeline, marks_of(trace)
     if not len(marks):
         return None
-    edges = np.r_[timeline.start[marks], timeline.end[marks].max() + 1]
-    firsts = np.asarray(work.issued[work.in_launch_order].searchsorted(edges))
+    firsts = _firsts(trace, work, marks)
     sizes, working = sizes_of(trace, marks), np.flatnonzero(np.diff(firsts))
     if not len(working):
         return None
@@ -162,8 +173,9 @@ def _from_passes(
     begins, ends = np.array(runs).T
     layers = (ends - begins) // period
     whole = np.flatnonzero(layers == layers.max())
-    lengths = np.diff(places[begins[whole]])
-    if len(lengths) and (np.diff(whole) == 1).all() and lengths.max() < 1.5 * lengths.min():
+    lengths = np.diff(begins[whole])
+    # Where much lies between two runs, so may a pass with other kernels, as a prefill has.
+    if len(lengths) and lengths.max() < 1.5 * layers.max() * period:
         source = f"{BY_PATTERN} of {layers.max():,} layers"
         return _from_begins(trace, work, places, begins[whole], layers.max() * period, source)
     return _whole_trace(work)._replace(layers=int(layers.sum()))

@@ -51,18 +51,18 @@ def leave_out_unstamped(trace: Trace) -> None:
     """Where a driver had no timestamp, the profiler writes zero: long before all the rest."""
     timeline = trace.timeline
     is_zero = (timeline.start == 0) | (timeline.start == -trace.epoch_ns)
-    rows = trace.rows(Kind.KERNEL, Kind.TRANSFER, Kind.CALL)
-    if trace.origin != "profiler" or is_zero.all() or not len(rows := rows[is_zero[rows]]):
+    rows = np.flatnonzero(is_zero & (timeline.extra["kind"] != Kind.REMARK))
+    if trace.origin != "profiler" or is_zero.all() or not len(rows):
         return
     first, last = int(timeline.start[~is_zero].min()), int(timeline.end[~is_zero].max())
     start, end = timeline.start[rows], timeline.end[rows]
-    is_odd = (first - start > _HOUR_NS) | (end == start) | (end >= first)
+    # A range of the host can well begin at zero, and hold all the rest.
+    of_a_driver = np.isin(timeline.extra["kind"][rows], (Kind.KERNEL, Kind.TRANSFER, Kind.CALL))
+    is_odd = (first - start > _HOUR_NS) | (of_a_driver & ((end == start) | (end >= first)))
     if len(rows := rows[is_odd & (first - start > max(_SECOND_NS, last - first))]):
         timeline.extra["kind"][rows] = Kind.REMARK
         timeline.start[rows] = timeline.end[rows] = first
-        trace.warnings.append(
-            f"kernels and calls with a timestamp of zero are left out ({len(rows):,})"
-        )
+        trace.warnings.append(f"events with a timestamp of zero are left out ({len(rows):,})")
 
 
 class Builder:

@@ -16,7 +16,8 @@ NO_TIME = np.iinfo(np.int64).min
 _FLOATS_HOLD_NS_UNTIL = 2**43  # microseconds
 _LATEST_US = 4e15
 _MOST_TO_SORT_OUT = 2_000_000  # values in one piece. Only a long run of non-events has more
-_NOT_FINITE = re.compile(rb'(?<=\w":|\)":) ?-?(?:nan|NaN|inf|Infinity)(?=\s*[,}])')
+_NOT_FINITE = re.compile(rb'(?<=[^\\]":) ?-?(?:nan|NaN|inf|Infinity)(?=\s*[,}])')
+_HALF_A_CHARACTER = re.compile(rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
 
 
 class Arguments(Struct, gc=False):
@@ -63,9 +64,13 @@ def decode(text: bytes) -> Lot:
     try:
         return _decode_any_bytes(text)
     except msgspec.DecodeError:
-        if (finite := without_non_finite(text)) == text:
+        if (finite := _HALF_A_CHARACTER.sub(_or_unknown, without_non_finite(text))) == text:
             raise
     return _decode_any_bytes(finite)
+
+
+def _or_unknown(found: re.Match[bytes]) -> bytes:
+    return found[1] or rb"\ufffd"
 
 
 def without_non_finite(text: bytes) -> bytes:

@@ -51,7 +51,7 @@ class Mender:
 
     def __call__(self, data: bytearray) -> bool:
         """Changes the whole events at the start of `data`, in place."""
-        text, at, kept = without_non_finite(bytes(data)).decode("latin-1"), 0, []
+        text, at, kept = without_non_finite(bytes(data)).decode("latin-1"), 0, list[str]()
         before = self._repaired + self._dropped
         while True:
             between = _BETWEEN.match(text, at)
@@ -67,7 +67,8 @@ class Mender:
                 event = text[start : start + length]
             else:
                 length, event, self._dropped = len(event), "{}", self._dropped + 1
-            kept += [text[at:start], event]
+            # An event that was split inside a string leaves parts with no comma between them.
+            kept += [text[at:start] if not kept or "," in text[at:start] else ",", event]
             at = start + length
         data[:at] = "".join(kept).encode("latin-1")
         return self._repaired + self._dropped > before

@@ -16,7 +16,8 @@ _ENGINE_STEPS = [
     re.compile(each)
     for each in (
         # vLLM, which also marks steps that have nothing to do
-        r"^execute_(?!context_0\(0\)_generation_0\(|new_0_cached_0$)(\d+_)?(context|new)_\d",
+        r"^execute_(?!(\d+_)?context_0\(\w*\)_generation_0\(|new_0_cached_0$)"
+        r"(\d+_)?(context|new)_\d",
         r"^step\[[A-Z_]+\b.*\]$",  # SGLang and TensorRT-LLM
         r"^\[Executor\] _forward_step \d",  # TensorRT-LLM's NVTX
     )
@@ -46,6 +47,17 @@ def _own_ranges(trace: Trace) -> Column:
     return np.asarray(rows if len(rows) > 1 and 2 * are_among.sum() >= len(launches) else rows[:0])
 
 
+def _outermost(trace: Trace, marks: Column) -> Column:
+    timeline, kept = trace.timeline, [marks[:0]]
+    marks = marks[np.lexsort((-timeline.end[marks], timeline.start[marks]))]
+    for track in np.unique(timeline.track[marks]).tolist():
+        own = marks[timeline.track[marks] == track]
+        reached = np.maximum.accumulate(timeline.end[own])[:-1]
+        is_inner = (timeline.end[own[1:]] <= reached) & (timeline.start[own[1:]] < reached)
+        kept.append(own[np.r_[True, ~is_inner]])
+    return np.concatenate(kept)
+
+
 def mark_steps(trace: Trace, is_declared: Mask) -> None:
     """The profiler's own marks come first, unless there is just one round an engine's steps."""
     timeline, hosts = trace.timeline, trace.rows(Kind.HOST, Kind.LABEL)
@@ -59,4 +71,6 @@ def mark_steps(trace: Trace, is_declared: Mask) -> None:
             _own_ranges(trace),
         ]
         marks = next((each for each in choices if len(each)), marks)
+    if trace.origin == "profiler":
+        marks = _outermost(trace, marks)
     timeline.extra["kind"][marks] = Kind.STEP
