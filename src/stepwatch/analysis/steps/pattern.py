@@ -123,8 +123,16 @@ def outermost_repetition(keys: Column, durations: Column) -> Repetition | None:
             broken.append(((share[ends] - share[own_begins]).sum(), -period, found))
     for choices, needed in ((unbroken, _UNBROKEN_SHARE), (broken, _BROKEN_SHARE)):
         if choices and max(choices)[0] >= needed:
-            return max(choices)[2]
+            return _shortest(keys, max(choices)[2])
     return None
+
+
+def _shortest(keys: Column, found: Repetition) -> Repetition:
+    """A common multiple of two loops' periods explains both, and is the step of neither."""
+    once = keys[found.begin : found.begin + found.period]
+    periods = (each for each in range(1, len(once)) if len(once) % each == 0)
+    period = next((each for each in periods if (once[each:] == once[:-each]).all()), len(once))
+    return found._replace(period=period)
 
 
 def _inner_loop(keys: Column, outer: Repetition) -> Repetition:
