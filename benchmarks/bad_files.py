@@ -69,7 +69,6 @@ FOR_ONE = {
         "a list of empty objects": lambda: b"[" + b"{}," * 25 * MIB + b"{}]",
         "a long name": lambda: b"[" + EVENT.replace(b'"k"', b'"%b"' % (b"k" * 30 * MIB)),
         "a million threads": lambda: b"[" + numbered(EVENT.replace(b"7", b"%d"), 10**6),
-        "junk after a million events": lambda: b"[" + EVENT * 10**6 + b"oops}]",
         "a record with a long name": lambda: record_with(device="x" * 30 * MIB),
     },
     "result": {
