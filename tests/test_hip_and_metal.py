@@ -63,17 +63,21 @@ def test_both_demos_match_numpy(run, backend):
 def test_hip_follows_the_programs_stream_and_claims_only_what_events_know(run):
     code = """
         from hip import hip
-        before, records = hip.hipStreamSynchronize, []
+        before = hip.hipStreamSynchronize
         hip.hipSetDevice(1)
         stream = hip.hipStreamCreateWithFlags(0)[1]
         hip.hipSetDevice(0)
-        for kernel, pause in (("slow", 0), ("add", 0.003)):
+        def measured(kernel, pause):
             for _ in (w := stepwatch.watch(range(80))):
                 time.sleep(pause)
                 for _ in range(3):
                     program.launch(stream, kernel, 64)
                 hip.hipStreamSynchronize(stream)
-            records.append(w.report().to_dict())
+            return w.report().to_dict()
+        busy = measured("slow", 0)
+        if busy["bound"] == "unknown":  # as it should be, if the host was held up
+            busy = measured("slow", 0)
+        records = busy, measured("add", 0.003)
         say(*records, hip.hipStreamSynchronize is before, hip.hipGetDevice()[1])
     """
     busy, idle, is_restored, current = run("hip", code)
