@@ -258,11 +258,11 @@ def test_the_hip_device_keeps_the_contract_on_pytorchs_own_streams_and_events():
         + textwrap.dedent("""
         from stepwatch.demos.contract.checks import CHECKS
         from stepwatch.demos import life
-        from stepwatch.collect.devices import hip
+        from stepwatch.collect.devices.hip import device as hip, runtime
         from stepwatch.collect.devices import registry
         cuda, x = registry.discover("cuda")[0], torch.ones(4096, 4096, device="cuda")
         stream, _ = torch.cuda.Stream(), x @ x
-        hip._torch_on_rocm = lambda: torch
+        runtime.torch_on_rocm = lambda: torch
         device = hip.adopt(stream)
         for check in CHECKS:
             check(device, life.new_board(cuda, 1024))

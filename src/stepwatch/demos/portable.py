@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch.collect.devices.hip import HipError, checked
-from stepwatch.collect.devices.metal import SHARED_STORAGE
+from stepwatch.collect.devices.hip.runtime import HipError, checked
+from stepwatch.collect.devices.metal.device import SHARED_STORAGE
 from stepwatch.collect.devices.protocol import Device
 from stepwatch.errors import DeviceUnavailableError
 

@@ -19,8 +19,8 @@ _MODULES = {
     "cuda": "cuda.device",
     "webgpu": "webgpu.device",
     "opencl": "opencl.device",
-    "hip": "hip",
-    "metal": "metal",
+    "hip": "hip.device",
+    "metal": "metal.device",
 }
 ACCELERATORS = tuple(_MODULES)
 BUILT_IN = (*ACCELERATORS, "cpu")
@@ -107,8 +107,8 @@ def adopt(candidate: object) -> Device:
 def for_submitting(device: object) -> Device:
     """A name, a user's object, or with None the stream that the program uses, else the CPU."""
     if device is None:
-        from stepwatch.collect.devices import hip
         from stepwatch.collect.devices.cuda import driver
+        from stepwatch.collect.devices.hip import device as hip
 
         device = "cuda" if driver.current_context() else "hip" if hip.in_use() else "cpu"
     return (discover(device)[0] if isinstance(device, str) else adopt(device)).pinned()

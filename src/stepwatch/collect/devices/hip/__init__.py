@@ -1,0 +1,1 @@
+"""HIP through hip-python, or PyTorch on ROCm. It has not run on hardware."""

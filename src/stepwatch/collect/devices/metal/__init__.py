@@ -1,0 +1,1 @@
+"""Metal through PyObjC. It has not run on hardware."""
