@@ -15,12 +15,6 @@ import stepwatch
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
-        yield found
-
-
 def imported(folder):
     def step(p):
         p.think(30, HOSTILE)

@@ -55,12 +55,6 @@ def requests(trace):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
-        yield found
-
-
-@pytest.fixture(scope="module")
 def load(browser):
     """Gives a file's slices, arrows, total duration and import errors."""
     if not (spec := find_spec("viztracer")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -12,6 +13,8 @@ import numpy as np
 from stepwatch.recording.timeline import Column, Timeline
 
 UNKNOWN = -1
+# On Ascend, an operator puts its work in a queue, and another thread hands that to the runtime.
+ASCEND_ENQUEUE = re.compile("^Enqueue")
 
 
 class Kind(IntEnum):

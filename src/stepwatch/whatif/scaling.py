@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwatch.analysis.names import shortened
-from stepwatch.analysis.replay.changes import forms_of, kernels_named
+from stepwatch.analysis.replay.changes import base_name, forms_of, kernels_named
 from stepwatch.analysis.traces.graph import Graph
 from stepwatch.errors import BadArgumentError
 from stepwatch.recording.timeline import Floats
@@ -44,8 +43,7 @@ def _slowest(trace: Trace, graph: Graph) -> list[str]:
     totals = np.bincount(timeline.name[work.row], (work.end - work.start) * is_kernel)
     by_base: dict[str, float] = {}
     for number in np.flatnonzero(totals).tolist():
-        short = shortened(timeline.names[number], from_a_file=True)
-        base = short.partition("<")[0] or short
+        base = base_name(timeline.names[number])
         by_base[base] = by_base.get(base, 0) + totals[number]
     return sorted(filter(None, by_base), key=lambda name: -by_base[name])
 

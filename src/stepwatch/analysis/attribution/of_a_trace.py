@@ -210,14 +210,17 @@ def _sources(stacks: Stacks) -> dict[str, str]:
     return found
 
 
+def _with_stacks(trace: Trace, stack: Column) -> Trace:
+    extra = {"size": np.zeros_like(stack)} | trace.timeline.extra | {"stack": stack}
+    return replace(trace, timeline=replace(trace.timeline, extra=extra))
+
+
 def evidence_of_trace(trace: Trace, steps: int = 1) -> Evidence:
     """It holds about so many steps."""
     timeline, work, marks = trace.timeline, work_of(trace), marks_of(trace)
     calls, slices = trace.rows(Kind.CALL), trace.rows(Kind.FRAME, Kind.HOST, Kind.LABEL, Kind.CALL)
     if not len(slices):
-        nothing = np.zeros(len(timeline), np.int64)
-        extra = {"size": nothing} | timeline.extra | {"stack": nothing}
-        alone = replace(trace, timeline=replace(timeline, extra=extra)) if len(work) else None
+        alone = _with_stacks(trace, np.zeros(len(timeline), np.int64)) if len(work) else None
         return Evidence(Stacks(), NO_SAMPLES, 0, alone, is_exact=True)
     marked = np.intersect1d(timeline.track[marks[:1]], timeline.track[slices])
     main = int(marked[0] if len(marked) else np.bincount(timeline.track[slices]).argmax())
@@ -229,13 +232,12 @@ def evidence_of_trace(trace: Trace, steps: int = 1) -> Evidence:
     own = marks if len(marks) else work.call[launched] if launched.any() else slices
     span = int(timeline.start[own].min()), int(timeline.end[own].max())
     samples = _samples(trace, work, threads, main, span)
-    extra = {"size": np.zeros(len(timeline), np.int64)} | timeline.extra | {"stack": stack}
     has_frames = len(trace.rows(Kind.FRAME)) > 0
     return Evidence(
         threads.stacks,
         samples,
         1 / max(1, steps),
-        replace(trace, timeline=replace(timeline, extra=extra)),
+        _with_stacks(trace, stack),
         samples,
         is_exact=True,
         labelled=labelled,

@@ -170,7 +170,8 @@ def _in_collectives(
         return
     stack, timeline = heaviest(case.evidence, times), trace.timeline
     if place_of(stack) == NOWHERE:
-        longest = np.bincount(timeline.name[rows], (timeline.end - timeline.start)[rows] / 1)
+        lengths = (timeline.end[rows] - timeline.start[rows]).astype(float)
+        longest = np.bincount(timeline.name[rows], lengths)
         stack = (Frame("", 0, timeline.names[int(longest.argmax())], IS_RANGE),)
     name, message = _IN_A_COLLECTIVE
     yield Cause(name, stack, ns, message, "that time is gone", Fix(shares), ns, 0.3), times

@@ -19,10 +19,16 @@ _TO_THE_HOST = re.compile("DtoH|D2H|DeviceToHost|device to host")
 _A_FEW_VALUES_NS = 10_000
 
 
-def forms_of(full: str) -> tuple[str, ...]:
-    """A kernel's name in full, as reports show it, and without a template's arguments."""
+def base_name(full: str) -> str:
+    """Without a template's arguments."""
     short = shortened(full, from_a_file=True)
-    return full, demangled(full, from_a_file=True), short, short.partition("<")[0]
+    return short.partition("<")[0] or short
+
+
+def forms_of(full: str) -> tuple[str, ...]:
+    """Each way in which a user may name a kernel."""
+    shown = demangled(full, from_a_file=True), shortened(full, from_a_file=True)
+    return full, *shown, base_name(full)
 
 
 def kernels_named(trace: Trace, graph: Graph, part: str) -> Column:

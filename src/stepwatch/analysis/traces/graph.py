@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from stepwatch.analysis.traces.steps import QUEUED_NS, marks_of
 from stepwatch.analysis.traces.stream_waits import StreamWaits, stream_waits
 from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.timeline import Column, Mask, Timeline
-from stepwatch.recording.trace import UNKNOWN, Trace
+from stepwatch.recording.trace import ASCEND_ENQUEUE, UNKNOWN, Trace
 
 
 class Link(IntEnum):
@@ -32,7 +31,6 @@ class Link(IntEnum):
 # The usual lag of each link, until the trace shows its own.
 _USUAL_NS = np.array([0, 4_000, 8_000, 1_300, 2_500, 4_000, 4_000])
 _UNEXPLAINED_NS, _TIGHT_NS = 8_000, 20_000
-_TO_ANOTHER_THREAD = re.compile("^Enqueue")
 
 
 class Edges(NamedTuple):
@@ -210,6 +208,6 @@ def build_graph(trace: Trace, work: Work) -> Graph:
     # A launch call can itself be slow, and that is the host's time.
     is_late = (link == Link.LAUNCH) & (work.start - trace.timeline.end[work.call] > QUEUED_NS)
     # On Ascend the launch is only a note to another thread of the host, which may be behind.
-    is_late[launched] &= ~trace.timeline.named(_TO_ANOTHER_THREAD, work.call[launched])
+    is_late[launched] &= ~trace.timeline.named(ASCEND_ENQUEUE, work.call[launched])
     graph.is_unexplained[activities] = is_odd | (is_late & trace.sees_waits)
     return graph

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwatch.analysis.traces.profiler_cost import GRAPH_LAUNCH
 from stepwatch.analysis.traces.work import Work
 from stepwatch.recording.trace import UNKNOWN, Kind, Trace
 
-_GRAPH_LAUNCH, _SYNC = re.compile("GraphLaunch"), re.compile("Synchronize")
+_SYNC = re.compile("Synchronize")
 _MATTERS = 0.1
 
 
@@ -33,7 +34,7 @@ class EmptyGraphs(NamedTuple):
 def empty_graphs(trace: Trace, work: Work) -> EmptyGraphs:
     """The last ones may not have run by the end of the trace, so they do not count."""
     timeline, calls = trace.timeline, trace.rows(Kind.CALL)
-    launches = calls[timeline.named(_GRAPH_LAUNCH, calls)]
+    launches = calls[timeline.named(GRAPH_LAUNCH, calls)]
     if trace.origin != "profiler" or not len(launches):
         return EmptyGraphs(0, 0)
     launches = launches[np.lexsort((timeline.start[launches], timeline.track[launches]))]

@@ -28,7 +28,7 @@ from stepwatch.recording.readers.mending import Mender
 from stepwatch.recording.readers.slices import Slices
 from stepwatch.recording.readers.step_marks import IS_A_STEP, mark_steps
 from stepwatch.recording.timeline import Column, Timeline
-from stepwatch.recording.trace import UNKNOWN, Kind, Trace, Track
+from stepwatch.recording.trace import ASCEND_ENQUEUE, UNKNOWN, Kind, Trace, Track
 
 _MOST_NON_EVENTS = _EXPORTED_BY_XLA = 1_000_000
 
@@ -81,7 +81,7 @@ def _refine_kinds(timeline: Timeline, source: Column, layout: _Layout, correlati
 
 def _linked(trace: Trace, slices: Slices, layout: _Layout, correlation: Column) -> Trace:
     timeline, work, host = trace.timeline, trace.work, trace.rows(Kind.CALL)
-    enqueues = host[timeline.named(dialects.ASCEND_ENQUEUE, host) & ("ascend" in layout.dialect)]
+    enqueues = host[timeline.named(ASCEND_ENQUEUE, host) & ("ascend" in layout.dialect)]
     calls = Calls(timeline, np.setdiff1d(host, enqueues, assume_unique=True), correlation)
     launch = calls.find(correlation[work], timeline.start[work])
     for is_ascend in (False, True):

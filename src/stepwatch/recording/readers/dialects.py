@@ -38,8 +38,7 @@ NEEDLESS_ARROWS = {
 }  # correlations say the same, or it's no launch
 TRANSFER_NAME = re.compile(r"^(Copy(Host|Device|Image|Buffer|Peer)|FillBuffer$|Mem(cpy|set))")
 CALL_NAME = re.compile(r"^(cuda|cu|hip)[A-Z]\w+$")
-# On Ascend, an operator puts its work in a queue, and another thread hands that to the runtime.
-ASCEND_ENQUEUE, ASCEND_ARROW = re.compile("^Enqueue"), "async_npu"
+ASCEND_ARROW = "async_npu"
 ANY_SYNC = re.compile("[sS]ynchronize|Finish$|^(ur|pi)Events?Wait$")
 _NO_WORK = re.compile(r"^event_|^(EVENT|NOTIFY)_|^Notify_|^PROFILING_")
 _NO_COLLECTIVE = re.compile("^(?!hcom_)")

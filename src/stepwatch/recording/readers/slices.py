@@ -11,7 +11,7 @@ from operator import attrgetter
 import numpy as np
 
 from stepwatch.recording.readers import dialects
-from stepwatch.recording.readers.building import numbering, numbers
+from stepwatch.recording.readers.building import UNTIMED, numbering, numbers
 from stepwatch.recording.readers.dialects import Source
 from stepwatch.recording.readers.events import NO_TIME, Arguments, Event, Lot
 from stepwatch.recording.readers.step_marks import IS_A_STEP
@@ -101,7 +101,7 @@ class Slices:
             place = (str(each.pid), str(each.tid), int(lot.start[row]))
             self.arrows[each.cat, str(each.id)][each.ph] = place
         untimed = ((phase == _SLICE) | (phase == _PAIRED)) & ~is_slice & ~is_paired
-        self.skipped["with no valid time or duration"] += int(untimed.sum())
+        self.skipped[UNTIMED] += int(untimed.sum())
         self.skipped["with a field of the wrong type"] += lot.malformed
         others = (phase == _OTHER) | (phase == _ARROW)
         self.skipped["that are not slices (arrows, counters, instants)"] += int(others.sum())

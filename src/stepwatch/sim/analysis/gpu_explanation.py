@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepwatch.sim.analysis.explanation import DISPATCH, LATENCY, Explanation, explain
 from stepwatch.sim.simulation import GpuLaunch, Simulation
 
-_CAUSES = {DISPATCH: "block start", LATENCY: "latency"}
+ON_A_GPU = {DISPATCH: "block start", LATENCY: "latency"}
 _BUSY, _SATURATED, _WORTH_SAYING = 0.6, 0.85, 0.08
 _CURES = {
     "ALU": "do less element-wise work for each element",
@@ -54,7 +54,7 @@ def explain_gpu(simulation: Simulation) -> Explanation | None:
         limiting_pipe=pipe,
         limiting_busy=cycles / total,
         useful_share=1.0,
-        critical_path={_CAUSES.get(cause, cause): n for cause, n in found.critical_path.items()},
+        critical_path={ON_A_GPU.get(cause, cause): n for cause, n in found.critical_path.items()},
         detours={},
         idle={},
         core_balance=balance,

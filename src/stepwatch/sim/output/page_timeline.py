@@ -16,14 +16,14 @@ from stepwatch.report.page.parts import COLOURS, whole_name
 from stepwatch.report.page.timeline_data import timeline_data
 from stepwatch.report.page.timeline_model import Band, Label, Origin, SourceLine
 from stepwatch.sim.analysis.explanation import BARRIERS, CONTENTION, DISPATCH, LATENCY
+from stepwatch.sim.analysis.gpu_explanation import ON_A_GPU
 from stepwatch.sim.analysis.pipe_usage import by_track
 from stepwatch.sim.output.trace import simulated_trace
 from stepwatch.sim.simulation import Role, Simulation
 
 DELAY_TONES: dict[str, Tone | int] = {DISPATCH: "gap", LATENCY: "host", BARRIERS: "sync"}
-_ON_A_GPU = {DISPATCH: "block start", LATENCY: "latency"}  # as its explanation names them
 DELAY_TONES |= {CONTENTION: "rest"}
-DELAY_TONES |= {new: DELAY_TONES[old] for old, new in _ON_A_GPU.items()}
+DELAY_TONES |= {new: DELAY_TONES[old] for old, new in ON_A_GPU.items()}
 _ONE_BLOCK = (
     "Each wave shows one of the blocks that share the busiest SM, stretched by that sharing. Very "
     "long loops and runs of waves are drawn with fewer, longer ones."
@@ -44,7 +44,7 @@ def pipe_colours(simulation: Simulation) -> dict[str, int]:
 def _path_band(simulation: Simulation, path: Column, shown: Column) -> Band:
     """Each instruction on the path, after the delay that came before it."""
     timeline, lanes, colours = simulation.timeline, simulation.lanes, pipe_colours(simulation)
-    names = _ON_A_GPU if simulation.launches else {}
+    names = ON_A_GPU if simulation.launches else {}
     labels = [Label(names.get(n, n), DELAY_TONES[n]) for n in (DISPATCH, LATENCY, BARRIERS)]
     pipe = len(labels) + timeline.track[path] % len(lanes)
     labels += [Label(lane.label, colours[lane.label]) for lane in lanes]
