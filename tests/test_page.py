@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from browser import chromium, opened
+from browser import opened
 from helpers import STEPWATCH, execute, script, status_of
 from simulated_device import SimulatedDevice
 from traced_programs import Program, read_back

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from browser import chromium, opened
+from browser import opened
 from helpers import status_of
 from traced_programs import Program
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from browser import chromium, opened
+from browser import opened
 from helpers import STEPWATCH, execute
 from traced_programs import Program
 
