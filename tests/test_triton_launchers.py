@@ -263,6 +263,7 @@ def test_a_single_run_takes_the_compilers_verdict_and_a_sweep_the_estimate():
     assert not any(cache[0] for cache in persistent.device_caches.values())
     (trial,) = sim.sweep(launcher, {"stages": [5]})
     assert [each.kind for each in trial.problems] == ["overflow"]
+    assert trial.problems[0].sources[0] in trial.problems[0].message
 
 
 def test_a_method_is_told_apart_by_what_it_calls():

@@ -14,6 +14,7 @@ from stepwatch.sim.gpu.uncertainty import cautions, errors
 from stepwatch.sim.gpu.workload import Workload, workload
 from stepwatch.sim.simulation import GpuLaunch, Problem, Simulation, Traffic
 from stepwatch.sim.triton.records import Launch, ops_in
+from stepwatch.words import first_few
 
 
 def predicted_us(launches: Sequence[Launch], gpu: Gpu, is_warm: bool = False) -> Floats:
@@ -35,7 +36,8 @@ def _overflow(work: Workload, gpu: Gpu) -> Problem:
     sources = tuple(
         dict.fromkeys(op.source for op in ops_in(work.launch.body) if op in found.in_shared)
     )
-    return Problem("overflow", f"{work.launch.name} {words}", sources)
+    where = f" (its dots' operands are at {first_few(sources)})" if sources else ""
+    return Problem("overflow", f"{work.launch.name} {words}{where}", sources)
 
 
 def simulate_gpu(
