@@ -26,6 +26,7 @@ for _ in range(300):
     if dist.get_rank() == 1: time.sleep(0.025)
     model(torch.ones(64, 64)).sum().backward(), optimizer.step()
 dist.destroy_process_group()
+time.sleep(0.5)  # PyTorch aborts if Python exits while a gloo thread frees its tensors
 """
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from stepwatch.recording.host_log import HostLog
 from stepwatch.recording.step_ends import StepEnds
 
 TRACES = Path(__file__).parent / "traces/programs"
+# PyTorch aborts if a gloo thread, which frees its tensors under the GIL, finds Python exiting.
+GLOO_ENDING = "dist.destroy_process_group(), time.sleep(0.5)"
 
 
 def watched(folder, body, opening="", steps=200):
@@ -29,6 +32,7 @@ for step in stepwatch.watch(range(1, {steps + 1}), save="r.stepwatch", perf_json
 
 
 def on_gloo(folder, code, ranks, *options):
+    code = textwrap.dedent(code) + GLOO_ENDING
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks)
     on_loopback = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
     command = (*torchrun, *on_loopback, "--local-addr", "127.0.0.1", script(folder, code))
@@ -90,7 +94,6 @@ def test_of_four_ranks_on_gloo_the_late_one_and_the_one_that_hangs_are_named(tmp
             model(torch.ones(4, 8)).sum().backward(), optimizer.step()
         if dist.get_rank() == 1: time.sleep(4)
         model(torch.ones(4, 8)).sum().backward()
-        dist.destroy_process_group()
     """
     printed = on_gloo(tmp_path, code, 4, "--hang-after", 2)
     assert (
@@ -147,7 +150,6 @@ def test_ranks_that_are_late_in_turn_and_one_ranks_slow_step_are_found(tmp_path)
             if dist.get_rank() == step % 2: time.sleep(0.06)
             if (dist.get_rank(), step) == (1, 30): time.sleep(0.4)
             model(torch.ones(4, 8)).sum().backward(), optimizer.step()
-        dist.destroy_process_group()
     """
     on_gloo(tmp_path, code, 2)
     report = stepwatch.report(tmp_path / "job")
