@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,6 +35,17 @@ def test_the_census_demo_names_its_slow_line_and_fixes_it(opencl, tmp_path, caps
     )
     assert "population" in [each["function"] for each in json.loads(path.read_text())["findings"]]
     assert capsys.readouterr().out.startswith("fix: with population() in NumPy, a step took")
+
+
+def test_a_pocl_that_can_build_nothing_is_passed_over_with_the_reason(opencl, monkeypatch, capsys):
+    version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
+    platform = SimpleNamespace(get_devices=lambda: [SimpleNamespace(version=version)])
+    monkeypatch.setattr("pyopencl.get_platforms", lambda: [platform])
+    assert status_of("demo", "--device", "opencl") == 2
+    assert "too old to build kernels for this processor" in capsys.readouterr().err
+    working = SimpleNamespace(get_devices=lambda: [opencl.native.device])
+    monkeypatch.setattr("pyopencl.get_platforms", lambda: [platform, working])
+    assert status_of("demo", "--device", "opencl", "--seconds", 0.01) == 0
 
 
 def test_a_wrong_board_is_a_finding(monkeypatch, capsys):

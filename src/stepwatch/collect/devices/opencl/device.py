@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from threading import get_ident
@@ -83,6 +84,11 @@ class OpenClDevice(Device):
         SOURCE.patches.release(self)
 
 
+def _can_build(device: Any) -> bool:
+    """PoCL's compiler calls a processor that is newer than it "generic", and then refuses that."""
+    return not re.search(r"(?i)pocl.*x86_64.*-generic$", device.version)
+
+
 def discover() -> Sequence[Device]:
     try:
         import pyopencl as cl
@@ -92,13 +98,18 @@ def discover() -> Sequence[Device]:
         ) from error
     profiled = cl.command_queue_properties.PROFILING_ENABLE
     try:
+        listed = [device for platform in cl.get_platforms() for device in platform.get_devices()]
         found = [
             OpenClDevice(cl.CommandQueue(cl.Context([device]), properties=profiled))
-            for platform in cl.get_platforms()
-            for device in platform.get_devices()
+            for device in filter(_can_build, listed)
         ]
     except cl.Error as error:
         raise DeviceUnavailableError(f"no OpenCL driver works ({error}): install PoCL") from error
+    if listed and not found:
+        raise DeviceUnavailableError(
+            "this PoCL is too old to build kernels for this processor: install the system's "
+            "(pocl-opencl-icd on Debian and Ubuntu)"
+        )
     if not found:
         raise DeviceUnavailableError("no OpenCL driver has a device: install PoCL")
     return sorted(found, key=lambda device: not device.is_gpu)
