@@ -18,6 +18,7 @@ from stepwatch.collect.devices.hip.runtime import (
     elapsed_ms,
     hip_python,
     is_reached,
+    on_device,
     torch_in_use,
 )
 from stepwatch.collect.devices.hip.source import HipSource
@@ -94,13 +95,8 @@ class HipDevice(Device):
 @functools.cache
 def _own_stream(index: int) -> HipStream:
     """Not the null stream, where an event waits for every other stream."""
-    hip = hip_python()
-    before = checked(hip.hipGetDevice())
-    checked(hip.hipSetDevice(index))
-    try:
-        return HipStream(checked(hip.hipStreamCreateWithFlags(_NON_BLOCKING)))
-    finally:
-        hip.hipSetDevice(before)
+    with on_device(index):
+        return HipStream(checked(hip_python().hipStreamCreateWithFlags(_NON_BLOCKING)))
 
 
 def discover() -> Sequence[Device]:

@@ -33,6 +33,17 @@ def hip_python() -> Any:
     return next(filter(None, map(sys.modules.get, MODULES)), None)
 
 
+@contextmanager
+def on_device(index: int) -> Iterator[None]:
+    hip = hip_python()
+    before = checked(hip.hipGetDevice())
+    checked(hip.hipSetDevice(index))
+    try:
+        yield
+    finally:
+        hip.hipSetDevice(before)
+
+
 def torch_on_rocm() -> Any:
     torch = sys.modules.get("torch")
     return torch if getattr(getattr(torch, "version", None), "hip", None) else None

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from stepwatch.collect.devices.hip.runtime import checked, hip_python
+from stepwatch.collect.devices.hip.runtime import checked, hip_python, on_device
 
 _NOT_READY = 600
 NO_SYSTEM_FENCE = 0x2000_0000  # an event that only tells the time need not flush caches
@@ -59,14 +58,8 @@ class HipStream:
     def device_name(self) -> str:
         return str(checked(self._hip.hipDeviceGetName(256, self.index)))
 
-    @contextmanager
-    def made_current(self) -> Iterator[None]:
-        before = checked(self._hip.hipGetDevice())
-        checked(self._hip.hipSetDevice(self.index))
-        try:
-            yield
-        finally:
-            self._hip.hipSetDevice(before)
+    def made_current(self) -> AbstractContextManager[None]:
+        return on_device(self.index)
 
     def is_capturing(self) -> bool:
         """Also true for the null stream while a stream that it would wait for is capturing."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwatch.collect.devices import waits, wire
-from stepwatch.collect.devices.metal.source import SOURCE, Part, pool
+from stepwatch.collect.devices.metal.source import SOURCE, Part, autorelease_pool
 from stepwatch.collect.devices.protocol import Submission
 from stepwatch.errors import BadArgumentError
 
@@ -139,7 +139,7 @@ class CommandBuffer(_StandIn):
         self._begin_part()
 
     def _begin_part(self) -> None:
-        with pool():
+        with autorelease_pool():
             self._real = waits.counted_as_wait(self._device.native.commandBuffer)()  # 64 at most
         if self._real is None:
             raise RuntimeError("Metal gave no command buffer")
@@ -165,7 +165,7 @@ class CommandBuffer(_StandIn):
 
     def _new_encoder(self, name: str, *args: Any) -> Any:
         def create() -> Any:
-            with pool():
+            with autorelease_pool():
                 return getattr(self._real, name)(*args)
 
         splits, kind = self._device.splits, name.partition("CommandEncoder")[0]

@@ -14,8 +14,8 @@ from stepwatch.collect.devices.metal.source import (
     FAILED,
     SOURCE,
     MetalSource,
+    autorelease_pool,
     failure_of,
-    pool,
     timestamps_ns,
 )
 from stepwatch.collect.devices.protocol import Device, Source, Submission, Timing
@@ -34,7 +34,7 @@ class _Fence:
 
     def encode(self, buffer: Any) -> None:
         self._value = self._value % _FENCE_VALUES + 1
-        with pool():
+        with autorelease_pool():
             blit = buffer.blitCommandEncoder()
             blit.fillBuffer_range_value_(self._buffer, (0, _FENCE_BYTES), self._value)
             blit.endEncoding()

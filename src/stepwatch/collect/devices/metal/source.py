@@ -15,7 +15,7 @@ COMPLETED, FAILED = 4, 5
 _UNSEEN = "Metal work is seen only through w.batch or Loop, with device= set to the command queue"
 
 
-def pool() -> AbstractContextManager[object]:
+def autorelease_pool() -> AbstractContextManager[object]:
     """Without one, a thread keeps every command buffer and encoder that it has ever made."""
     pool: Any = getattr(sys.modules.get("objc"), "autorelease_pool", nullcontext)
     return pool()  # type: ignore[no-any-return]
@@ -70,7 +70,7 @@ class MetalSource(Recorder):
 
     def collect(self, draining: bool) -> int | None:
         parts, self._parts = self._parts, []
-        with pool():
+        with autorelease_pool():
             for part in parts:
                 if (status := part.buffer.status()) < COMPLETED:
                     self._parts.append(part)
