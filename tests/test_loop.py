@@ -5,7 +5,7 @@ from itertools import pairwise
 from random import Random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from simulated_device import SimulatedDevice, Traits
 
@@ -115,7 +115,6 @@ def test_with_39_ms_steps_the_budget_is_unreachable(defers):
 step_times = st.floats(0, 1).map(lambda x: round(5_000 * 1500**x))  # 5 µs to 7.5 ms
 
 
-@settings(max_examples=30)
 @given(step_times, st.floats(0, 0.6), st.booleans())
 def test_the_target_holds_and_the_device_stays_busy(step_ns, host_share, defers):
     rig = Rig(step_ns, host_ns=round(min(host_share * step_ns, 0.4 * MS)), defers=defers)
@@ -125,7 +124,6 @@ def test_the_target_holds_and_the_device_stays_busy(step_ns, host_share, defers)
     assert later[-1] - later[0] == (len(later) - 1) * step_ns
 
 
-@settings(max_examples=30)
 @given(step_times, st.integers(0, 500 * MS), st.integers(), st.booleans())
 def test_the_size_settles_within_ten_batches(step_ns, first_ns, seed, defers):
     def noisy(number):
@@ -139,7 +137,6 @@ def test_the_size_settles_within_ten_batches(step_ns, first_ns, seed, defers):
     assert min(sizes) >= int(0.36 * 8 * MS / step_ns)
 
 
-@settings(max_examples=30)
 @given(st.integers(10_000, 700_000), st.floats(0.3, 0.6), st.booleans(), st.booleans())
 def test_three_batches_after_steps_become_ten_times_slower_it_is_on_target(
     step_ns, when, defers, has_clock

@@ -116,7 +116,7 @@ def test_every_event_is_read_wherever_the_pieces_are_cut(
 
 def test_a_file_cut_anywhere_keeps_its_whole_events_and_warns(report):
     text = json.dumps([kernel(i) for i in range(4)])
-    for length in range(text.index("}") + 1, len(text) // 2 + 30):
+    for length in range(text.index("}") + 1, len(text) - 1):
         found, whole = report(text[:length]), text[:length].count("}")
         assert sum(device["activities"] for device in found["devices"]) == whole
         assert ("ends inside" in str(found["warnings"])) == (text[:length].count("{") > whole)
