@@ -152,6 +152,35 @@ def test_a_host_that_ran_ahead_is_replayed(tmp_path, marks):
     assert found["predicted_us_per_step"] == pytest.approx(402, abs=1)
 
 
+def behind_a_backlog(path, launched, marks, think):
+    """The last steps that the host launched, while the device works through earlier ones."""
+
+    def step(p):
+        p.think(think)
+        p.launch("a", 200)
+        p.launch("b", 400)
+
+    program, since = Program(marks=marks).run(step, 40), 100 + (40 - launched) * (think + 9)
+    program.events = [each for each in program.events if each["ts"] >= since]
+    return stepwatch.whatif(program.save(path), scale={"b": 0.1}).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("launched", "marks", "think", "truth"),
+    [(1, True, 500, 509), (2, True, 500, 509), (2, False, 300, 309), (1, False, 100, 242)],
+)
+def test_a_step_or_two_behind_a_backlog_go_no_faster_than_the_host(
+    tmp_path, launched, marks, think, truth
+):
+    found = behind_a_backlog(tmp_path / "t", launched, marks, think)
+    assert found["predicted_us_per_step"] == pytest.approx(truth, rel=0.02)
+
+
+def test_steps_that_were_all_launched_earlier_say_that_the_host_is_unseen(tmp_path):
+    found = behind_a_backlog(tmp_path / "t", 1, False, 500)
+    assert found["expected_error_pct"] > 10 and "taken to keep up" in found["warnings"][0]
+
+
 def test_a_whole_name_scales_that_kernel_alone(tmp_path):
     program = Program().run(lambda p: [p.launch(n, 100) for n in ("void ab<int>()", "ab_tail")])
     path = program.save(tmp_path / "t")

@@ -65,6 +65,12 @@ class Baseline:
             raise BadFileError(f"the steps in {trace.file} take no time: {HOW_TO_RECORD}")
         self.warnings, self.assumptions = list(trace.warnings), list[str]()
         self.errors: list[float] = []  # shares of a step, beyond the least that a replay has
+        if work.is_early[order[self.steps.firsts[-2]]]:
+            self.errors.append(GUESSED)
+            self.warnings.append(
+                "no whole step was launched while recording, so the host is taken to keep up: if "
+                "it would not, the gain is less"
+            )
         self.stall_ns, self.without = 0.0, Unprofiler(self.trace, self.traced)
         if pace and pace.is_measured:
             self.fit = self._match_the_run(pace)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stepwatch.analysis.scheduler import NOTHING, Edge, Tasks, schedule
-from stepwatch.analysis.traces.graph import Edges, Graph
+from stepwatch.analysis.traces.graph import Edges, Graph, Link
 from stepwatch.analysis.traces.steps import Steps
 from stepwatch.errors import StepwatchError
 from stepwatch.recording.timeline import Column, Floats
@@ -66,6 +66,23 @@ class Plan:
         # Work with no launch is taken to be issued with the next that has one.
         issued = np.where(launch == UNKNOWN, ends.max(), ends[launch])[order]
         issued = np.minimum.accumulate(issued[::-1])[::-1]
-        return self.steps.time_ns(
-            issued, (ends - self.duration.astype(np.int64))[order], ends[order]
-        )
+        starts = ends - self.duration.astype(np.int64)
+        step_ns = self.steps.time_ns(issued, starts[order], ends[order])
+        return step_ns if self.steps.show_the_hosts_pace else max(step_ns, self._host_ns())
+
+    def _host_ns(self) -> float:
+        """The host's time in the last step, less its waits. No more than that step was traced at.
+
+        A device with a backlog can run a step or two faster than the host could go on.
+        """
+        work, steps, order = self.graph.work, self.steps, self.graph.work.in_launch_order
+        moments = self.graph.launch[order[: steps.firsts[-1]]]
+        own, before = moments[steps.firsts[-2] :], moments[steps.firsts[0] : steps.firsts[-2]]
+        launches = np.r_[before.max(initial=UNKNOWN), own]
+        if not len(launches := launches[launches != UNKNOWN]):
+            return 0
+        _, target, link = self.edges
+        between = (link <= Link.CALL) & (target > launches.min()) & (target <= launches.max())
+        host_ns = np.maximum(self.lag[between], 0).sum() + steps.margins[0]
+        traced_ns = steps.time_ns(work.issued[order], work.start[order], work.end[order])
+        return float(min(host_ns / steps.sizes[-1], traced_ns))

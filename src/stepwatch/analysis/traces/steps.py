@@ -35,6 +35,11 @@ class Steps(NamedTuple):
     def found(self) -> int:
         return int(self.sizes.sum())
 
+    @property
+    def show_the_hosts_pace(self) -> bool:
+        """Between fewer, the host may have waited for work from before the trace."""
+        return len(self.sizes) > 2
+
     def reached(self, times: Column) -> Column:
         """The latest of some times, one for each activity in launch order, by each step's end."""
         own = np.maximum.accumulate(times[self.firsts[0] : self.firsts[-1]])
@@ -53,7 +58,7 @@ class Steps(NamedTuple):
         if len(ends) == 1:
             return float(ends[0] + self.margins[1] - self.begin(issued, start)) / self.found
         steps, host = self.sizes[1:].sum(), 0.0
-        if len(ends) > 2:
+        if self.show_the_hosts_pace:
             # By last launches and by first, since the first step may wait for earlier work.
             by_firsts = (issued[self.firsts[-2]] - issued[self.firsts[1]]) / self.sizes[1:-1].sum()
             host = min((launches[-1] - launches[0]) / steps, by_firsts)
@@ -201,4 +206,4 @@ def while_recording(steps: Steps, work: Work) -> Steps:
     early = int(steps.firsts.searchsorted(work.is_early.sum()))
     if not 0 < early < len(steps.sizes):
         return steps
-    return steps._replace(firsts=steps.firsts[early:], sizes=steps.sizes[early:])
+    return steps._replace(firsts=steps.firsts[early:], sizes=steps.sizes[early:], was_queued=True)
