@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -40,12 +40,17 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.start)
 
-    def named(self, pattern: re.Pattern[str], rows: NDArray[Any] | slice = slice(None)) -> Mask:
+    def named(
+        self,
+        pattern: re.Pattern[str],
+        rows: NDArray[Any] | slice = slice(None),
+        spelling: Callable[[str], str] = str,
+    ) -> Mask:
         """Whether each of these rows has a name in which the pattern is found."""
         name = self.name[rows]
         found = np.zeros(len(self.names), bool)
         used = np.flatnonzero(np.bincount(name)).tolist()
-        found[used] = [bool(pattern.search(self.names[i])) for i in used]
+        found[used] = [bool(pattern.search(spelling(self.names[i]))) for i in used]
         return found[name]
 
     def in_nanoseconds(self, ticks_per_ns: float) -> Timeline:

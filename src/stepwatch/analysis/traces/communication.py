@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from stepwatch.analysis.names import demangled
 from stepwatch.recording.busy import busy_time, union
 from stepwatch.recording.timeline import Column, Mask
 from stepwatch.recording.trace import Kind, Trace
@@ -67,7 +69,7 @@ def _launched_by_collectives(trace: Trace) -> Column:
 
 def is_communication(trace: Trace, rows: Column) -> Mask:
     """By its name, or by the operator that launched it."""
-    found = trace.timeline.named(_COMMUNICATES, rows)
+    found = trace.timeline.named(_COMMUNICATES, rows, partial(demangled, from_a_file=True))
     if trace.origin != "profiler":
         return found
     return found | np.isin(rows, _launched_by_collectives(trace))
