@@ -116,6 +116,9 @@ def test_the_loop_of_a_model_with_one_layer_keeps_its_steps(report):
         ("small_gather_kernel", [], 0),
         ("tiles", ["symm_mem::_async_input_mm"], 0),
         ("void norm<AllReduce>(float*)", [], 0),
+        ("_Z4normI9AllReduceEvPf", [], 0),
+        ("_Z4normI9AllReduceEvPf.kd", [], 0),
+        ("_ZN12_GLOBAL__N_117all_reduce_kernelILi16EEEvi.kd", [], 100),
     ],
 )
 def test_communication_is_known_by_its_name_or_its_operator(report, kernel, operators, exposed_us):
@@ -179,6 +182,15 @@ def test_a_step_or_two_behind_a_backlog_go_no_faster_than_the_host(
 def test_steps_that_were_all_launched_earlier_say_that_the_host_is_unseen(tmp_path):
     found = behind_a_backlog(tmp_path / "t", 1, False, 500)
     assert found["expected_error_pct"] > 10 and "taken to keep up" in found["warnings"][0]
+
+
+def test_an_h100s_graph_costs_are_for_cuda_alone(tmp_path):
+    text = Program().run(read_back).save(tmp_path / "cuda").read_text()
+    (tmp_path / "hip").write_text(text.replace('"name": "cuda', '"name": "hip'))
+    cuda, hip = (stepwatch.whatif(tmp_path / each, graph=True) for each in ("cuda", "hip"))
+    assert "H100" in str(cuda) and "H100" not in str(hip)
+    assert cuda.expected_error_pct < 15 < hip.expected_error_pct
+    assert stepwatch.whatif(tmp_path / "hip", scale={"solve": 2}).expected_error_pct < 15
 
 
 def test_a_whole_name_scales_that_kernel_alone(tmp_path):

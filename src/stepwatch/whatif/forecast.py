@@ -136,7 +136,7 @@ class _Forecaster:
                 + (
                     "what it does on an H100"
                     if self._baseline.is_cuda
-                    else "what one launch does here"
+                    else "what one launch does here, as none was timed on such a device"
                 )
                 + "; the host's work among and just before them goes"
                 + (
@@ -156,6 +156,8 @@ class _Forecaster:
             errors.append(_CROWDING * crowding / step_ns)
             assumptions.append("kernels that run side by side do not slow each other")
         fix, causes = self._fix_of(change), self._causes
+        if fix.graph:
+            errors += self._baseline.graph_errors
         stall_ns = max(0, self._baseline.stall_ns - fix.stall_ns)
         step_ns = max(
             fix.least_step_ns, self._baseline.in_the_run(step_ns) - self._baseline.stall_ns

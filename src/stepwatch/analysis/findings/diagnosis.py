@@ -182,6 +182,8 @@ class Diagnosis:
 
         step_ns = max(cause.fix.least_step_ns, baseline.in_the_run(fixed_ns(baseline.plan)))
         gain, errors = baseline.step_ns - step_ns, [2 * each for each in baseline.errors]
+        if cause.fix.graph:
+            errors += [2 * each for each in baseline.graph_errors]
         if not baseline.is_calibrated and cause.name == "sync":
             # A profiler slows the host until it has nothing left to wait for.
             faster = baseline.without(Fit(1 + 2 * HOST_ERROR))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from stepwatch.analysis.replay.calibration import DEVICE_ERROR, Fit, Unprofiler
 from stepwatch.analysis.replay.graphs import SLOWER_COSTS, GraphCosts, costs_seen_in
 from stepwatch.analysis.replay.pace import Pace
@@ -22,11 +24,19 @@ HOW_TO_RECORD = (
 GUESSED = 0.1  # the error of a replay that rests on a guess
 _OTHER_BACKEND = 0.15  # as seen on PoCL, the only one that was checked
 _SURPRISING = 5
+_CUDA_CALL = re.compile("^cu(da)?[A-Z]")
 _ONLY_SCALE = "Without that, only --scale works"
 
 
 class HostUnseenError(BadFileError):
     """The device's work is whole, and the host's part is not."""
+
+
+def _is_on_cuda(trace: Trace, work: Work, pace: Pace | None) -> bool:
+    if pace and pace.is_measured:
+        return pace.backend == "cuda"
+    calls = work.call[work.call != UNKNOWN]
+    return trace.origin != "profiler" or bool(trace.timeline.named(_CUDA_CALL, calls).any())
 
 
 def _plan_of(trace: Trace, work: Work) -> Plan:
@@ -76,9 +86,12 @@ class Baseline:
             self.fit = self._match_the_run(pace)
         else:
             self.fit = self._calibrate(pace.step_ns) if pace else Fit(unprofiled)
-        self.is_cuda, self.is_calibrated = not pace or pace.backend == "cuda", pace is not None
+        self.is_cuda, self.is_calibrated = _is_on_cuda(trace, work, pace), pace is not None
         self.costs = (GraphCosts(), SLOWER_COSTS) if self.is_cuda else costs_seen_in(self.traced)
-        if not self.is_cuda:
+        self.graph_errors: list[float] = []  # beyond `errors`, once launches are made a graph
+        if not self.is_cuda and trace.origin == "profiler":
+            self.graph_errors.append(_OTHER_BACKEND)
+        elif not self.is_cuda:
             self.errors.append(_OTHER_BACKEND)
             self.assumptions.append("the device's work and the host's do not slow each other")
         self.plan = self.without(self.fit)
