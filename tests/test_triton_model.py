@@ -142,8 +142,9 @@ def test_the_error_widens_with_spills_guesses_and_what_was_never_measured():
     )
     assert plain.error < 0.2 < guessed.error < 1 < scaled.error
     assert "no kernel with dot_scaled has been measured" in scaled.notes[-1]
-    fits, spills = (sim.launch("triton_gemm", block_n=n, out=None).error for n in (128, 256))
-    assert spills > 2 * fits
+    fits, spills = (sim.launch("triton_gemm", block_n=n, out=None) for n in (128, 256))
+    assert spills.error > 2 * fits.error
+    assert not fits.notes and "its spills are our estimate" in spills.notes[-1]
 
 
 def test_every_time_is_shown_with_its_error(tmp_path, capsys):

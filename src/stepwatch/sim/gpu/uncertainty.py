@@ -64,3 +64,12 @@ def cautions(works: Sequence[Workload]) -> Iterator[str]:
                 f"The time of {launch.name} is rough: no kernel with "
                 f"{first_few(launch.unmeasured)} has been measured."
             )
+    by_spills = sorted(works, key=lambda each: each.resources.spills)
+    for name, work in {each.launch.name: each for each in by_spills}.items():
+        if work.resources.spills and not work.launch.compiled:
+            yield (
+                f"The time of {name} is rough: its spills are our estimate, and the compiler may "
+                "make none or far more."
+            )
+        elif work.resources.spills >= _MANY_SPILLS:
+            yield f"The time of {name} is rough: what so many spills cost is hard to predict."
