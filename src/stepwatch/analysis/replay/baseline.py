@@ -70,7 +70,7 @@ class Baseline:
         self.trace, work, _ = aligned(trace)
         self.traced = _plan_of(self.trace, work)
         self.graph, self.steps, order = self.traced.graph, self.traced.steps, work.in_launch_order
-        self.traced_ns = self.steps.time_ns(work.issued[order], work.start[order], work.end[order])
+        self.traced_ns = self.steps.traced_ns(work)
         if self.traced_ns <= 0:
             raise BadFileError(f"the steps in {trace.file} take no time: {HOW_TO_RECORD}")
         self.warnings, self.assumptions = list(trace.warnings), list[str]()

@@ -84,5 +84,4 @@ class Plan:
         _, target, link = self.edges
         between = (link <= Link.CALL) & (target > launches.min()) & (target <= launches.max())
         host_ns = np.maximum(self.lag[between], 0).sum() + steps.margins[0]
-        traced_ns = steps.time_ns(work.issued[order], work.start[order], work.end[order])
-        return float(min(host_ns / steps.sizes[-1], traced_ns))
+        return float(min(host_ns / steps.sizes[-1], steps.traced_ns(work)))

@@ -238,7 +238,7 @@ def detail_of(trace: Trace) -> Detail:
     busiest = max(devices, key=lambda device: device.busy_ns).id
     steady = _steady(trace, graph, steps, busiest, by_device[busiest])
     issued, start, end = work.issued[order], work.start[order], work.end[order]
-    has_steps, pace = steps.source != WHOLE_TRACE, steps.time_ns(issued, start, end)
+    has_steps, pace = steps.source != WHOLE_TRACE, steps.traced_ns(work)
     ends, sizes = (each[: len(each) * has_steps] for each in (steps.reached(end), steps.sizes))
     first, last = int(work.start.min()), int(work.end.max())
     return Detail(

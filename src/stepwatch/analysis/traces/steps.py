@@ -64,6 +64,10 @@ class Steps(NamedTuple):
             host = min((launches[-1] - launches[0]) / steps, by_firsts)
         return float(max((ends[-1] - ends[0]) / steps, host))
 
+    def traced_ns(self, work: Work) -> float:
+        order = work.in_launch_order
+        return self.time_ns(work.issued[order], work.start[order], work.end[order])
+
 
 def marks_of(trace: Trace) -> Column:
     """The rows of the step marks on the thread that has most, in order."""
